@@ -1,0 +1,30 @@
+// One host's events in, findings and a snapshot out. It does no I/O and reads no clock.
+#pragma once
+
+#include <memory>
+
+#include "agent/analysis/observer.h"
+#include "exporters/snapshot.h"
+
+namespace cmwatch {
+
+class Analyzer {
+ public:
+  Analyzer(AnalysisOptions options, Observer& observer);
+  ~Analyzer();
+
+  // Each source's events come in time order; applications' may lag behind the kernel's. A source has authority
+  // from its coverage event on, so a reader of files sends one first.
+  void consume(const Event& event);
+  // At the end of the input: reports what was waiting for more evidence.
+  void finish();
+  // Whether the passing of time alone could change anything.
+  bool waits_for_time() const;
+  Snapshot snapshot() const;
+
+ private:
+  class Parts;
+  std::unique_ptr<Parts> parts_;
+};
+
+}  // namespace cmwatch

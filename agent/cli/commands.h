@@ -1,0 +1,87 @@
+// The subcommands as plain options and a function each. Only main.cpp knows the argument parser.
+// Each returns the exit status; an exception becomes one line on standard error.
+#pragma once
+
+#include <optional>
+#include <stdexcept>
+#include <string>
+#include <vector>
+
+#include "probes/events/event.h"
+
+namespace cmwatch {
+
+inline constexpr int kExitDone = 0;
+inline constexpr int kExitFailed = 1;
+inline constexpr int kExitUsage = 2;
+inline constexpr int kDefaultPingPort = 7471;
+
+// Bad usage or unreadable input: exit status 2. Any other exception gives 1.
+struct UsageError : std::runtime_error {
+  using std::runtime_error::runtime_error;
+};
+
+struct AgentArguments {
+  std::optional<std::string> config;
+  std::optional<std::string> listen;
+  std::optional<std::string> state_dir;
+  std::optional<std::string> log_format;
+  bool check_config = false;
+  bool no_kernel = false;
+  bool cleanup = false;
+};
+
+struct KernelProbeArguments {
+  std::optional<std::string> config;
+  bool cleanup = false;
+};
+
+struct RunArguments {
+  std::optional<std::string> output;
+  std::vector<std::string> command;
+};
+
+struct PingArguments {
+  std::string host;
+  int port = kDefaultPingPort;
+  int count = 1;
+  int parallel = 1;
+  std::optional<int> cm_retries;
+  std::optional<Nanos> timeout;
+};
+
+struct ListenArguments {
+  std::string host;
+  int port = kDefaultPingPort;
+};
+
+struct StatusArguments {
+  std::optional<std::string> state_dir;
+  std::string format = "text";
+};
+
+struct DoctorArguments {
+  std::optional<std::string> config;
+};
+
+struct AnalyzeArguments {
+  std::vector<std::string> paths;
+  std::string format = "text";
+  std::string since;
+  std::string until;
+  std::string peer;
+  std::string device;
+  std::optional<std::uint32_t> pid;
+  bool timeline = false;
+};
+
+int run_agent(const AgentArguments& arguments);
+int run_kernel_probe(const KernelProbeArguments& arguments);
+int run_command(const RunArguments& arguments);
+int run_ping(const PingArguments& arguments);
+int run_listen(const ListenArguments& arguments);
+int run_status(const StatusArguments& arguments);
+int run_doctor(const DoctorArguments& arguments);
+int run_analyze(const AnalyzeArguments& arguments);
+
+}  // namespace cmwatch

@@ -1,0 +1,130 @@
+#include <CLI/CLI.hpp>
+#include <cstdio>
+
+#include "agent/cli/commands.h"
+#include "probes/events/text.h"
+
+namespace cmwatch {
+namespace {
+
+using Action = std::function<int()>;
+
+// Adds a subcommand, and returns the arguments that its options fill in.
+template <typename Arguments>
+std::pair<CLI::App*, Arguments*> add(CLI::App& app, Action& chosen, const char* command, const char* summary,
+                                     int (*run)(const Arguments&)) {
+  auto arguments = std::make_shared<Arguments>();
+  CLI::App* parser = app.add_subcommand(command, summary);
+  parser->callback([&chosen, run, arguments] { chosen = [run, arguments] { return run(*arguments); }; });
+  return {parser, arguments.get()};
+}
+
+void add_config(CLI::App* parser, std::optional<std::string>& path) {
+  parser->add_option("--config", path, "JSON configuration (default /etc/cmwatch/config.json, if it exists)")
+      ->type_name("FILE");
+}
+
+void add_port(CLI::App* parser, int& port) {
+  parser->add_option("--port", port, "CM port")->check(CLI::Range(1, 65535))->capture_default_str();
+}
+
+void add_daemons(CLI::App& app, Action& chosen) {
+  auto [agent, a] = add(app, chosen, "agent", "Turn CM events into logs and Prometheus metrics", run_agent);
+  add_config(agent, a->config);
+  agent->add_flag("--check-config", a->check_config, "Check the configuration and exit");
+  agent->add_option("--listen", a->listen, "Where to serve /metrics (default 127.0.0.1:10987), or none")
+      ->type_name("HOST:PORT");
+  agent->add_option("--state-dir", a->state_dir, "Where recordings and evidence go")->type_name("DIR");
+  agent->add_flag("--no-kernel", a->no_kernel, "Leave out the kernel probe and the kernel log");
+  agent->add_option("--log-format", a->log_format, "Default text")->check(CLI::IsMember({"text", "json", "journal"}));
+  agent->add_flag("--cleanup", a->cleanup, "End the LTTng sessions that a stopped agent left recording, and exit");
+
+  auto [probe, p] = add(app, chosen, "kernel-probe", "Forward the kernel's CM events (needs root)", run_kernel_probe);
+  add_config(probe, p->config);
+  probe->add_flag("--cleanup", p->cleanup, "Remove what a killed probe left in tracefs, and exit");
+
+  auto [status, s] = add(app, chosen, "status", "Show what is stuck or pending now, and whose it is", run_status);
+  status->add_option("--state-dir", s->state_dir, "The running agent's")->type_name("DIR");
+  status->add_option("--format", s->format, "Default text")->check(CLI::IsMember({"text", "json"}));
+
+  auto [doctor, d] = add(app, chosen, "doctor", "Check each prerequisite and say how to mend it", run_doctor);
+  add_config(doctor, d->config);
+}
+
+void add_engine_ends(CLI::App& app, Action& chosen) {
+  auto [ping, p] = add(app, chosen, "ping", "Make connections and time each phase", run_ping);
+  ping->add_option("HOST", p->host, "Address or name")->required();
+  add_port(ping, p->port);
+  ping->add_option("--count", p->count, "Connections in all")->check(CLI::Range(1, 10'000'000))->capture_default_str();
+  ping->add_option("--parallel", p->parallel, "At a time")->check(CLI::Range(1, 65536))->capture_default_str();
+  ping->add_option("--cm-retries", p->cm_retries, "Give up after this many retransmissions")->check(CLI::Range(0, 15));
+  ping->add_option_function<std::string>(
+          "--timeout",
+          [&timeout = p->timeout](const std::string& text) {
+            timeout = parse_duration(text);
+            if (timeout.value_or(0) <= 0) throw CLI::ValidationError("--timeout", "expected a time like 500ms or 2s");
+          },
+          "Each connection's deadline, such as 500ms or 2s")
+      ->type_name("DURATION");
+
+  auto [listen, l] = add(app, chosen, "listen", "Accept connections and echo their messages", run_listen);
+  listen->add_option("HOST", l->host, "Address to listen on (default all)");
+  add_port(listen, l->port);
+}
+
+void add_tools(CLI::App& app, Action& chosen, std::vector<std::string> command) {
+  auto [run, r] = add(app, chosen, "run", "Trace an unmodified librdmacm program", run_command);
+  r->command = std::move(command);
+  run->add_option("--output", r->output, "Record into this directory, even if an agent runs")->type_name("DIR");
+  run->add_option("COMMAND", r->command, "The program and its arguments, after --");
+
+  auto [analyze, a] = add(app, chosen, "analyze", "Report on recordings, kernel logs and ftrace text", run_analyze);
+  analyze->add_option("PATH", a->paths, "Files or directories; - is standard input")->required();
+  analyze->add_option("--format", a->format, "Default text")
+      ->check(CLI::IsMember({"text", "json", "prometheus", "html"}));
+  analyze->add_option("--since", a->since, "A date and time, or seconds since boot")->type_name("TIME");
+  analyze->add_option("--until", a->until, "The same")->type_name("TIME");
+  analyze->add_option("--peer", a->peer, "Only connections with this address")->type_name("ADDRESS");
+  analyze->add_option("--device", a->device, "Only this device");
+  analyze->add_option("--pid", a->pid, "Only this process");
+  analyze->add_flag("--timeline", a->timeline, "Show each matching connection's events");
+}
+
+int dispatch(int argc, char** argv) {
+  CLI::App app{"cmwatch watches the Linux RDMA connection manager.", "cmwatch"};
+  app.set_version_flag("--version", "cmwatch " CMWATCH_VERSION);
+  app.require_subcommand(0, 1);
+  Action chosen;
+  add_daemons(app, chosen);
+  add_engine_ends(app, chosen);
+
+  // The parser would split an argument such as "[a,b]", so a command after -- does not pass through it.
+  std::vector<std::string> command;
+  char** const dashes = std::find(argv, argv + argc, std::string_view("--"));
+  if (argc > 1 && argv[1] == std::string_view("run") && dashes != argv + argc) {
+    command.assign(dashes + 1, argv + argc);
+    argc = static_cast<int>(dashes - argv);
+  }
+  add_tools(app, chosen, std::move(command));
+  try {
+    app.parse(argc, argv);
+  } catch (const CLI::ParseError& error) {
+    if (error.get_exit_code() == 0) return app.exit(error);
+    throw UsageError(std::string(error.what()) + " (see --help)");
+  }
+  if (chosen) return chosen();
+  std::fputs(app.help().c_str(), stderr);
+  return kExitUsage;
+}
+
+}  // namespace
+}  // namespace cmwatch
+
+int main(int argc, char** argv) {
+  try {
+    return cmwatch::dispatch(argc, argv);
+  } catch (const std::exception& error) {
+    std::fprintf(stderr, "cmwatch: %s\n", cmwatch::printable(error.what(), 4096).c_str());
+    return dynamic_cast<const cmwatch::UsageError*>(&error) != nullptr ? cmwatch::kExitUsage : cmwatch::kExitFailed;
+  }
+}

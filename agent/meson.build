@@ -1,0 +1,4 @@
+subdir('analysis')
+subdir('sources')
+subdir('cli')
+subdir('plugin')

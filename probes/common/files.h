@@ -1,0 +1,28 @@
+// Whole files and directories, without exceptions.
+#pragma once
+
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "probes/common/handle.h"
+#include "probes/common/result.h"
+
+namespace cmwatch {
+
+// Fails with EFBIG past `limit` bytes.
+Result<std::string> read_file(const std::string& path, std::size_t limit = std::size_t{1} << 20);
+// A one-line file without its newline; empty if it cannot be read.
+std::string read_line(const std::string& path);
+bool write_all(int fd, std::string_view bytes);
+// Readers see the old content or the new, never a part.
+Result<> replace_file(const std::string& path, std::string_view content);
+// Sorted names; none if the directory cannot be read.
+std::vector<std::string> list_directory(const std::string& path);
+bool path_exists(const std::string& path);
+// Held until the descriptor closes. Fails with EWOULDBLOCK if another process has it.
+Result<UniqueFd> lock_file(const std::string& path);
+// The directory of the executable or library that holds `address`.
+std::string directory_of_code(const void* address);
+
+}  // namespace cmwatch

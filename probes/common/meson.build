@@ -1,0 +1,10 @@
+common = declare_dependency(
+  include_directories: root,
+  dependencies: threads,
+  link_with: static_library('common',
+    'child_process.cpp',
+    'files.cpp',
+    'procfs.cpp',
+    'unix_socket.cpp',
+    include_directories: root,
+    gnu_symbol_visibility: 'hidden'))

@@ -1,0 +1,69 @@
+#include "probes/events/address.h"
+
+#include <arpa/inet.h>
+
+#include <algorithm>
+#include <charconv>
+#include <cstring>
+
+namespace cmwatch {
+
+void format_address(const sockaddr* address, AddressText& out) {
+  char* at = out.data();
+  char* const end = out.data() + out.size() - 1;
+  *at = '\0';
+  std::uint16_t port = 0;
+  if (address->sa_family == AF_INET) {
+    const auto* v4 = reinterpret_cast<const sockaddr_in*>(address);
+    port = ntohs(v4->sin_port);
+    if (v4->sin_addr.s_addr == 0 && port == 0) return;
+    // inet_ntop goes through sprintf, which costs more than a tracepoint.
+    for (int shift = 24; shift >= 0; shift -= 8) {
+      at = std::to_chars(at, end, (ntohl(v4->sin_addr.s_addr) >> shift) & 0xffU).ptr;
+      if (shift != 0) *at++ = '.';
+    }
+  } else if (address->sa_family == AF_INET6) {
+    const auto* v6 = reinterpret_cast<const sockaddr_in6*>(address);
+    port = ntohs(v6->sin6_port);
+    if (IN6_IS_ADDR_UNSPECIFIED(&v6->sin6_addr) && port == 0) return;
+    *at++ = '[';
+    inet_ntop(AF_INET6, &v6->sin6_addr, at, INET6_ADDRSTRLEN);
+    at += std::strlen(at);
+    *at++ = ']';
+  } else {
+    return;
+  }
+  *at++ = ':';
+  *std::to_chars(at, end, port).ptr = '\0';
+}
+
+std::string format_address_bytes(std::string_view bytes) {
+  if (bytes.empty()) return {};
+  sockaddr_storage storage{};
+  std::memcpy(&storage, bytes.data(), std::min(bytes.size(), sizeof storage));
+  AddressText text;
+  format_address(reinterpret_cast<const sockaddr*>(&storage), text);
+  return text.data();
+}
+
+std::string join_host_port(std::string_view host, std::string_view port) {
+  const bool v6 = host.find(':') != std::string_view::npos;
+  return std::string(v6 ? "[" : "").append(host).append(v6 ? "]:" : ":").append(port);
+}
+
+std::string_view host_of(std::string_view endpoint) {
+  if (endpoint.starts_with('[')) return endpoint.substr(1, endpoint.find(']') - 1);
+  return endpoint.substr(0, endpoint.rfind(':'));
+}
+
+std::string_view port_of(std::string_view endpoint) {
+  const auto colon = endpoint.rfind(':');
+  return colon == std::string_view::npos || endpoint.ends_with(']') ? std::string_view{} : endpoint.substr(colon + 1);
+}
+
+bool is_wildcard(std::string_view endpoint) {
+  const auto host = host_of(endpoint);
+  return host == "0.0.0.0" || host == "::";
+}
+
+}  // namespace cmwatch

@@ -1,0 +1,22 @@
+// Endpoints as text, in the kernel's own spelling: "192.0.2.1:7471", "[2001:db8::1]:7471", or empty if unset.
+#pragma once
+
+#include <sys/socket.h>
+
+#include <array>
+#include <string>
+#include <string_view>
+
+namespace cmwatch {
+
+using AddressText = std::array<char, 56>;
+
+void format_address(const sockaddr* address, AddressText& out);
+// For addresses inside kernel records, which may be short or unaligned.
+std::string format_address_bytes(std::string_view bytes);
+std::string join_host_port(std::string_view host, std::string_view port);
+std::string_view host_of(std::string_view endpoint);
+std::string_view port_of(std::string_view endpoint);
+bool is_wildcard(std::string_view endpoint);
+
+}  // namespace cmwatch

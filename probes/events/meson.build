@@ -1,0 +1,9 @@
+events = declare_dependency(
+  include_directories: root,
+  link_with: static_library('events',
+    'address.cpp',
+    'status.cpp',
+    'text.cpp',
+    'wire.cpp',
+    include_directories: root,
+    gnu_symbol_visibility: 'hidden'))

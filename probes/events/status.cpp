@@ -1,0 +1,130 @@
+#include "probes/events/status.h"
+
+#include <cerrno>
+#include <climits>
+#include <cstdlib>
+#include <cstring>
+
+namespace cmwatch {
+namespace {
+
+Explanation explain_reject(Side side, int status) {
+  const RejectReason reason = reject_reason(status);
+  const std::string code =
+      status < 0 ? describe_errno(status) : std::string(name(reason)) + " (" + std::to_string(status) + ")";
+  switch (reason) {
+    case RejectReason::invalid_service_id:
+      return {
+          code + ": nobody listens on that port",
+          "check that the server is running and listens on that port and device (`rdma resource show cm_id` there)"};
+    case RejectReason::consumer_defined:
+      if (side == Side::passive) {
+        return {code + ": the application refused the connection",
+                "read this server's log; a few are normal when two peers dial each other at once"};
+      }
+      return {code + ": the application refused the connection",
+              "read the server's log: it refused, failed to accept, exited, or listens on another address"};
+    case RejectReason::timeout:
+      return {code + ": the peer gave up waiting", "check why this end answered late, and the peer's connect deadline"};
+    case RejectReason::stale_conn:
+      return {code + ": the peer still had a connection with this QP number",
+              "retry: the peer drops the old connection; expect this after a restart"};
+    case RejectReason::invalid_gid:
+      return {code + ": the server found no path back", "compare GID tables, RoCE versions and routes on both ends"};
+    case RejectReason::invalid_mtu:
+      return {code + ": the path MTU is not supported", "compare active_mtu on both ends (`ibv_devinfo`)"};
+    case RejectReason::no_qp:
+    case RejectReason::no_resources:
+    case RejectReason::insufficient_resp_resources:
+      return {code + ": the peer ran out of resources", "check QP and locked-memory limits on the peer"};
+    default:
+      return {code, "read the peer's kernel and application logs"};
+  }
+}
+
+Explanation explain_unreachable(int status) {
+  if (status == 1) return {"SIDR status 1: nobody listens on that UD port", "check that the server is running"};
+  if (status > 0) return {"SIDR status " + std::to_string(status) + ": the server refused", "read the server's log"};
+  return {describe_errno(status) + ": the peer never answered",
+          "check that the peer is up, that UDP 4791 passes (RoCE), and that its listen backlog is not full"};
+}
+
+Explanation explain_address(int status) {
+  if (status == -ETIMEDOUT) {
+    return {describe_errno(status) + ": no answer to ARP or neighbour discovery",
+            "check the address, and that the peer's link is up (`ip neigh`)"};
+  }
+  return {(status == 0 ? std::string("not resolved") : describe_errno(status)) + ": no RDMA device leads there",
+          "check that `ip route get` names an interface listed by `rdma link`"};
+}
+
+}  // namespace
+
+Explanation explain(Outcome outcome, Side side, int status) {
+  switch (outcome) {
+    case Outcome::established:
+      return {"established", ""};
+    case Outcome::rejected:
+      return explain_reject(side, status);
+    case Outcome::unreachable:
+      return explain_unreachable(status);
+    case Outcome::addr_error:
+      return explain_address(status);
+    case Outcome::route_error:
+      return {describe_errno(status) + ": no path record", "check the subnet manager and partition keys (`sminfo`)"};
+    case Outcome::connect_error:
+      return {status == -1 ? "the local QP could not change state" : describe_errno(status),
+              "check the local device, QP and locked-memory limits, and the kernel log"};
+    case Outcome::abandoned:
+      break;
+  }
+  if (status == -ENODEV) return {"its device was removed", "check who removed the device"};
+  if (side == Side::passive) {
+    return {"the server destroyed the request before it was established", "check whether the server exited"};
+  }
+  return {status == -ETIMEDOUT ? "no answer within the retry budget" : "destroyed before the peer answered",
+          "check that the peer is up and accepting, and whether the process was killed"};
+}
+
+std::string describe_errno(int error) {
+  const int code = error == INT_MIN ? 0 : std::abs(error);
+  const char* label = code == 0 ? nullptr : strerrorname_np(code);
+  if (label == nullptr) return "status " + std::to_string(error);
+  return std::string(label) + " (" + strerrordesc_np(code) + ")";
+}
+
+RejectReason reject_reason(int status) {
+  if (status == -ECONNREFUSED) return RejectReason::consumer_defined;  // iWARP
+  return to_enum<RejectReason>(status).value_or(RejectReason::unknown);
+}
+
+std::optional<Outcome> outcome_of(CmEvent event) {
+  switch (event) {
+    case CmEvent::established:
+      return Outcome::established;
+    case CmEvent::rejected:
+      return Outcome::rejected;
+    case CmEvent::unreachable:
+      return Outcome::unreachable;
+    case CmEvent::addr_error:
+      return Outcome::addr_error;
+    case CmEvent::route_error:
+      return Outcome::route_error;
+    case CmEvent::connect_error:
+      return Outcome::connect_error;
+    default:
+      return std::nullopt;
+  }
+}
+
+bool is_qp_event(AsyncEvent event) {
+  return (event >= AsyncEvent::qp_fatal && event <= AsyncEvent::path_mig_err) ||
+         event == AsyncEvent::qp_last_wqe_reached;
+}
+
+bool is_fatal(AsyncEvent event) {
+  return event == AsyncEvent::qp_fatal || event == AsyncEvent::qp_req_err || event == AsyncEvent::qp_access_err ||
+         event == AsyncEvent::path_mig_err;
+}
+
+}  // namespace cmwatch

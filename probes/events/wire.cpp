@@ -1,0 +1,122 @@
+#include "probes/events/wire.h"
+
+#include <algorithm>
+#include <cstring>
+
+namespace cmwatch::wire {
+namespace {
+
+constexpr std::uint32_t kMagic = 0x4b574d43;  // "CMWK"
+constexpr std::size_t kGreetingSize = 16;
+constexpr std::size_t kMaxFrame = 8 * kMaxText;
+
+struct Writer {
+  std::string bytes;
+
+  template <typename Number>
+  void operator()(const Number& value) {
+    bytes.append(reinterpret_cast<const char*>(&value), sizeof value);
+  }
+  void operator()(const std::string& text) {
+    const auto size = static_cast<std::uint16_t>(std::min(text.size(), kMaxText));
+    (*this)(size);
+    bytes.append(text, 0, size);
+  }
+};
+
+struct Reader {
+  std::string_view bytes;
+  bool complete = true;
+
+  std::string_view take(std::size_t size) {
+    complete = complete && bytes.size() >= size;
+    if (!complete) return {};
+    const auto part = bytes.substr(0, size);
+    bytes.remove_prefix(size);
+    return part;
+  }
+  template <typename Number>
+  void operator()(Number& value) {
+    const auto part = take(sizeof value);
+    if (complete) std::memcpy(&value, part.data(), sizeof value);
+  }
+  void operator()(std::string& text) {
+    std::uint16_t size = 0;
+    (*this)(size);
+    text = take(size);
+  }
+};
+
+template <typename Codec, typename AnEvent>
+void each_field(Codec& codec, AnEvent& e) {
+  [&](auto&... field) { (codec(field), ...); }(e.time, e.kind, e.origin, e.pid, e.tid, e.id, e.code, e.detail, e.status,
+                                               e.value, e.extra, e.source, e.destination, e.device, e.process,
+                                               e.workload, e.text);
+}
+
+}  // namespace
+
+std::string encode_greeting(std::uint64_t instance) {
+  Writer out;
+  out(kMagic);
+  out(kVersion);
+  out(instance);
+  return out.bytes;
+}
+
+std::string encode(std::uint64_t sequence, const Event& event) {
+  Writer out;
+  out(std::uint32_t{0});
+  out(sequence);
+  each_field(out, event);
+  const auto size = static_cast<std::uint32_t>(out.bytes.size() - sizeof(std::uint32_t));
+  std::memcpy(out.bytes.data(), &size, sizeof size);
+  return out.bytes;
+}
+
+void Decoder::feed(std::string_view bytes) {
+  buffer_.erase(0, offset_).append(bytes);
+  offset_ = 0;
+}
+
+bool Decoder::read_greeting() {
+  Reader in{buffer_};
+  std::uint32_t magic = 0;
+  std::uint32_t version = 0;
+  std::uint64_t instance = 0;
+  in(magic);
+  in(version);
+  in(instance);
+  if (!in.complete) return false;
+  if (magic != kMagic || version != kVersion) {
+    error_ = magic != kMagic ? "not a cmwatch kernel probe" : "unknown format version " + std::to_string(version);
+    return false;
+  }
+  instance_ = instance;
+  offset_ = kGreetingSize;
+  return true;
+}
+
+std::optional<Frame> Decoder::next() {
+  if (!error_.empty() || (!instance_ && !read_greeting())) return std::nullopt;
+  Reader stream{std::string_view(buffer_).substr(offset_)};
+  std::uint32_t size = 0;
+  stream(size);
+  if (size > kMaxFrame) error_ = "oversized frame";
+  Reader in{stream.take(size)};
+  if (!stream.complete || !error_.empty()) return std::nullopt;
+  offset_ += sizeof size + size;
+
+  Frame frame;
+  in(frame.sequence);
+  each_field(in, frame.event);
+  if (!in.complete || !to_enum<Origin>(number(frame.event.origin)) || frame.event.time < 0 ||
+      frame.event.time > kLatestTime) {
+    error_ = "malformed frame";
+    return std::nullopt;
+  }
+  if (!to_enum<Kind>(number(frame.event.kind))) frame.event.kind = Kind::tick;
+  return frame;
+}
+
+}  // namespace cmwatch::wire

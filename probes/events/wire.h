@@ -1,0 +1,41 @@
+// The kernel probe's socket format: a greeting, then length-prefixed frames, in the host's byte order.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "probes/events/event.h"
+
+namespace cmwatch::wire {
+
+inline constexpr std::uint32_t kVersion = 1;
+inline constexpr std::size_t kMaxText = std::size_t{32} * 1024;  // longer strings are cut
+
+struct Frame {
+  std::uint64_t sequence = 0;  // from 1; 0 on ticks and on state that is sent again to each reader
+  Event event{};
+};
+
+// `instance` differs for each run of the probe; sequence numbers belong to it.
+std::string encode_greeting(std::uint64_t instance);
+std::string encode(std::uint64_t sequence, const Event& event);
+
+class Decoder {
+ public:
+  void feed(std::string_view bytes);
+  // Nothing if more bytes are needed, or if error() is set. Kinds from a later version are skipped as ticks.
+  std::optional<Frame> next();
+  std::optional<std::uint64_t> instance() const { return instance_; }
+  const std::string& error() const { return error_; }
+
+ private:
+  bool read_greeting();
+
+  std::string buffer_;
+  std::size_t offset_ = 0;
+  std::optional<std::uint64_t> instance_;
+  std::string error_;
+};
+
+}  // namespace cmwatch::wire

@@ -1,0 +1,6 @@
+subdir('events')
+subdir('common')
+subdir('runtime')
+subdir('engine')
+subdir('preload')
+subdir('kernel')

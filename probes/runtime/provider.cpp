@@ -1,0 +1,63 @@
+#define LTTNG_UST_TRACEPOINT_CREATE_PROBES
+#define LTTNG_UST_TRACEPOINT_DEFINE
+#include "probes/runtime/rdma_cm_tracepoints.h"
+
+#include <fcntl.h>
+#include <lttng/ust-fork.h>
+
+// Exported for liblttng-ust-fd, without a header.
+extern "C" int lttng_ust_safe_close_fd(int fd, int (*close_descriptor)(int));
+
+// clang-format off
+#define CMWATCH_APPLICATION_KINDS(X) \
+  X(call) X(connect) X(connect_begin) X(progress) X(disconnect) X(remove) X(qp_event) X(port_event) \
+  X(inline_thresh) X(destroy_begin) X(destroy_timeout) X(destroy_end)
+// clang-format on
+
+namespace cmwatch::runtime {
+
+void emit_host_event(const Event& event);
+
+namespace {
+
+bool recording() {
+#define CMWATCH_ENABLED(event) lttng_ust_tracepoint_enabled(rdma_cm, event) ||
+  return CMWATCH_APPLICATION_KINDS(CMWATCH_ENABLED) false;
+}
+
+void emit(const Self& self, const Label& label, const Record& record) {
+#define CMWATCH_EMIT(event)                                       \
+  case Kind::event:                                               \
+    lttng_ust_tracepoint(rdma_cm, event, &self, &label, &record); \
+    break;
+  switch (record.kind) {
+    CMWATCH_APPLICATION_KINDS(CMWATCH_EMIT)
+    default:
+      break;
+  }
+}
+
+// Asks without closing, because LTTng holds a lock around the callback and a close can hang. A number that is not
+// open counts as LTTng's: it may be by the time the caller closes it.
+bool owns_descriptor(int fd) {
+  return lttng_ust_safe_close_fd(fd, [](int open_fd) { return fcntl(open_fd, F_GETFD) < 0 ? -1 : 0; }) != 0;
+}
+
+thread_local sigset_t signals_before_fork;
+
+void before_fork() { lttng_ust_before_fork(&signals_before_fork); }
+
+void after_fork(bool child) {
+  if (child) {
+    lttng_ust_after_fork_child(&signals_before_fork);
+  } else {
+    lttng_ust_after_fork_parent(&signals_before_fork);
+  }
+}
+
+}  // namespace
+}  // namespace cmwatch::runtime
+
+const cmwatch::runtime::Provider cmwatch_provider_1 = {
+    cmwatch::runtime::recording,       cmwatch::runtime::emit,        cmwatch::runtime::emit_host_event,
+    cmwatch::runtime::owns_descriptor, cmwatch::runtime::before_fork, cmwatch::runtime::after_fork};

@@ -1,0 +1,51 @@
+// The boundary to the LTTng module. The module is loaded on first use, so a process that never traces pays nothing.
+#pragma once
+
+#include "probes/events/address.h"
+#include "probes/events/event.h"
+
+#define CMWATCH_EXPORT __attribute__((visibility("default")))
+
+namespace cmwatch::runtime {
+
+// The version of the recording format, stored in every host event.
+inline constexpr int kRecordingVersion = 1;
+
+// What names a connection in every event.
+struct Label {
+  std::uint64_t id = 0;
+  Origin origin = Origin::engine;
+  AddressText source{};
+  AddressText destination{};
+  std::array<char, 64> device{};
+};
+
+// The rest of an application's event; the fields mean what they mean in Event.
+struct Record {
+  Kind kind = Kind::tick;
+  std::int32_t code = 0;
+  std::int32_t detail = 0;
+  std::int32_t status = 0;
+  std::int64_t value = 0;
+  std::int64_t extra = 0;
+  std::uint32_t tid = 0;
+};
+
+struct Self {
+  std::uint32_t pid = 0;
+  std::string name;
+  std::string workload;
+};
+
+struct Provider {
+  bool (*recording)();
+  void (*emit)(const Self&, const Label&, const Record&);
+  void (*emit_host_event)(const Event&);
+  bool (*owns_descriptor)(int fd);
+  void (*before_fork)();
+  void (*after_fork)(bool child);
+};
+
+}  // namespace cmwatch::runtime
+
+extern "C" CMWATCH_EXPORT const cmwatch::runtime::Provider cmwatch_provider_1;

@@ -1,0 +1,170 @@
+#include "probes/runtime/tracer.h"
+
+#include <dlfcn.h>
+#include <sys/resource.h>
+
+#include <atomic>
+#include <cstdio>
+#include <cstdlib>
+#include <mutex>
+#include <vector>
+
+#include "probes/common/clock.h"
+#include "probes/common/files.h"
+#include "probes/common/procfs.h"
+#include "probes/common/signals.h"
+
+namespace cmwatch::runtime {
+namespace {
+
+constexpr std::size_t kMaxHeldEvents = 4096;
+constexpr Nanos kLongestRegistration = 30 * kSecond;
+
+// Events held back because the session daemon had not answered when the wait for it ran out.
+struct HeldEvents {
+  std::mutex mutex;
+  std::vector<std::pair<Label, Record>> events;
+};
+
+// Never destroyed: other threads may trace while the process exits.
+struct State {
+  const Provider* provider = nullptr;
+  Self self;
+  std::atomic<bool> holding{false};
+  HeldEvents* held = new HeldEvents;
+};
+
+std::atomic<State*> loaded{nullptr};
+thread_local int engine_depth = 0;
+
+// Resolved at load time: the path may be relative, and the application may change directory.
+const std::string* const kOwnDirectory = new std::string(directory_of_code(&loaded));
+
+void warn(const std::string& problem) {
+  std::fprintf(stderr, "cmwatch: not tracing this process: %s\n", problem.c_str());
+}
+
+// LTTng keeps about three descriptors for each possible CPU. They must not be the ones that the job needs.
+bool descriptors_to_spare() {
+  const rlim_t needed = 3 * static_cast<rlim_t>(possible_cpus()) + 16;
+  rlimit limit{};
+  if (getrlimit(RLIMIT_NOFILE, &limit) != 0 || limit.rlim_cur >= 2 * needed) return true;
+  warn("its descriptor limit is too low; raise `ulimit -n` to " + std::to_string(2 * needed));
+  return false;
+}
+
+void release_held(State& state) {
+  const std::lock_guard lock(state.held->mutex);
+  for (const auto& [label, record] : state.held->events) state.provider->emit(state.self, label, record);
+  state.held->events = {};
+  state.holding = false;
+}
+
+// A daemon that registers hundreds of ranks is slow, not stopped: keep the first events until it gets to us.
+void hold_events_if_registration_is_late(State& state, Nanos waited) {
+  const char* timeout = std::getenv("LTTNG_UST_REGISTER_TIMEOUT");
+  const Nanos limit = (timeout != nullptr ? std::atol(timeout) : 3000) * kMillisecond;
+  if (limit < 0 || waited < limit) return;
+  state.holding = true;
+  const bool started = start_background_thread("cmwatch-start", [&state] {
+    const Nanos deadline = monotonic_now() + kLongestRegistration;
+    bool enabled = false;
+    while (!enabled && monotonic_now() < deadline) {
+      enabled = state.provider->recording();
+      usleep(20'000);  // also after they are enabled: the session starts a moment later
+    }
+    release_held(state);
+  });
+  if (!started) state.holding = false;
+}
+
+void follow_forks() {
+  pthread_atfork([] { loaded.load()->provider->before_fork(); }, [] { loaded.load()->provider->after_fork(false); },
+                 [] {
+                   State& state = *loaded.load();
+                   state.self.pid = static_cast<std::uint32_t>(getpid());
+                   state.holding = false;
+                   state.held = new HeldEvents;  // the old mutex may belong to a thread that is gone
+                   const Nanos began = monotonic_now();
+                   state.provider->after_fork(true);
+                   hold_events_if_registration_is_late(state, monotonic_now() - began);
+                 });
+}
+
+State* load() noexcept {
+  const int saved_errno = errno;
+  auto* state = new State;
+  state->self = {static_cast<std::uint32_t>(getpid()), read_line("/proc/self/comm"),
+                 workload_of_cgroup(read_file("/proc/self/cgroup").value_or({}))};
+  if (descriptors_to_spare()) {
+    const Nanos began = monotonic_now();
+    void* module = dlopen(find_module("libcmwatch-provider.so").c_str(), RTLD_NOW | RTLD_NODELETE);
+    if (module != nullptr) state->provider = static_cast<const Provider*>(dlsym(module, "cmwatch_provider_1"));
+    if (state->provider == nullptr) {
+      warn(dlerror());
+    } else {
+      loaded = state;
+      follow_forks();
+      hold_events_if_registration_is_late(*state, monotonic_now() - began);
+    }
+  }
+  errno = saved_errno;
+  return state;
+}
+
+State& state() noexcept {
+  static State* const instance = load();
+  return *instance;
+}
+
+}  // namespace
+
+bool recording() noexcept {
+  const State& s = state();
+  return s.provider != nullptr && (s.provider->recording() || s.holding.load(std::memory_order_relaxed));
+}
+
+void emit(const Label& label, const Record& record) noexcept {
+  State& s = state();
+  if (s.provider == nullptr) return;
+  if (s.holding.load(std::memory_order_acquire)) {
+    const std::lock_guard lock(s.held->mutex);
+    if (s.holding) {
+      if (s.held->events.size() < kMaxHeldEvents) s.held->events.emplace_back(label, record);
+      return;
+    }
+  }
+  s.provider->emit(s.self, label, record);
+}
+
+void record_host_event(const Event& event) noexcept {
+  if (const Provider* provider = state().provider) provider->emit_host_event(event);
+}
+
+bool guards_descriptor(int fd) noexcept {
+  const State* s = loaded.load(std::memory_order_acquire);
+  // A vfork child has its own descriptors and is about to exec.
+  return s != nullptr && s->self.pid == static_cast<std::uint32_t>(getpid()) && s->provider->owns_descriptor(fd);
+}
+
+Label new_label(Origin origin) noexcept {
+  // `cmwatch run` sets the upper half, to pick its command's events out of a shared session daemon.
+  static std::atomic<std::uint64_t> last{[] {
+    const char* tag = std::getenv("CMWATCH_RUN_TAG");
+    return tag != nullptr ? std::uint64_t{std::strtoul(tag, nullptr, 10)} << 32 : 0;
+  }()};
+  return {.id = last.fetch_add(1, std::memory_order_relaxed) + 1, .origin = origin};
+}
+
+std::string find_module(const std::string& file) {
+  for (const char* place : {"/cmwatch/", "/../preload/"}) {  // installed; the build tree
+    if (std::string path = *kOwnDirectory + place + file; path_exists(path)) return path;
+  }
+  return *kOwnDirectory + "/" + file;
+}
+
+EngineScope::EngineScope() noexcept { ++engine_depth; }
+EngineScope::~EngineScope() { --engine_depth; }
+bool EngineScope::active() noexcept { return engine_depth > 0; }
+
+}  // namespace cmwatch::runtime

@@ -1,0 +1,30 @@
+// The process's way into LTTng. The first call loads it; without it, events are dropped.
+#pragma once
+
+#include "probes/runtime/provider.h"
+
+namespace cmwatch::runtime {
+
+// Whether emit() would keep an event.
+CMWATCH_EXPORT bool recording() noexcept;
+CMWATCH_EXPORT void emit(const Label& label, const Record& record) noexcept;
+CMWATCH_EXPORT void record_host_event(const Event& event) noexcept;
+// Whether the application must be kept from closing `fd`. Does not load LTTng.
+CMWATCH_EXPORT bool guards_descriptor(int fd) noexcept;
+// A label with a number that no other id of this process has.
+CMWATCH_EXPORT Label new_label(Origin origin) noexcept;
+// Where this library is; the private modules are beside it or in "cmwatch" below.
+CMWATCH_EXPORT std::string find_module(const std::string& file);
+
+// The engine traces its own ids. While one of these lives on a thread, the preload probe passes calls through.
+class CMWATCH_EXPORT EngineScope {
+ public:
+  EngineScope() noexcept;
+  EngineScope(const EngineScope&) = delete;
+  EngineScope& operator=(const EngineScope&) = delete;
+  ~EngineScope();
+
+  static bool active() noexcept;
+};
+
+}  // namespace cmwatch::runtime

@@ -1,0 +1,4 @@
+subdir('unit')
+subdir('pipeline')
+subdir('lab')
+subdir('bench')
