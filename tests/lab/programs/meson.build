@@ -1,0 +1,1 @@
+# Programs that scenarios run, as rig.PROGRAMS / NAME.

@@ -1,0 +1,131 @@
+"""Fixtures for scenarios on a real kernel CM. Each one undoes its changes, because all scenarios share a boot."""
+import contextlib
+import itertools
+import os
+import shutil
+import signal
+import tempfile
+from pathlib import Path
+
+import pytest
+
+import rig
+from support import Agent
+
+SCENARIO_SECONDS = 400
+ports = itertools.count(20100)
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "both_kernels: also runs on Linux 6.1")
+    config.addinivalue_line("markers", "any_device: harms nothing and needs only DEVICE and ADDRESS")
+    if rig.KERNEL is None and "CMWATCH_DEVICE" not in os.environ:
+        raise pytest.UsageError("these scenarios change the kernel's state: run them with tests/lab/run")
+
+
+def pytest_collection_modifyitems(config, items):
+    needed = {None: "any_device", "6.1": "both_kernels"}.get(rig.KERNEL)
+    if needed:
+        config.hook.pytest_deselected(items=[item for item in items if not item.get_closest_marker(needed)])
+        items[:] = [item for item in items if item.get_closest_marker(needed)]
+
+
+@pytest.hookimpl(hookwrapper=True)
+def pytest_runtest_call():
+    signal.signal(signal.SIGALRM, lambda *_: pytest.fail(f"the scenario took over {SCENARIO_SECONDS} s"))
+    signal.alarm(SCENARIO_SECONDS)
+    yield
+    signal.alarm(0)
+
+
+@pytest.hookimpl(hookwrapper=True)
+def pytest_runtest_makereport(item):
+    report = (yield).get_result()
+    if report.skipped:
+        report.outcome, report.longrepr = "failed", f"a scenario may not be skipped: {report.longrepr}"
+    elif report.failed and report.when == "call" and "tmp_path" in item.funcargs:
+        # The guest's files go when it does.
+        directory = item.funcargs["tmp_path"]
+        for log in sorted(directory.glob("*/agent.log")) + sorted(directory.glob("*.log"))[:6]:
+            report.sections.append((str(log.relative_to(directory)), log.read_text(errors="replace")[-3000:]))
+
+
+@pytest.fixture
+def tmp_path():
+    """Unlike pytest's own: short enough for socket paths, and open to the user that the agent becomes."""
+    directory = Path(tempfile.mkdtemp(prefix="lab-"))
+    directory.chmod(0o755)
+    yield directory
+    shutil.rmtree(directory, ignore_errors=True)
+
+
+@pytest.fixture
+def start_agent(tmp_path):
+    """start_agent(*flags, config=..., log_format=...) returns a running Agent with fresh state."""
+    numbers = itertools.count()
+    with contextlib.ExitStack() as agents:
+        def start(*flags, **options):
+            return agents.enter_context(Agent(tmp_path / f"agent{next(numbers)}", *flags, **options))
+        yield start
+
+
+@pytest.fixture
+def agent(start_agent):
+    return start_agent()
+
+
+@pytest.fixture
+def faults():
+    """Faults that hold processes up. They end before spawn waits for its processes, whatever the fixtures' order."""
+    with contextlib.ExitStack() as stack:
+        yield stack
+
+
+@pytest.fixture
+def spawn(tmp_path, faults):
+    """spawn(*command, **popen_options) returns a rig.Background, which is killed when the scenario ends."""
+    processes = []
+
+    def start(*command, **options):
+        log_path = tmp_path / f"{len(processes):03}-{Path(command[0]).name}.log"
+        processes.append(rig.Background(log_path, command, **options))
+        return processes[-1]
+
+    yield start
+    for process in processes:
+        process.kill_group()
+    faults.close()
+    for process in processes:
+        process.wait(90)
+
+
+@pytest.fixture
+def new_port():
+    """new_port() returns a CM port that nothing in this boot has used."""
+    return lambda: next(ports)
+
+
+@pytest.fixture
+def port(new_port):
+    return new_port()
+
+
+@pytest.fixture
+def plug(faults):
+    plug = rig.Plug()
+    faults.callback(plug.release)
+    return plug
+
+
+@pytest.fixture
+def device(faults):
+    device = rig.Device()
+    faults.callback(device.restore)
+    return device
+
+
+@pytest.fixture
+def kernel_timeouts():
+    """kernel_timeouts() is how many destroy timeouts the kernel has had during this scenario."""
+    with rig.KprobeCounter("cm_destroy_id_wait_timeout") as counter:
+        yield counter
