@@ -130,7 +130,7 @@ class Guest:
             command = self._prepare(Path(name), script)
             # QEMU must not outlive us, however we die.
             with subprocess.Popen([find_tool("setpriv"), "--pdeathsig", "KILL", *command],
-                                  stdin=subprocess.DEVNULL, start_new_session=True) as qemu:
+                                  stdin=subprocess.DEVNULL) as qemu:
                 try:
                     yield Machine(qemu, Path(name))
                 finally:
