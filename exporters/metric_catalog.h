@@ -23,7 +23,7 @@
   X(established_unreachable, counter, "rdma_cm_established_unreachable_total", "device", "UNREACHABLE events on established connections: the peer's neighbour entry changed.") \
   X(device_removals, counter, "rdma_cm_device_removals_total", "device", "Device removals, once each.") \
   X(qp_events, counter, "rdma_cm_qp_events_total", "device,event", "Asynchronous QP events.") \
-  X(inline_negotiations, counter, "rdma_cm_inline_negotiations_total", "device", "Connections that settled their RPC-over-RDMA inline sizes.") \
+  X(inline_negotiations, counter, "rdma_cm_inline_negotiations_total", "device,send,recv", "Connections, by the RPC-over-RDMA inline sizes that they settled on.") \
   X(destroy_timeouts, counter, "rdma_cm_destroy_timeouts_total", "device,cause", "One for each 10 s that each destroy has waited; a lower bound while its coverage is 1.") \
   X(destroys_stuck, gauge, "rdma_cm_destroys_stuck", "device,cause", "Destroys past their first timeout and not finished.") \
   X(messages_sent, counter, "rdma_cm_messages_sent_total", "device,port,message", "CM messages sent, retries included.") \

@@ -10,7 +10,7 @@
 namespace cmwatch {
 namespace {
 
-Result<UniqueFd> open_socket(const std::string& path, decltype(::bind)* attach, const std::string& doing) {
+Result<UniqueFd> open_socket(const std::string& path, decltype(::connect)* attach, const std::string& doing) {
   sockaddr_un address{.sun_family = AF_UNIX, .sun_path = {}};
   std::string name = path;
   UniqueFd directory;
