@@ -1,0 +1,35 @@
+// The CM ids that exist now, with their owners: for ids older than the agent, and to mend its tables after a gap.
+#pragma once
+
+#include <map>
+#include <optional>
+#include <tuple>
+#include <vector>
+
+#include "agent/sources/coverage_reporter.h"
+#include "probes/common/result.h"
+#include "probes/events/event.h"
+
+namespace cmwatch {
+
+class NetlinkSource {
+ public:
+  // Yields one whole inventory, unless it equals the last one and `force` is not set.
+  void poll(const EventSink& sink, bool force);
+
+ private:
+  using ConnectionKey = std::tuple<std::uint32_t, std::uint32_t, std::uint32_t>;  // device, id, QP
+
+  struct Inventory {
+    std::vector<Event> ids;                    // without times, so that two inventories compare
+    std::map<ConnectionKey, IdState> settled;  // past their handshake: their QPs need no second look
+  };
+
+  Result<Inventory> take_inventory() const;
+  Result<> add_device(std::uint32_t index, const std::string& device, Inventory& inventory) const;
+
+  std::optional<Inventory> previous_;
+  CoverageReporter coverage_{Source::netlink};
+};
+
+}  // namespace cmwatch

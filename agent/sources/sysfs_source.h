@@ -1,0 +1,32 @@
+// RDMA devices and the kernel's CM message counters. It reads only values that the kernel holds in memory.
+#pragma once
+
+#include <map>
+#include <string>
+#include <tuple>
+
+#include "agent/sources/coverage_reporter.h"
+#include "probes/events/event.h"
+
+namespace cmwatch {
+
+class SysfsSource {
+ public:
+  explicit SysfsSource(std::string root = "/sys/class");
+  // Yields what changed since the last call, or everything if `force` is set.
+  void poll(const EventSink& sink, bool force);
+
+ private:
+  struct Device {
+    std::string firmware;
+    std::map<std::tuple<std::uint32_t, CounterGroup, Message>, std::int64_t> counters;
+  };
+
+  void read_counters(const std::string& device_name, Device& device, Nanos now, const EventSink& sink, bool force);
+
+  std::string root_;
+  std::map<std::string, Device> devices_;
+  CoverageReporter coverage_{Source::sysfs};
+};
+
+}  // namespace cmwatch
