@@ -1,0 +1,238 @@
+// Looks, and changes nothing: no module is loaded, no kprobe is set and no session is made.
+#include <fcntl.h>
+#include <fmt/format.h>
+#include <poll.h>
+#include <sys/statvfs.h>
+
+#include <algorithm>
+#include <filesystem>
+
+#include "agent/cli/commands.h"
+#include "agent/cli/config.h"
+#include "agent/sources/netlink_source.h"
+#include "agent/sources/probe_client.h"
+#include "agent/sources/sysfs_source.h"
+#include "probes/common/clock.h"
+#include "probes/common/files.h"
+#include "probes/common/unix_socket.h"
+#include "probes/events/text.h"
+#include "probes/kernel/kernel_symbols.h"
+#include "probes/kernel/thread_names.h"
+
+namespace cmwatch {
+namespace {
+
+constexpr Nanos kProbePatience = 3 * kSecond;
+constexpr const char* kRootSessionDaemon = "/var/run/lttng/client-lttng-sessiond";
+
+// A warning costs one signal. A failure leaves cmwatch with nothing to watch, or unable to start.
+class Report {
+ public:
+  void ok(std::string_view subject, const std::string& detail) { print("ok", subject, detail); }
+  void warn(std::string_view subject, const std::string& detail, const std::string& remedy) {
+    print("warn", subject, detail);
+    print("", "", "fix: " + remedy);
+  }
+  void fail(std::string_view subject, const std::string& detail, const std::string& remedy) {
+    print("FAIL", subject, detail);
+    print("", "", "fix: " + remedy);
+    failed_ = true;
+  }
+  bool failed() const { return failed_; }
+
+ private:
+  static void print(std::string_view verdict, std::string_view subject, const std::string& detail) {
+    fmt::print("{:<5} {:<17} {}\n", verdict, subject, printable(detail, 1024));
+  }
+
+  bool failed_ = false;
+};
+
+bool is_root() { return ::geteuid() == 0; }
+
+bool can_run(const std::string& program) {
+  if (contains(program, "/")) return ::access(program.c_str(), X_OK) == 0;
+  const char* path = std::getenv("PATH");
+  for (std::string_view rest = path != nullptr ? path : "/usr/bin:/bin"; !rest.empty();) {
+    if (::access(fmt::format("{}/{}", take_until(rest, ':'), program).c_str(), X_OK) == 0) return true;
+  }
+  return false;
+}
+
+void check_devices(Report& report) {
+  std::vector<std::string> devices;
+  bool counters = false;
+  SysfsSource().poll(
+      [&](const Event& event) {
+        if (event.kind == Kind::device_seen) devices.push_back(event.device);
+        counters = counters || event.kind == Kind::cm_counter;
+      },
+      true);
+  if (devices.empty()) {
+    return report.fail("RDMA devices", "none", "load the adapter's driver, and check with `rdma link`");
+  }
+  report.ok("RDMA devices", fmt::format("{}", fmt::join(devices, ", ")));
+  if (counters) {
+    report.ok("CM counters", "readable");
+  } else {
+    report.warn("CM counters", "none in sysfs", "`modprobe ib_cm`; iWARP devices never have them");
+  }
+  if (::access("/dev/infiniband/rdma_cm", R_OK | W_OK) == 0) {
+    report.ok("user-space CM", "/dev/infiniband/rdma_cm is usable");
+  } else {
+    report.warn("user-space CM", errno_error("/dev/infiniband/rdma_cm").message,
+                "`modprobe rdma_ucm`; rdma-core's udev rules open it to all users");
+  }
+  std::string why_down;
+  std::size_t ids = 0;
+  NetlinkSource().poll(
+      [&](const Event& event) {
+        if (event.kind == Kind::coverage) why_down = event.text;
+        if (event.kind == Kind::inventory_id) ++ids;
+      },
+      true);
+  if (why_down.empty()) return report.ok("RDMA netlink", counted(ids, "CM id"));
+  report.warn("RDMA netlink", why_down, "allow AF_NETLINK sockets, in the network namespace that has the devices");
+}
+
+void check_tracefs(Report& report, const Config& config) {
+  std::string top = "/sys/kernel/tracing/";
+  if (!path_exists(top + "instances")) top = "/sys/kernel/debug/tracing/";
+  if (::access((top + "instances").c_str(), W_OK) != 0) {
+    return report.warn("tracefs", "not mounted, or read-only", "`mount -t tracefs tracefs /sys/kernel/tracing`");
+  }
+  if (path_exists(top + "events/rdma_cma")) {
+    report.ok("tracefs", "has the rdma_cma tracepoints");
+  } else {
+    report.warn("tracefs", "has no rdma_cma tracepoints", "`modprobe rdma_cm`, from a build that has its tracepoints");
+  }
+  if (!config.kprobes) {
+    report.warn("kprobe", "switched off: destroy timeouts are a lower bound", "set kernel.kprobes to true");
+  } else if (contains(read_line("/sys/kernel/security/lockdown"), "[confidentiality]")) {
+    report.warn("kprobe", "forbidden by kernel lockdown", "boot with lockdown=integrity");
+  } else if (!path_exists(top + "kprobe_events")) {
+    report.warn("kprobe", "not in this kernel", "use a kernel with CONFIG_KPROBE_EVENTS");
+  } else {
+    report.ok("kprobe", "available");
+  }
+}
+
+// Without a running probe, these say what one would find.
+void check_kernel_features(Report& report, const Config& config) {
+  check_tracefs(report, config);
+  if (UniqueFd(::open("/dev/kmsg", O_RDONLY | O_NONBLOCK | O_CLOEXEC))) {
+    report.ok("kmsg", "readable");
+  } else {
+    report.warn("kmsg", errno_error("/dev/kmsg").message, "give the probe /dev/kmsg and CAP_SYSLOG");
+  }
+}
+
+std::map<std::int32_t, Event> ask_probe(const std::string& socket) {
+  std::map<std::int32_t, Event> coverage;
+  bool caught_up = false;
+  ProbeClient client(socket, {});
+  for (const Nanos deadline = monotonic_now() + kProbePatience; !caught_up && monotonic_now() < deadline;) {
+    client.poll([&](const Event& event) {
+      if (event.kind == Kind::coverage) coverage[event.code] = event;
+      caught_up = caught_up || (event.kind == Kind::tick && !coverage.empty());
+    });
+    if (client.fd() < 0) break;
+    pollfd readable{client.fd(), POLLIN, 0};
+    if (!caught_up) ::poll(&readable, 1, 100);
+  }
+  return coverage;
+}
+
+std::string remedy_for(std::int32_t source) {
+  if (source == number(Source::tracefs)) return "`modprobe rdma_cm`, and run the probe as root with tracefs writable";
+  if (source == number(Source::kmsg)) return "give the probe /dev/kmsg and CAP_SYSLOG";
+  return "set kernel.kprobes to true, on a kernel with CONFIG_KPROBE_EVENTS and no confidentiality lockdown";
+}
+
+void check_kernel(Report& report, const Config& config) {
+  if (!config.kernel) {
+    return report.warn("kernel probe", "switched off: only traced applications are seen", "set kernel.enabled to true");
+  }
+  if (const auto connection = connect_unix(config.kernel_socket); connection) {
+    const auto coverage = ask_probe(config.kernel_socket);
+    if (coverage.empty()) {
+      report.warn("kernel probe", "does not answer", "restart it");
+    } else {
+      report.ok("kernel probe", "serves " + config.kernel_socket);
+    }
+    for (const auto& [source, state] : coverage) {
+      if (state.status != 0) report.ok(name_of<Source>(source), "delivering");
+      if (state.status == 0) report.warn(name_of<Source>(source), state.text, remedy_for(source));
+    }
+  } else {
+    report.warn("kernel probe", connection.error().message,
+                connection.error().code == EACCES
+                    ? "run this as root, or as the agent's user"
+                    : "start `cmwatch agent` as root, or `cmwatch kernel-probe` beside an unprivileged agent");
+    if (is_root()) check_kernel_features(report, config);
+  }
+  if (kernel::kernel_has_function("cm_destroy_id_wait_timeout")) {
+    report.ok("destroy timeouts", "the kernel has cm_destroy_id_wait_timeout");
+  } else {
+    report.warn("destroy timeouts", "no cm_destroy_id_wait_timeout: only a kprobe on cm_destroy_id can see a hang",
+                "`modprobe ib_cm`, from Linux 6.9 or a stable kernel with the backport");
+  }
+  if (!kernel::in_host_pid_namespace()) {
+    report.warn("owners", "inside a pid namespace: no jobs, pods or kernel stacks", "share the host's pid namespace");
+  }
+}
+
+void check_lttng(Report& report) {
+  const auto daemon = connect_unix(kRootSessionDaemon);
+  if (daemon) return report.ok("LTTng", "the root session daemon is reachable: all users' applications are seen");
+  if (!can_run("lttng-sessiond")) {
+    return report.warn("LTTng", "no lttng-sessiond: no application events and no recording", "install lttng-tools");
+  }
+  if (is_root()) return report.ok("LTTng", "the agent starts the root session daemon");
+  report.warn("LTTng", "no root session daemon within reach: only this user's applications are seen",
+              daemon.error().code == EACCES ? "join the group `tracing`"
+                                            : "start lttng-sessiond as root, and join the group `tracing`");
+}
+
+void check_state_directory(Report& report, const Config& config) {
+  const std::string state = config.state_dir.empty() ? default_state_dir() : config.state_dir;
+  std::filesystem::path existing = std::filesystem::absolute(state);
+  while (!path_exists(existing) && existing.has_relative_path()) existing = existing.parent_path();
+  struct statvfs space {};
+  if (::access(existing.c_str(), W_OK) != 0 || ::statvfs(existing.c_str(), &space) != 0) {
+    return report.fail("state directory", errno_error(existing).message,
+                       "run this as the agent's user, or set state_dir to a directory that it may write");
+  }
+  const std::size_t free_mib = (space.f_bavail * space.f_frsize) >> 20U;
+  const std::string detail = fmt::format("{}, {} MiB free", state, free_mib);
+  if (free_mib >= config.recording_max_mib) return report.ok("state directory", detail);
+  report.warn("state directory", detail, "free some space, or lower recording.max_mib");
+}
+
+void check_agent_settings(Report& report, const Config& config) {
+  if (is_root()) {
+    try {
+      report.ok("agent's user", service_account(config).name);
+    } catch (const UsageError& error) {
+      report.fail("agent's user", error.what(), "create that user, or change `user` in the configuration");
+    }
+  }
+  if (config.hook.empty()) return;
+  if (can_run(config.hook.front())) return report.ok("incident hook", config.hook.front());
+  report.fail("incident hook", config.hook.front() + " is not an executable", "correct incidents.hook");
+}
+
+}  // namespace
+
+int run_doctor(const DoctorArguments& arguments) {
+  const Config config = load_config(arguments.config);
+  Report report;
+  check_devices(report);
+  check_kernel(report, config);
+  check_lttng(report);
+  check_state_directory(report, config);
+  check_agent_settings(report, config);
+  return report.failed() ? kExitFailed : kExitDone;
+}
+
+}  // namespace cmwatch

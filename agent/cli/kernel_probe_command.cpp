@@ -1,0 +1,75 @@
+#include <fmt/format.h>
+#include <sys/stat.h>
+#include <systemd/sd-daemon.h>
+
+#include <filesystem>
+
+#include "agent/cli/commands.h"
+#include "agent/cli/config.h"
+#include "probes/common/files.h"
+#include "probes/common/signals.h"
+#include "probes/common/unix_socket.h"
+#include "probes/events/text.h"
+#include "probes/kernel/kernel_probe.h"
+
+namespace cmwatch {
+namespace {
+
+constexpr mode_t kSocketMode = 0660;
+constexpr mode_t kDirectoryUmask = 022;
+
+UniqueFd lock_socket(const std::string& socket) {
+  ::umask(kDirectoryUmask);  // the agent must be able to reach the socket, whatever the caller's umask
+  std::error_code ignored;   // taking the lock names the cause
+  std::filesystem::create_directories(std::filesystem::path(socket).parent_path(), ignored);
+  auto lock = lock_file(socket + ".lock");
+  if (!lock && lock.error().code == EWOULDBLOCK) {
+    throw std::runtime_error("another kernel probe is running: it serves " + socket);
+  }
+  return std::move(lock).or_throw();
+}
+
+UniqueFd listen_for(const Account& reader, const std::string& socket) {
+  UniqueFd listener = listen_unix(socket, kSocketMode).or_throw();
+  if (::lchown(socket.c_str(), 0, reader.gid) != 0) {
+    throw std::runtime_error(errno_error("cannot give " + socket + " to the group of " + reader.name).message);
+  }
+  return listener;
+}
+
+// What works is the agent's to report. Only what is missing is worth a line here, and only where there is RDMA.
+void log_coverage(const Event& coverage) {
+  if (coverage.status != 0 || !path_exists("/sys/class/infiniband")) return;
+  std::fputs(
+      fmt::format("cmwatch kernel-probe: {} is down: {}\n", name_of<Source>(coverage.code), printable(coverage.text))
+          .c_str(),
+      stderr);
+}
+
+}  // namespace
+
+int run_kernel_probe(const KernelProbeArguments& arguments) {
+  const Config config = load_config(arguments.config);
+  if (::geteuid() != 0) throw std::runtime_error("the kernel probe needs root, for tracefs and the kernel log");
+  const UniqueFd stop = watch_signals({SIGTERM, SIGINT, SIGHUP});
+  std::signal(SIGPIPE, SIG_IGN);  // a closed standard error must not leave kprobes behind
+  const UniqueFd lock = lock_socket(config.kernel_socket);
+
+  if (arguments.cleanup) {
+    ::unlink(config.kernel_socket.c_str());
+    kernel::TraceInstance::remove().or_throw();
+    return kExitDone;
+  }
+  kernel::KernelProbe probe(listen_for(service_account(config), config.kernel_socket),
+                            {.kprobes = config.kprobes,
+                             .buffer_kib = config.kernel_buffer_kib,
+                             .heartbeat = [] { sd_notify(0, "WATCHDOG=1"); },
+                             .coverage_changed = log_coverage});
+  sd_notify(0, "READY=1");
+  probe.run(stop.get());
+  sd_notify(0, "STOPPING=1");
+  ::unlink(config.kernel_socket.c_str());
+  return kExitDone;
+}
+
+}  // namespace cmwatch

@@ -1,0 +1,130 @@
+#include "probes/kernel/armed_signals.h"
+
+#include <algorithm>
+
+#include "probes/common/clock.h"
+#include "probes/common/files.h"
+#include "probes/kernel/kernel_symbols.h"
+
+namespace cmwatch::kernel {
+
+void ArmedSignals::refresh(const EventSink& losses) {
+  bool interrupted = instance_.resume();
+  for (const Signal& signal : module_changes()) refresh_tracepoint(signal);
+  for (const Signal& signal : tracepoints()) interrupted |= refresh_tracepoint(signal);
+  // The kernel also empties our buffer when a traced module goes.
+  if (interrupted) losses(loss_event(monotonic_now(), Source::tracefs, 0, "a module was unloaded, or tracing was off"));
+  if (!use_kprobes_) return;
+
+  count_missed_hits(losses);
+  interrupted = false;
+  for (const Signal& signal : kprobes()) interrupted |= refresh_kprobe(signal);
+  if (interrupted) losses(loss_event(monotonic_now(), Source::kprobe, 0, "a module was unloaded, or a kprobe was off"));
+}
+
+// True if the signal had been armed and was found off.
+bool ArmedSignals::refresh_tracepoint(const Signal& signal) {
+  const auto enabled = instance_.is_enabled(signal);
+  const bool was_armed = is_armed(signal);
+  if (was_armed && enabled == true) return false;
+  forget(signal);
+  if (enabled.has_value()) enable(signal);
+  return was_armed;
+}
+
+// A kprobe still reads as enabled after its module has gone, so the module's generation decides.
+bool ArmedSignals::refresh_kprobe(const Signal& signal) {
+  const std::uint64_t generation = module_generation(signal.module);
+  const bool was_armed = is_armed(signal);
+  const auto tried = tried_generation_.find(&signal);
+  if (tried != tried_generation_.end() && tried->second == generation) {
+    if (!was_armed || instance_.is_enabled(signal) == true) return false;
+  }
+  tried_generation_[&signal] = generation;
+  if (was_armed) disarm_kprobe(signal);
+
+  const bool built_in = generation == 0 && !was_armed && path_exists("/sys/class/infiniband");
+  if (generation == 0 && !built_in) return was_armed;
+  // Without the timeout function, only its entry shows that a destroy is waiting.
+  if (signal.ability != ability::kDestroyEntry || !timeout_function_exists()) arm_kprobe(signal);
+  return was_armed;
+}
+
+bool ArmedSignals::timeout_function_exists() const {
+  return std::any_of(kprobes().begin(), kprobes().end(), [&](const Signal& signal) {
+    return signal.ability == ability::kTimeouts && (is_armed(signal) || kernel_has_function(signal.function));
+  });
+}
+
+bool ArmedSignals::arm_kprobe(const Signal& signal) {
+  if (const auto defined = instance_.define_kprobe(signal); !defined) {
+    kprobe_error_ = defined.error().message;
+    return false;
+  }
+  if (enable(signal)) return true;
+  kprobe_error_ = errno_error(std::string("cannot enable the kprobe on ") + signal.function).message;
+  instance_.remove_kprobe(signal);
+  return false;
+}
+
+void ArmedSignals::disarm_kprobe(const Signal& signal) {
+  instance_.remove_kprobe(signal);
+  forget(signal);
+  missed_.erase(signal.name);
+}
+
+bool ArmedSignals::enable(const Signal& signal) {
+  auto format = instance_.enable(signal);
+  if (!format) return false;
+  const std::uint16_t type = format->type;
+  types_[&signal] = type;
+  armed_[type] = {&signal, std::move(*format)};
+  return true;
+}
+
+void ArmedSignals::forget(const Signal& signal) {
+  const auto type = types_.extract(&signal);
+  if (!type) return;
+  // Another signal may have inherited the type already.
+  if (const Armed* armed = find(type.mapped()); armed != nullptr && armed->signal == &signal)
+    armed_.erase(type.mapped());
+}
+
+void ArmedSignals::count_missed_hits(const EventSink& losses) {
+  for (const auto& [probe, total] : instance_.missed_hits()) {
+    const std::int64_t before = std::exchange(missed_[probe], total);
+    if (total > before) losses(loss_event(monotonic_now(), Source::kprobe, total - before, "missed hits on " + probe));
+  }
+}
+
+const ArmedSignals::Armed* ArmedSignals::find(std::uint16_t type) const {
+  const auto found = armed_.find(type);
+  return found == armed_.end() ? nullptr : &found->second;
+}
+
+Event ArmedSignals::tracepoint_coverage() const {
+  for (const Signal& signal : tracepoints()) {
+    if (!signal.essential || is_armed(signal)) continue;
+    return coverage_event(monotonic_now(), Source::tracefs, false, 0,
+                          module_generation(signal.module) == 0
+                              ? std::string(signal.module) + " is not loaded"
+                              : std::string("the kernel lacks the tracepoint ") + signal.system + ":" + signal.name);
+  }
+  return coverage_event(monotonic_now(), Source::tracefs, true);
+}
+
+Event ArmedSignals::kprobe_coverage() const {
+  bool any = false;
+  std::int64_t abilities = 0;
+  for (const Signal& signal : kprobes()) {
+    if (!is_armed(signal)) continue;
+    any = true;
+    abilities |= signal.ability;
+  }
+  if (any) return coverage_event(monotonic_now(), Source::kprobe, true, abilities);
+  std::string why = kprobe_error_.empty() || module_generation("ib_cm") == 0 ? "ib_cm is not loaded" : kprobe_error_;
+  if (!use_kprobes_) why = "kernel.kprobes is false";
+  return coverage_event(monotonic_now(), Source::kprobe, false, 0, why);
+}
+
+}  // namespace cmwatch::kernel

@@ -1,0 +1,49 @@
+// Keeps each signal that the kernel offers switched on as modules come and go, and says what that covers.
+#pragma once
+
+#include <map>
+#include <optional>
+#include <string>
+
+#include "probes/kernel/trace_instance.h"
+
+namespace cmwatch::kernel {
+
+class ArmedSignals {
+ public:
+  struct Armed {
+    const Signal* signal = nullptr;
+    RecordFormat format;
+  };
+
+  ArmedSignals(TraceInstance& instance, bool use_kprobes) : instance_(instance), use_kprobes_(use_kprobes) {}
+
+  // Drain the buffers first: record types are given out again after an unload. Gaps and missed hits go to `losses`.
+  void refresh(const EventSink& losses);
+  // For a kprobe that is wanted for a moment only.
+  bool arm_kprobe(const Signal& signal);
+  void disarm_kprobe(const Signal& signal);
+
+  const Armed* find(std::uint16_t type) const;
+  Event tracepoint_coverage() const;
+  Event kprobe_coverage() const;
+  bool is_armed(const Signal& signal) const { return types_.contains(&signal); }
+
+ private:
+  bool enable(const Signal& signal);
+  void forget(const Signal& signal);
+  bool refresh_tracepoint(const Signal& signal);
+  bool refresh_kprobe(const Signal& signal);
+  bool timeout_function_exists() const;
+  void count_missed_hits(const EventSink& losses);
+
+  TraceInstance& instance_;
+  bool use_kprobes_;
+  std::map<std::uint16_t, Armed> armed_;
+  std::map<const Signal*, std::uint16_t> types_;
+  std::map<const Signal*, std::uint64_t> tried_generation_;  // a refused kprobe waits for its module's next load
+  std::map<std::string, std::int64_t> missed_;
+  std::string kprobe_error_;
+};
+
+}  // namespace cmwatch::kernel

@@ -1,0 +1,32 @@
+// The latest events as numbered frames, within a byte limit, for readers that are slow, late or restarting.
+#pragma once
+
+#include <deque>
+#include <map>
+#include <string>
+
+#include "probes/events/event.h"
+
+namespace cmwatch::kernel {
+
+class Backlog {
+ public:
+  explicit Backlog(std::size_t max_bytes) : max_bytes_(max_bytes) {}
+
+  void append(const Event& event);
+  // The sequence number that the next event will get.
+  std::uint64_t end() const { return first_ + frames_.size(); }
+  // About `limit` bytes of frames from `next` on, which it advances. If frames before them have been dropped, the
+  // coverage that held at that point comes first.
+  std::string read(std::uint64_t& next, std::size_t limit) const;
+
+ private:
+  std::size_t max_bytes_;
+  std::size_t bytes_ = 0;
+  std::uint64_t first_ = 1;
+  std::deque<std::string> frames_;
+  std::map<std::uint64_t, Event> coverage_changes_;  // among the frames, by sequence
+  std::map<std::int32_t, Event> coverage_at_head_;   // by Source
+};
+
+}  // namespace cmwatch::kernel

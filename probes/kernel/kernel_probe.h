@@ -1,0 +1,58 @@
+// The one privileged process: a single loop that forwards the kernel's CM events in time order.
+#pragma once
+
+#include <functional>
+#include <map>
+#include <memory>
+#include <optional>
+
+#include "probes/kernel/event_server.h"
+#include "probes/kernel/kernel_log.h"
+#include "probes/kernel/removal_watch.h"
+#include "probes/kernel/time_merger.h"
+#include "probes/kernel/tracer.h"
+
+namespace cmwatch::kernel {
+
+struct ProbeOptions {
+  bool kprobes = true;
+  std::size_t buffer_kib = 0;
+  std::function<void()> heartbeat;  // about once a second
+  EventSink coverage_changed;
+};
+
+class KernelProbe {
+ public:
+  // Arms all that the kernel offers. What it lacks shows as coverage, never as an error.
+  KernelProbe(UniqueFd listener, ProbeOptions options);
+  KernelProbe(const KernelProbe&) = delete;
+  KernelProbe& operator=(const KernelProbe&) = delete;
+
+  // Returns once `stop` is readable.
+  void run(int stop);
+
+ private:
+  void refresh();
+  void report(const Event& coverage);
+  Event log_coverage(const Event& kprobe_coverage);
+  void forward(Nanos limit);
+  void add_evidence(Event& event);
+  bool wait(int stop, Nanos deadline);
+
+  ProbeOptions options_;
+  TimeMerger merger_;
+  EventSink hold_ = [this](const Event& event) { merger_.add(event); };
+  EventServer server_;
+  KernelLog log_{hold_};
+  RemovalWatch removals_;
+  std::unique_ptr<Tracer> tracer_;
+  std::string tracer_error_;
+  Nanos next_tracer_start_ = 0;
+  std::map<std::int32_t, Event> coverage_;
+  std::optional<std::uint64_t> cm_generation_;
+  bool kernel_logs_timeouts_ = false;
+  std::optional<Nanos> last_timeout_;
+  int stacks_left_ = 0;
+};
+
+}  // namespace cmwatch::kernel

@@ -1,0 +1,30 @@
+#include "probes/kernel/thread_names.h"
+
+#include "probes/common/clock.h"
+#include "probes/events/text.h"
+
+namespace cmwatch::kernel {
+
+bool in_host_pid_namespace() {
+  constexpr std::uint64_t kInitialPidNamespace = 0xeffffffc;  // PROC_PID_INIT_INO
+  return own_pid_namespace() == kInitialPidNamespace || own_pid_namespace() == 0;
+}
+
+const ProcessIdentity& ThreadNames::identify(std::uint32_t tid) {
+  if (const Nanos now = monotonic_now(); now > expiry_) {
+    known_.clear();
+    expiry_ = now + kSecond;
+  }
+  const auto [entry, added] = known_.try_emplace(tid);
+  if (added) entry->second = look_up(tid);
+  return entry->second;
+}
+
+ProcessIdentity ThreadNames::look_up(std::uint32_t tid) const {
+  if (auto identity = use_proc_ ? identify_thread(tid) : std::nullopt) return std::move(*identity);
+  const std::string saved = "\n" + saved_names_();
+  const std::string_view thread = until_any(after(saved, "\n" + std::to_string(tid) + " "), "\n");
+  return {.pid = tid, .name = thread == "<...>" ? std::string{} : std::string(thread)};
+}
+
+}  // namespace cmwatch::kernel

@@ -1,0 +1,32 @@
+// Who a traced thread is. Answers are kept for a second, since a busy process raises thousands of events in one.
+#pragma once
+
+#include <functional>
+#include <string>
+#include <unordered_map>
+
+#include "probes/common/procfs.h"
+#include "probes/events/event.h"
+
+namespace cmwatch::kernel {
+
+// Kernel records carry thread ids of the host's pid namespace; inside another, /proc describes other processes.
+bool in_host_pid_namespace();
+
+class ThreadNames {
+ public:
+  // `saved_names` gives tracefs's "TID NAME" lines, which outlive their threads.
+  explicit ThreadNames(std::function<std::string()> saved_names) : saved_names_(std::move(saved_names)) {}
+
+  const ProcessIdentity& identify(std::uint32_t tid);
+
+ private:
+  ProcessIdentity look_up(std::uint32_t tid) const;
+
+  std::function<std::string()> saved_names_;
+  bool use_proc_ = in_host_pid_namespace();
+  std::unordered_map<std::uint32_t, ProcessIdentity> known_;
+  Nanos expiry_ = 0;
+};
+
+}  // namespace cmwatch::kernel

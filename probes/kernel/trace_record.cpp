@@ -1,0 +1,92 @@
+#include "probes/kernel/trace_record.h"
+
+#include <event-parse.h>
+
+#include <algorithm>
+#include <cstring>
+
+#include "probes/common/handle.h"
+#include "probes/events/address.h"
+#include "probes/events/text.h"
+
+namespace cmwatch::kernel {
+namespace {
+
+template <typename Number>
+Number load(std::string_view bytes) {
+  Number value{};
+  if (bytes.size() >= sizeof value) std::memcpy(&value, bytes.data(), sizeof value);
+  return value;
+}
+
+template <typename Signed>
+std::int64_t widen(std::string_view bytes, bool is_signed) {
+  return is_signed ? std::int64_t{load<Signed>(bytes)} : std::int64_t{load<std::make_unsigned_t<Signed>>(bytes)};
+}
+
+}  // namespace
+
+std::optional<RecordFormat> RecordFormat::parse(std::string_view text) {
+  // Print formats use kernel helpers that the library may not know, and we print nothing.
+  const std::string fields_only = std::string(text.substr(0, text.find("print fmt:"))) + "print fmt: \"\"\n";
+  const Handle<tep_handle, tep_free> parser(tep_alloc());
+  tep_event* event = nullptr;
+  if (!parser || tep_parse_format(parser.get(), &event, fields_only.data(), fields_only.size(), "cmwatch") != 0) {
+    return std::nullopt;
+  }
+  RecordFormat format{.type = static_cast<std::uint16_t>(event->id), .fields = {}};
+  for (const tep_format_field* field : {event->format.common_fields, event->format.fields}) {
+    for (; field != nullptr; field = field->next) {
+      format.fields.push_back({field->name, static_cast<std::size_t>(field->offset),
+                               static_cast<std::size_t>(field->size), (field->flags & TEP_FIELD_IS_SIGNED) != 0,
+                               (field->flags & TEP_FIELD_IS_DYNAMIC) != 0});
+    }
+  }
+  return format;
+}
+
+std::uint16_t Record::type_of(std::string_view data) { return load<std::uint16_t>(data); }
+
+const RecordFormat::Field* Record::find(std::string_view field) const {
+  const auto found =
+      std::find_if(format_.fields.begin(), format_.fields.end(), [&](const auto& each) { return each.name == field; });
+  return found == format_.fields.end() ? nullptr : &*found;
+}
+
+std::string_view Record::slice(std::size_t offset, std::size_t size) const {
+  return offset <= data_.size() && size <= data_.size() - offset ? data_.substr(offset, size) : std::string_view{};
+}
+
+std::string_view Record::bytes(std::string_view field) const {
+  const auto* found = find(field);
+  if (found == nullptr) return {};
+  const auto fixed = slice(found->offset, found->size);
+  if (!found->is_dynamic) return fixed;
+  const auto place = load<std::uint32_t>(fixed);
+  return slice(place & 0xffffU, place >> 16U);
+}
+
+std::int64_t Record::number(std::string_view field) const {
+  const auto* found = find(field);
+  if (found == nullptr) return 0;
+  const auto value = slice(found->offset, found->size);
+  switch (value.size()) {
+    case sizeof(std::int8_t):
+      return widen<std::int8_t>(value, found->is_signed);
+    case sizeof(std::int16_t):
+      return widen<std::int16_t>(value, found->is_signed);
+    case sizeof(std::int32_t):
+      return widen<std::int32_t>(value, found->is_signed);
+    default:
+      return load<std::int64_t>(value);
+  }
+}
+
+std::string Record::text(std::string_view field) const {
+  auto value = bytes(field);
+  return std::string(take_until(value, '\0'));
+}
+
+std::string Record::address(std::string_view field) const { return format_address_bytes(bytes(field)); }
+
+}  // namespace cmwatch::kernel

@@ -1,0 +1,48 @@
+// Binary trace records, read by field name through the format that tracefs publishes for each event.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace cmwatch::kernel {
+
+struct RecordFormat {
+  struct Field {
+    std::string name;
+    std::size_t offset = 0;
+    std::size_t size = 0;
+    bool is_signed = false;
+    bool is_dynamic = false;  // holds the place and length of its data
+  };
+
+  // From the text of an event's `format` file.
+  static std::optional<RecordFormat> parse(std::string_view text);
+
+  std::uint16_t type = 0;
+  std::vector<Field> fields;
+};
+
+// A field that is missing, or that lies outside the record, reads as zero or empty.
+class Record {
+ public:
+  Record(const RecordFormat& format, std::string_view data) : format_(format), data_(data) {}
+
+  static std::uint16_t type_of(std::string_view data);
+  std::int64_t number(std::string_view field) const;
+  std::int32_t int32(std::string_view field) const { return static_cast<std::int32_t>(number(field)); }
+  std::string text(std::string_view field) const;
+  std::string address(std::string_view field) const;
+
+ private:
+  const RecordFormat::Field* find(std::string_view field) const;
+  std::string_view slice(std::size_t offset, std::size_t size) const;
+  std::string_view bytes(std::string_view field) const;
+
+  const RecordFormat& format_;
+  std::string_view data_;
+};
+
+}  // namespace cmwatch::kernel

@@ -1,0 +1,47 @@
+// Tracepoints and kprobes as events, with kernel addresses turned into names or hidden.
+#pragma once
+
+#include <map>
+#include <memory>
+#include <set>
+#include <string>
+
+#include "probes/kernel/armed_signals.h"
+#include "probes/kernel/kernel_symbols.h"
+#include "probes/kernel/thread_names.h"
+#include "probes/kernel/trace_buffers.h"
+
+namespace cmwatch::kernel {
+
+class Tracer {
+ public:
+  // Events reach `sink` in time order for each CPU only.
+  static Result<std::unique_ptr<Tracer>> start(std::size_t buffer_kib, bool use_kprobes, EventSink sink);
+
+  void add_descriptors(std::vector<pollfd>& descriptors) const { buffers_.add_descriptors(descriptors); }
+  void drain();
+  // True once a module or a device has come or gone since the last refresh().
+  bool wants_refresh() const { return wants_refresh_; }
+  void refresh();
+  const ArmedSignals& signals() const { return signals_; }
+
+ private:
+  Tracer(std::unique_ptr<TraceInstance> instance, std::size_t buffer_kib, bool use_kprobes, EventSink sink);
+  void accept_record(Nanos time, std::string_view data);
+  void replace_kernel_address(Event& event);
+  void learn_device_addresses();
+
+  std::unique_ptr<TraceInstance> instance_;  // outlives the buffers: it cannot be removed while they are open
+  TraceBuffers buffers_;
+  ArmedSignals signals_;
+  ThreadNames threads_;
+  EventSink sink_;
+  std::uint64_t salt_;
+  bool wants_refresh_ = true;
+  std::optional<ModuleMap> modules_;
+  std::map<std::uint64_t, std::string> device_by_address_;
+  std::set<std::pair<std::string, std::uint64_t>> devices_learnt_;  // name and sysfs inode
+  std::string device_being_read_;
+};
+
+}  // namespace cmwatch::kernel

@@ -1,0 +1,66 @@
+#include "probes/kernel/backlog.h"
+
+#include <gmock/gmock.h>
+
+#include "probes/events/wire.h"
+#include "probes/kernel/time_merger.h"
+
+namespace cmwatch::kernel {
+namespace {
+
+using testing::ElementsAre;
+using testing::Field;
+
+const std::size_t kFrameSize = wire::encode(1, {}).size();
+
+std::vector<wire::Frame> read_from(const Backlog& backlog, std::uint64_t& next, std::size_t limit = 1 << 20) {
+  wire::Decoder decoder;
+  decoder.feed(wire::encode_greeting(1) + backlog.read(next, limit));
+  std::vector<wire::Frame> frames;
+  while (auto frame = decoder.next()) frames.push_back(*frame);
+  return frames;
+}
+
+auto numbered(std::uint64_t sequence) { return Field(&wire::Frame::sequence, sequence); }
+auto at(Nanos time) { return Field(&Event::time, time); }
+
+TEST(Backlog, GivesEachReaderEachFrameOnce) {
+  Backlog backlog(100 * kFrameSize);
+  for (int i = 0; i < 3; ++i) backlog.append({.kind = Kind::cm_send});
+  std::uint64_t next = 1;
+  EXPECT_THAT(read_from(backlog, next, 2 * kFrameSize), ElementsAre(numbered(1), numbered(2)));
+  EXPECT_THAT(read_from(backlog, next), ElementsAre(numbered(3)));
+  EXPECT_THAT(read_from(backlog, next), ElementsAre());
+}
+
+TEST(Backlog, ALateReaderGetsTheCoverageAtTheHeadAndNotALaterOne) {
+  Backlog backlog(2 * kFrameSize);
+  backlog.append(coverage_event(1, Source::tracefs, false));
+  backlog.append(coverage_event(2, Source::tracefs, true));
+  backlog.append({.time = 3, .kind = Kind::cm_send});
+  backlog.append(coverage_event(4, Source::tracefs, false));
+  std::uint64_t next = 1;
+  const auto frames = read_from(backlog, next);
+  ASSERT_THAT(frames, ElementsAre(numbered(0), numbered(3), numbered(4)));
+  EXPECT_EQ(frames[0].event, coverage_event(2, Source::tracefs, true));
+}
+
+TEST(Backlog, KeepsTheNewestFrameHoweverLarge) {
+  Backlog backlog(1);
+  backlog.append({.kind = Kind::cm_send});
+  backlog.append({.kind = Kind::log_tail, .text = std::string(5000, 'x')});
+  std::uint64_t next = 1;
+  EXPECT_THAT(read_from(backlog, next), ElementsAre(numbered(2)));
+}
+
+TEST(TimeMerger, SortsHoldsBackAndNeverGoesBackwards) {
+  TimeMerger merger;
+  for (const Nanos time : {10, 40, 20, 30}) merger.add({.time = time});
+  EXPECT_THAT(merger.release(30), ElementsAre(at(10), at(20), at(30)));
+  merger.add({.time = 5});
+  EXPECT_THAT(merger.release(50), ElementsAre(at(30), at(40)));
+  EXPECT_TRUE(merger.empty());
+}
+
+}  // namespace
+}  // namespace cmwatch::kernel
