@@ -1,0 +1,128 @@
+"""Unmodified programs, counted from the kernel. They share one agent, whose dead peer takes 78 to 98 s to time out."""
+import contextlib
+import subprocess
+import tempfile
+from pathlib import Path
+
+import pytest
+
+import rig
+from support import Agent, cmwatch, wait_for
+from whole_host import (CONNECTIONS, CONNECTS, DISCONNECTS, PEER, assert_no_loss, assert_replays, connect, disconnect,
+                        established, serve, watching)
+
+pytestmark = pytest.mark.both_kernels
+DEAD_PEER_CLIENTS = 3
+
+
+@pytest.fixture(scope="module")
+def agent():
+    with tempfile.TemporaryDirectory(prefix="lab-") as directory:
+        Path(directory).chmod(0o755)
+        with Agent(directory) as shared:
+            yield watching(shared)
+
+
+@pytest.fixture(scope="module", autouse=True)
+def dead_peer_clients(agent):
+    clients = [subprocess.Popen([PEER, "connect", rig.DEAD_PEER, "7471"], stdout=subprocess.PIPE, text=True)
+               for _ in range(DEAD_PEER_CLIENTS)]
+    wait_for(lambda: len(agent.status()["pending"]) == DEAD_PEER_CLIENTS, describe=agent.status)
+    yield clients
+    for client in clients:
+        client.kill()
+        client.communicate()
+
+
+@contextlib.contextmanager
+def adds(agent, name, labels, expected):
+    """Checks what the block adds to a counter, the dead peer's timeouts aside."""
+    def added(metrics):
+        return {key: count - before.get(key, 0) for key, count in metrics.by(name, *labels.split()).items()
+                if count != before.get(key, 0) and "unreachable" not in key}
+
+    before = agent.metrics().by(name, *labels.split())
+    yield
+    agent.wait_until(lambda metrics: added(metrics) == expected)
+
+
+def test_status_names_who_waits_for_whom(agent, dead_peer_clients):
+    pending = {(one["pid"], one["process"], one["destination"], one["device"]) for one in agent.status()["pending"]}
+    assert pending == {(client.pid, "plain_peer", f"{rig.DEAD_PEER}:7471", rig.DEVICE) for client in dead_peer_clients}
+
+
+def test_doctor_finds_nothing_to_mend_and_a_second_probe_is_refused(agent):
+    report = cmwatch("doctor", "--config", agent.directory / "config.json").stdout
+    verdicts = {line[6:23].strip(): line[:5].strip() for line in report.splitlines()}
+    for subject in ("RDMA devices", "RDMA netlink", "CM counters", "tracefs", "kprobe", "kmsg", "destroy timeouts"):
+        assert verdicts[subject] == "ok", report
+    assert "another kernel probe is running" in cmwatch("kernel-probe", status=1).stderr
+    assert "another kernel probe is running" in cmwatch("kernel-probe", "--cleanup", status=1).stderr
+
+
+def test_qp_events_name_their_device(agent, spawn, port):
+    serve(spawn, port)
+    with adds(agent, "rdma_cm_qp_events_total", "device event", {(rig.DEVICE, "qp_last_wqe_reached"): 3}), \
+            adds(agent, DISCONNECTS, "device outcome", {(rig.DEVICE, "clean"): 6}):
+        client = connect(spawn, port, 3)
+        disconnect(client)
+    assert client.output().count("async: last WQE reached") == 3
+
+
+def test_nobody_listens(agent, port):
+    with adds(agent, "rdma_cm_no_listener_total", "device", {rig.DEVICE: 1}), \
+            adds(agent, "rdma_cm_rejects_total", "side reason", {("active", "invalid_service_id"): 1}):
+        assert "REJECTED 8" in rig.run(PEER, "connect", rig.ADDRESS, port, status=1)
+    assert wait_for(lambda: agent.findings("rejected"))[-1]["process"] == "plain_peer"
+
+
+def test_a_full_backlog_names_the_listener(agent, spawn, port):
+    requests = rig.cm_counter("rx_msgs", "req") - rig.cm_counter("rx_duplicates", "req")
+    server = serve(spawn, port, "deaf")
+    # One request fills the backlog. Each other one is dropped, and so is each of its retransmissions.
+    with adds(agent, CONNECTS, "side outcome", {("active", "abandoned"): 3, ("passive", "rejected"): 1}):
+        clients = [spawn(PEER, "connect", rig.ADDRESS, port) for _ in range(3)]
+        agent.wait_until(lambda metrics: metrics("rdma_cm_listen_drops_total") >= 4)
+        for process in (*clients, server):
+            process.kill()
+            process.wait(60)
+    dropped = rig.cm_counter("rx_msgs", "req") - rig.cm_counter("rx_duplicates", "req") - requests - 1
+    agent.expect("rdma_cm_listen_drops_total", "device", {rig.DEVICE: dropped})
+    assert {(each["pid"], each["process"]) for each in agent.findings("listen_drop")} == {(server.pid, "plain_peer")}
+
+
+def test_a_neighbour_changes_under_a_connection(agent, spawn, port):
+    server = serve(spawn, port)
+    client = connect(spawn, port, 1)
+    server.wait_for_output("ESTABLISHED")
+    try:
+        rig.run("ip", "neighbour", "replace", rig.ADDRESS, "lladdr", "02:00:00:00:00:01", "dev", rig.NETDEV)
+        finding = wait_for(lambda: agent.findings("neighbour_changed"), describe=agent.log)[0]
+    finally:
+        rig.run("ip", "neighbour", "delete", rig.ADDRESS, "dev", rig.NETDEV)
+    assert finding["pid"] == client.pid
+    agent.expect("rdma_cm_established_unreachable_total", "device", {rig.DEVICE: 1})
+
+
+def test_2048_connections_at_once(agent, spawn, new_port):
+    ports = [new_port() for _ in range(64)]
+    with adds(agent, CONNECTS, "device side outcome", established(2048)):
+        servers = [spawn("ucmatose", "-C", 0, "-c", 32, "-p", port) for port in ports]
+        wait_for(lambda: len(rig.cm_ids("LISTEN")) == len(ports))
+        clients = [spawn("ucmatose", "-C", 0, "-c", 32, "-p", port, "-s", rig.ADDRESS) for port in ports]
+        for process in clients + servers:
+            assert process.wait(300) == 0, process.output()
+    metrics = agent.wait_until(lambda metrics: set(metrics.by(CONNECTIONS, "state")) <= {"connecting"})
+    assert metrics(DISCONNECTS) == metrics(CONNECTS, outcome="established")
+    assert_no_loss(metrics)
+
+
+def test_the_dead_peer_is_unreachable_and_the_recording_agrees(agent, dead_peer_clients):
+    for client in dead_peer_clients:
+        assert client.wait(150) == 1
+        assert "UNREACHABLE -110" in client.stdout.read()
+    metrics = agent.wait_until(lambda metrics: metrics(CONNECTS, outcome="unreachable") == DEAD_PEER_CLIENTS)
+    assert metrics("rdma_cm_peer_failures_total", device=rig.DEVICE, peer=rig.DEAD_PEER) == DEAD_PEER_CLIENTS
+    assert {each["pid"] for each in agent.findings("unreachable")} == {client.pid for client in dead_peer_clients}
+    assert [each["destination"] for each in agent.findings("peer_down")] == [f"{rig.DEAD_PEER}:7471"]
+    assert_replays(agent)
