@@ -12,7 +12,7 @@
   X(destroy_timeout) X(hung_task) X(removal_held) X(all_peers_failing) X(peer_down) X(qp_error) \
   X(device_removed) X(port_down) X(listen_drop) X(unreachable) X(connect_error) X(addr_error) X(route_error) \
   X(call_failed) X(connect_stalled) X(disconnect_timeout) X(neighbour_changed) X(retry_storm) X(rejected) \
-  X(no_listener) X(abandoned) X(slow_call) X(events_lost) X(source_down) X(incident_end) X(qp_event) X(source_up)
+  X(reject_explained) X(no_listener) X(abandoned) X(slow_call) X(events_lost) X(source_down) X(incident_end) X(qp_event) X(source_up)
 #define CMWATCH_SEVERITIES(X) X(info) X(warning) X(error)
 // clang-format on
 

@@ -1,11 +1,19 @@
 fmt = dependency('fmt')
 json = dependency('nlohmann_json')
+systemd = dependency('libsystemd')
+prometheus = dependency('prometheus-cpp-core')
 
 exporters = declare_dependency(
   dependencies: [events, common, fmt, json],
   link_with: static_library('exporters',
+    'log_format.cpp',
+    'log_limiter.cpp',
+    'log_writer.cpp',
+    'prometheus_text.cpp',
     'snapshot.cpp',
-    dependencies: [events, common, fmt, json]))
+    'status_page.cpp',
+    'utc_time.cpp',
+    dependencies: [events, common, fmt, json, prometheus, systemd]))
 
 http_libraries = [dependency('cpp-httplib'), dependency('openssl'), dependency('libcrypt'), threads]
 http_server = declare_dependency(

@@ -25,6 +25,7 @@ class MetricSet {
 
   // Creates the series at 0 if it is new.
   Series& at(Metric metric, Labels labels);
+  bool has(Metric metric, Labels labels) { return family(metric).contains(key_of(labels)); }
   void add(Metric metric, Labels labels, double amount = 1) { at(metric, labels).value += amount; }
   void set(Metric metric, Labels labels, double value) { at(metric, labels).value = value; }
   void observe(Metric metric, Labels labels, Nanos duration);
@@ -34,6 +35,8 @@ class MetricSet {
   const Family& family(Metric metric) const { return families_[static_cast<std::size_t>(metric)]; }
 
  private:
+  const std::string& key_of(Labels labels);
+
   std::array<Family, kMetrics.size()> families_;
   std::string key_;  // reused, to spare an allocation for each event
 };
@@ -58,6 +61,8 @@ struct PeerFailures {
   std::string peer{};
   std::uint64_t failures = 0;
 };
+
+std::vector<PeerFailures> worst_peers(const std::map<std::string, std::uint64_t>& failures, std::size_t limit);
 
 struct SourceStatus {
   Source source = Source::lttng;

@@ -1,0 +1,112 @@
+#include "exporters/log_format.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <nlohmann/json.hpp>
+
+#include "exporters/utc_time.h"
+#include "probes/events/text.h"
+
+namespace cmwatch {
+namespace {
+
+std::string list_peers(const std::vector<PeerFailures>& peers) {
+  std::string list;
+  for (const auto& [peer, count] : peers) list += fmt::format("{}{} ({})", list.empty() ? "" : ", ", peer, count);
+  return list;
+}
+
+nlohmann::ordered_json json_of(const LogEntry::Value& value) {
+  if (const auto* text = std::get_if<std::string>(&value)) return *text;
+  if (const auto* number = std::get_if<std::uint64_t>(&value)) return *number;
+  auto peers = nlohmann::ordered_json::array();
+  for (const auto& [peer, count] : std::get<2>(value)) peers.push_back({{"peer", peer}, {"count", count}});
+  return peers;
+}
+
+std::string text_of(const LogEntry::Value& value) {
+  if (const auto* text = std::get_if<std::string>(&value)) return *text;
+  if (const auto* number = std::get_if<std::uint64_t>(&value)) return std::to_string(*number);
+  return list_peers(std::get<2>(value));
+}
+
+}  // namespace
+
+std::string describe(const Subject& subject) {
+  const auto either = [](const std::string& text, const char* missing) {
+    return text.empty() ? missing : text.c_str();
+  };
+  return fmt::format("{} -> {} device={} owner={}", either(subject.source, "?"), either(subject.destination, "?"),
+                     either(subject.device, "unknown"), subject.owner());
+}
+
+LogEntry entry_for(const Finding& finding, Nanos wall) {
+  const Subject& subject = finding.subject;
+  std::string message = finding.what + ": ";
+  if (!subject.source.empty() || !subject.destination.empty() || !subject.process.empty()) {
+    message += describe(subject) + ": ";
+  } else if (!subject.device.empty()) {
+    message += "device=" + subject.device + ": ";
+  }
+  message += finding.reason + ".";
+  if (!finding.next_check.empty()) message += " Next: " + finding.next_check;
+  return {wall,
+          severity_of(finding.kind),
+          std::string(name(finding.kind)),
+          std::move(message),
+          {{"what", finding.what},
+           {"cause", finding.cause},
+           {"reason", finding.reason},
+           {"next_check", finding.next_check},
+           {"source", subject.source},
+           {"destination", subject.destination},
+           {"device", subject.device},
+           {"pid", std::uint64_t{subject.pid}},
+           {"process", subject.process},
+           {"workload", subject.workload},
+           {"origin", std::string(name(finding.origin))},
+           {"count", finding.count}}};
+}
+
+LogEntry entry_for(const Suppressed& summary, Nanos wall) {
+  std::string message = fmt::format("suppressed {} more of kind {}", summary.count, name(summary.kind));
+  if (!summary.top_peers.empty()) message += "; top peers: " + list_peers(summary.top_peers);
+  return {wall,
+          severity_of(summary.kind),
+          "suppressed",
+          std::move(message),
+          {{"of", std::string(name(summary.kind))}, {"count", summary.count}, {"top_peers", summary.top_peers}}};
+}
+
+LogEntry notice(Severity severity, std::string_view message, Nanos wall) {
+  return {wall, severity, "agent", printable(message, 2048)};
+}
+
+std::string as_text(const LogEntry& entry) {
+  return fmt::format("{} {} {}\n", format_utc(entry.wall), name(entry.severity), entry.message);
+}
+
+std::string as_json(const LogEntry& entry) {
+  nlohmann::ordered_json line{{"time", format_utc(entry.wall)},
+                              {"level", name(entry.severity)},
+                              {"kind", entry.kind},
+                              {"message", entry.message}};
+  for (const auto& [key, value] : entry.fields) line[std::string(key)] = json_of(value);
+  return line.dump(-1, ' ', false, nlohmann::json::error_handler_t::replace) + "\n";
+}
+
+std::vector<std::string> as_journal_fields(const LogEntry& entry) {
+  constexpr std::array kSyslogPriority{6, 4, 3};
+  std::vector<std::string> fields{"MESSAGE=" + entry.message,
+                                  fmt::format("PRIORITY={}", kSyslogPriority[static_cast<std::size_t>(entry.severity)]),
+                                  "SYSLOG_IDENTIFIER=cmwatch", "CMWATCH_KIND=" + entry.kind};
+  for (const auto& [key, value] : entry.fields) {
+    std::string upper(key);
+    std::transform(upper.begin(), upper.end(), upper.begin(), [](unsigned char c) { return std::toupper(c); });
+    fields.push_back("CMWATCH_" + upper + "=" + text_of(value));
+  }
+  return fields;
+}
+
+}  // namespace cmwatch

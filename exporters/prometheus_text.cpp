@@ -1,0 +1,63 @@
+#include "exporters/prometheus_text.h"
+
+#include <prometheus/collectable.h>
+#include <prometheus/metric_family.h>
+#include <prometheus/text_serializer.h>
+
+#include <limits>
+
+#include "probes/events/text.h"
+
+namespace cmwatch {
+namespace {
+
+prometheus::ClientMetric convert(const MetricSpec& spec, const std::string& host, std::string_view values,
+                                 const Series& series) {
+  prometheus::ClientMetric metric;
+  if (!host.empty()) metric.label.push_back({"host", printable(host)});
+  for (std::string_view names = spec.labels; !names.empty();) {
+    metric.label.push_back(
+        {std::string(take_until(names, ',')), std::string(take_until(values, MetricSet::kSeparator))});
+  }
+  metric.counter.value = metric.gauge.value = metric.histogram.sample_sum = series.value;
+  for (std::size_t i = 0; i < series.buckets.size(); ++i) {
+    metric.histogram.sample_count += series.buckets[i];
+    metric.histogram.bucket.push_back(
+        {metric.histogram.sample_count, i < kBuckets.size() ? kBuckets[i] : std::numeric_limits<double>::infinity()});
+  }
+  return metric;
+}
+
+class HostsCollectable : public prometheus::Collectable {
+ public:
+  explicit HostsCollectable(const std::vector<HostMetrics>& hosts) : hosts_(hosts) {}
+
+  std::vector<prometheus::MetricFamily> Collect() const override {
+    constexpr std::array kTypes{prometheus::MetricType::Counter, prometheus::MetricType::Gauge,
+                                prometheus::MetricType::Histogram};
+    std::vector<prometheus::MetricFamily> families;
+    for (std::size_t i = 0; i < kMetrics.size(); ++i) {
+      const MetricSpec& spec = kMetrics[i];
+      prometheus::MetricFamily family{
+          std::string(spec.name), std::string(spec.help), kTypes[static_cast<std::size_t>(spec.type)], {}};
+      for (const auto& [host, metrics] : hosts_) {
+        const auto& all_series = metrics->family(static_cast<Metric>(i));
+        family.metric.reserve(family.metric.size() + all_series.size());
+        for (const auto& [values, series] : all_series) family.metric.push_back(convert(spec, host, values, series));
+      }
+      if (!family.metric.empty()) families.push_back(std::move(family));
+    }
+    return families;
+  }
+
+ private:
+  const std::vector<HostMetrics>& hosts_;
+};
+
+}  // namespace
+
+std::string render_prometheus(const std::vector<HostMetrics>& hosts) {
+  return prometheus::TextSerializer().Serialize(HostsCollectable(hosts).Collect());
+}
+
+}  // namespace cmwatch

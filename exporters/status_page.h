@@ -1,0 +1,19 @@
+// What `cmwatch status` shows. The agent sends JSON, and the text is made from that.
+#pragma once
+
+#include <nlohmann/json_fwd.hpp>
+#include <string>
+
+#include "exporters/snapshot.h"
+
+namespace cmwatch {
+
+inline constexpr int kStatusVersion = 1;
+
+// Kernel stacks are for evidence bundles only: anyone on the host may read the status.
+nlohmann::json status_json(const Snapshot& snapshot, Nanos now, bool with_stacks);
+std::string status_text(const nlohmann::json& status);
+// One metric's series, each as its labels and "value".
+nlohmann::json series_json(const MetricSet& metrics, Metric metric);
+
+}  // namespace cmwatch
