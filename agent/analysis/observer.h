@@ -22,6 +22,8 @@ class Observer {
  public:
   virtual ~Observer() = default;
   virtual void on_finding(const Finding& finding) = 0;
+  // After the first timeout of a storm.
+  virtual void on_incident(const Finding& /*first*/) {}
   virtual void on_attempt(const Attempt& /*attempt*/) {}
   virtual void on_latency(Phase /*phase*/, Nanos /*duration*/) {}
   // At each timeout and at the end. `serial` tells one stuck destroy from another.

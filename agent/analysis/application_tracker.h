@@ -1,0 +1,57 @@
+// Follows the ids of traced applications, from the rdma_cm provider's events.
+#pragma once
+
+#include "agent/analysis/destroy_tracker.h"
+#include "agent/analysis/device_tracker.h"
+#include "agent/analysis/lifecycle.h"
+
+namespace cmwatch {
+
+class ApplicationTracker {
+ public:
+  ApplicationTracker(Ledger& ledger, PeerDiagnosis& peers, DestroyTracker& destroys, DeviceTracker& devices)
+      : ledger_(ledger), lifecycle_(ledger, peers, Lifecycle::View::indirect), destroys_(destroys), devices_(devices) {}
+
+  void consume(const Event& event);
+  void process_exited(const Event& event);
+  void advance();
+  bool waits_for_time() const { return waiting_; }
+  void count_into(Census& census) const;
+
+ private:
+  struct Key {
+    std::uint64_t pid_namespace;
+    std::uint64_t id;
+    std::uint32_t pid;
+
+    bool operator==(const Key&) const = default;
+  };
+  struct KeyHash {
+    std::size_t operator()(const Key& key) const noexcept {
+      return (key.id * 0x9e3779b97f4a7c15) ^ (std::uint64_t{key.pid} << 24) ^ key.pid_namespace;
+    }
+  };
+  struct Entry : Connection {
+    Call failed_call = Call::create_qp;
+    int failed_errno = 0;
+  };
+
+  static Key key_of(const Event& event) { return {event.pid_namespace, event.id, event.pid}; }
+  Entry& begin(const Event& event, IdState state, Side side);
+  Entry* find(const Event& event);
+  Entry& find_or_adopt(const Event& event, IdState state, Side side);
+  void progress(const Event& event);
+  void connect(const Event& event);
+  void call(const Event& event, Entry* entry);
+  void note_step(const Event& event);
+
+  Ledger& ledger_;
+  Lifecycle lifecycle_;
+  DestroyTracker& destroys_;
+  DeviceTracker& devices_;
+  std::unordered_map<Key, Entry, KeyHash> ids_;
+  std::set<std::pair<std::uint64_t, std::uint32_t>> exited_;
+  bool waiting_ = false;
+};
+
+}  // namespace cmwatch

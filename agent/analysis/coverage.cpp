@@ -1,0 +1,86 @@
+#include "agent/analysis/coverage.h"
+
+#include "agent/analysis/connection.h"
+#include "probes/events/status.h"
+
+namespace cmwatch {
+namespace {
+
+struct Levels {
+  int connections;
+  int destroy_timeouts;
+  int applications;
+  int qp_events;
+  int listen_drops;
+  int messages;
+};
+
+void add_zeros(MetricSet& metrics, std::string_view device, const Levels& levels) {
+  if (levels.connections > 0) {
+    for (const Side side : all<Side>()) {
+      for (const Outcome outcome : all<Outcome>()) metrics.at(Metric::connects, {device, name(side), name(outcome)});
+      for (const auto reason : {RejectReason::invalid_service_id, RejectReason::consumer_defined}) {
+        metrics.at(Metric::rejects, {device, name(side), name(reason)});
+      }
+    }
+    for (const Ending ending : all<Ending>()) metrics.at(Metric::disconnects, {device, name(ending)});
+    for (const IdState state : kGaugedStates) metrics.at(Metric::connections, {device, name(state)});
+    for (const Metric metric : {Metric::connects_stalled, Metric::established_unreachable, Metric::device_removals}) {
+      metrics.at(metric, {device});
+    }
+  }
+  for (const Cause cause : all<Cause>()) {
+    if ((cause == Cause::kernel ? levels.destroy_timeouts : levels.applications) == 0) continue;
+    metrics.at(Metric::destroy_timeouts, {device, name(cause)});
+    metrics.at(Metric::destroys_stuck, {device, name(cause)});
+  }
+  for (const AsyncEvent event : all<AsyncEvent>()) {
+    if (levels.qp_events > 0 && is_fatal(event)) metrics.at(Metric::qp_events, {device, name(event)});
+  }
+  if (levels.listen_drops > 0) {
+    metrics.at(Metric::listen_drops, {device});
+    metrics.at(Metric::no_listener, {device});
+  }
+}
+
+}  // namespace
+
+void describe_coverage(const Ledger& ledger, bool whole_input, Snapshot& snapshot) {
+  const Authority& authority = ledger.authority();
+  const auto up = [&](Source source, std::int64_t abilities = 0) {
+    return whole_input ? authority.ever(source, abilities) : authority.now(source, abilities);
+  };
+  const auto level = [](bool whole_host, bool partly) { return whole_host ? 2 : partly ? 1 : 0; };
+  const bool applications = up(Source::lttng);
+  const Levels levels{.connections = level(up(Source::tracefs), applications),
+                      .destroy_timeouts = level(
+                          up(Source::kprobe, ability::kTimeouts) || up(Source::kprobe, Authority::kBracketsDestroys),
+                          applications || up(Source::kmsg, ability::kTimeouts)),
+                      .applications = level(false, applications),
+                      .qp_events = level(up(Source::kprobe, ability::kQpEvents), applications),
+                      .listen_drops = level(up(Source::tracefs), false),
+                      .messages = level(up(Source::sysfs), false)};
+
+  MetricSet& metrics = snapshot.metrics;
+  for (const auto& [signal, value] : {std::pair{"connections", levels.connections},
+                                      {"removals", levels.connections},
+                                      {"destroy_timeouts", levels.destroy_timeouts},
+                                      {"unacked_events", levels.applications},
+                                      {"calls", levels.applications},
+                                      {"qp_events", levels.qp_events},
+                                      {"listen_drops", levels.listen_drops},
+                                      {"messages", levels.messages}}) {
+    metrics.set(Metric::coverage, {signal}, value);
+  }
+  for (const Source source : all<Source>()) {
+    metrics.set(Metric::source_up, {name(source)}, up(source) ? 1 : 0);
+    metrics.at(Metric::events_lost, {name(source)});
+    metrics.at(Metric::source_gaps, {name(source)});
+    snapshot.sources.push_back({source, up(source), authority.detail(source)});
+  }
+  metrics.at(Metric::incidents, {});
+  add_zeros(metrics, kUnknownLabel, levels);
+  for (const std::string& device : ledger.devices()) add_zeros(metrics, device, levels);
+}
+
+}  // namespace cmwatch

@@ -1,0 +1,82 @@
+#include "agent/analysis/ledger.h"
+
+#include "probes/events/text.h"
+
+namespace cmwatch {
+namespace {
+
+constexpr std::size_t kLongestName = 64;
+
+}  // namespace
+
+Subject connection_of(const Event& event) {
+  return {.source = printable(event.source, kLongestName),
+          .destination = printable(event.destination, kLongestName),
+          .device = printable(event.device, kLongestName)};
+}
+
+void set_owner(Subject& subject, const Event& event) {
+  subject.pid = event.pid;
+  subject.process = printable(event.process, kLongestName);
+  subject.workload = printable(event.workload, 2 * kLongestName);
+}
+
+Subject owned_connection_of(const Event& event) {
+  Subject subject = connection_of(event);
+  set_owner(subject, event);
+  return subject;
+}
+
+void Ledger::enter(const Event& event) {
+  time_ = event.time;
+  origin_ = event.origin;
+  from_application_ = event.from_application();
+  replaying_ = event.replayed;
+}
+
+void Ledger::report(Finding finding) {
+  if (finding.time == 0) {
+    finding.time = time_;
+    finding.origin = origin_;
+  }
+  metrics_.add(Metric::findings, {name(finding.kind)}, static_cast<double>(finding.count));
+  observer_.on_finding(finding);
+}
+
+void Ledger::anomaly(std::string_view what, double count) {
+  if (!replaying_) metrics_.add(Metric::anomalies, {what}, count);
+}
+
+void Ledger::step(std::uint64_t serial, const Subject& subject, std::string_view what) {
+  if (options_.timeline && !replaying_) observer_.on_step(serial, subject, time_, what);
+}
+
+std::string_view Ledger::capped(LabelValues& values, std::string_view value, std::size_t cap,
+                                std::string_view anomaly_name) {
+  if (value.empty()) return kUnknownLabel;
+  if (const auto known = values.find(value); known != values.end()) return *known;
+  if (values.size() < cap) return *values.emplace(value).first;
+  anomaly(anomaly_name);
+  return kOtherLabel;
+}
+
+std::string_view Ledger::device_label(std::string_view device) {
+  const std::size_t before = devices_.size();
+  const bool share_spent = from_application_ && 2 * devices_from_applications_ >= options_.max_devices;
+  const auto label = capped(devices_, device, share_spent ? 0 : options_.max_devices, "device_capped");
+  if (from_application_) devices_from_applications_ += devices_.size() - before;
+  return label;
+}
+
+std::string_view Ledger::known_device_label(std::string_view device) const {
+  if (device.empty()) return kUnknownLabel;
+  const auto known = devices_.find(device);
+  return known != devices_.end() ? std::string_view(*known) : kOtherLabel;
+}
+
+std::string_view Ledger::owner_label(const Subject& subject) {
+  return capped(owners_, subject.workload.empty() ? subject.process : subject.workload, options_.max_owners,
+                "owner_capped");
+}
+
+}  // namespace cmwatch

@@ -1,0 +1,73 @@
+// Where the trackers count and report. It knows the event in hand, and keeps every label bounded.
+#pragma once
+
+#include <set>
+#include <utility>
+
+#include "agent/analysis/authority.h"
+#include "agent/analysis/observer.h"
+#include "exporters/snapshot.h"
+
+namespace cmwatch {
+
+inline constexpr std::string_view kUnknownLabel = "unknown";
+inline constexpr std::string_view kOtherLabel = "other";
+
+// The connection that an event names, with the thread's process as its owner or without.
+Subject connection_of(const Event& event);
+Subject owned_connection_of(const Event& event);
+void set_owner(Subject& subject, const Event& event);
+
+class Ledger {
+ public:
+  using LabelValues = std::set<std::string, std::less<>>;
+
+  Ledger(AnalysisOptions options, Observer& observer) : options_(std::move(options)), observer_(observer) {}
+
+  void enter(const Event& event);
+  Nanos time() const { return time_; }
+  bool replaying() const { return replaying_; }
+  // Whether what happens to `subject` now is to be counted and reported.
+  bool admits(const Subject& subject) const {
+    return !replaying_ && (!options_.filter || options_.filter(subject, time_));
+  }
+
+  // Fills in the time and origin unless they are set.
+  void report(Finding finding);
+  void anomaly(std::string_view what, double count = 1);
+  std::uint64_t next_serial() { return ++serial_; }
+  void step(std::uint64_t serial, const Subject& subject, std::string_view what);
+
+  // Applications may name any device, so they get half of the labels and cannot crowd out the real ones.
+  std::string_view device_label(std::string_view device);
+  std::string_view known_device_label(std::string_view device) const;
+  std::string_view peer_label(std::string_view peer) { return capped(peers_, peer, options_.max_peers, "peer_capped"); }
+  std::string_view owner_label(const Subject& subject);
+  const LabelValues& devices() const { return devices_; }
+
+  const AnalysisOptions& options() const { return options_; }
+  Observer& observer() { return observer_; }
+  MetricSet& metrics() { return metrics_; }
+  const MetricSet& metrics() const { return metrics_; }
+  Authority& authority() { return authority_; }
+  const Authority& authority() const { return authority_; }
+
+ private:
+  std::string_view capped(LabelValues& values, std::string_view value, std::size_t cap, std::string_view anomaly_name);
+
+  AnalysisOptions options_;
+  Observer& observer_;
+  MetricSet metrics_;
+  Authority authority_;
+  LabelValues devices_;
+  LabelValues peers_;
+  LabelValues owners_;
+  Nanos time_ = 0;
+  Origin origin_ = Origin::agent;
+  bool from_application_ = false;
+  bool replaying_ = false;
+  std::size_t devices_from_applications_ = 0;
+  std::uint64_t serial_ = 0;
+};
+
+}  // namespace cmwatch

@@ -1,0 +1,71 @@
+#include "agent/analysis/peer_diagnosis.h"
+
+#include <algorithm>
+
+#include "probes/events/address.h"
+#include "probes/events/text.h"
+
+namespace cmwatch {
+namespace {
+
+// Longer than the 98 s that one unanswered attempt can take.
+constexpr Nanos kWindow = 300 * kSecond;
+constexpr std::uint64_t kSilencesForDeadPeer = 3;
+constexpr std::size_t kPeersForLocalFault = 3;
+constexpr std::size_t kMaxSilentPeers = 64;
+
+}  // namespace
+
+PeerDiagnosis::Device& PeerDiagnosis::device_of(const Subject& subject) {
+  return devices_[ledger_.known_device_label(subject.device)];
+}
+
+void PeerDiagnosis::answered(const Subject& subject) {
+  Device& device = device_of(subject);
+  device.last_answer = last_answer_ = ledger_.time();
+  if (const auto peer = device.silent_peers.find(host_of(subject.destination)); peer != device.silent_peers.end()) {
+    device.silent_peers.erase(peer);
+  }
+}
+
+void PeerDiagnosis::silent(const Subject& subject) {
+  const Nanos now = ledger_.time();
+  const std::string address(host_of(subject.destination));
+  if (address.empty()) return;
+  Device& device = device_of(subject);
+  auto& peers = device.silent_peers;
+  std::erase_if(peers, [&](const auto& item) { return now - item.second.last_silence > kWindow; });
+  if (peers.size() >= kMaxSilentPeers && !peers.contains(address)) peers.erase(peers.begin());
+  Peer& peer = peers.try_emplace(address, Peer{.first_silence = now}).first->second;
+  peer.last_silence = now;
+  ++peer.silences;
+
+  // An address that did not resolve has no device, so any device's answer counts.
+  const auto last_answer = subject.device.empty() ? last_answer_ : device.last_answer;
+  const auto unanswered = static_cast<std::size_t>(std::count_if(peers.begin(), peers.end(), [&](const auto& item) {
+    return !last_answer || item.second.last_silence > *last_answer;
+  }));
+  const bool others_answer = last_answer && now - *last_answer < kWindow;
+  if (unanswered >= kPeersForLocalFault && !(last_answer && now - *last_answer < kDestroyTimeoutPeriod)) {
+    if (device.reported_all && now - *device.reported_all < kWindow) return;
+    device.reported_all = now;
+    ledger_.report({.kind = FindingKind::all_peers_failing,
+                    .subject = {.device = subject.device},
+                    .what = "no peer answers",
+                    .cause = "local_fault",
+                    .reason = counted(unanswered, "peer") + " went silent, and none has answered since",
+                    .next_check = "suspect this host: its link (`rdma link`), switch port, GIDs and firewall"});
+  } else if (peer.silences >= kSilencesForDeadPeer && !std::exchange(peer.reported, true)) {
+    ledger_.report(
+        {.kind = FindingKind::peer_down,
+         .subject = subject,
+         .what = "peer " + address + " is down",
+         .cause = "dead_peer",
+         .reason = counted(peer.silences, "attempt") + " went unanswered in " +
+                   format_duration(now - peer.first_silence) +
+                   (others_answer ? ", while other connections were answered" : "; no other peer has answered"),
+         .next_check = "check that host, its link, and whether its server's backlog is full"});
+  }
+}
+
+}  // namespace cmwatch

@@ -1,0 +1,38 @@
+// Tells one dead peer from a host that can reach nobody.
+#pragma once
+
+#include <map>
+#include <optional>
+
+#include "agent/analysis/ledger.h"
+
+namespace cmwatch {
+
+class PeerDiagnosis {
+ public:
+  explicit PeerDiagnosis(Ledger& ledger) : ledger_(ledger) {}
+
+  void answered(const Subject& subject);
+  void silent(const Subject& subject);
+
+ private:
+  struct Peer {
+    Nanos first_silence = 0;
+    Nanos last_silence = 0;
+    std::uint64_t silences = 0;
+    bool reported = false;
+  };
+  struct Device {
+    std::map<std::string, Peer, std::less<>> silent_peers;
+    std::optional<Nanos> last_answer;
+    std::optional<Nanos> reported_all;
+  };
+
+  Device& device_of(const Subject& subject);
+
+  Ledger& ledger_;
+  std::map<std::string_view, Device> devices_;  // by label, so it is bounded
+  std::optional<Nanos> last_answer_;
+};
+
+}  // namespace cmwatch
