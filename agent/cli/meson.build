@@ -1,13 +1,9 @@
 cli_sources = files(
   'doctor_command.cpp',
   'kernel_probe_command.cpp',
-  'listen_command.cpp',
   'main.cpp',
-  'ping_command.cpp',
-  'ping_report.cpp',
 )
 cli_dependencies = [
-  engine,
   exporters,
   kernel_probe,
   runtime,

@@ -1,5 +1,10 @@
+babeltrace = dependency('babeltrace2')
+ctf_plugin = babeltrace.get_variable('libdir') / 'babeltrace2/plugins/babeltrace-plugin-ctf.so'
+
 sources_dependencies = [
+  babeltrace,
   common,
+  dependency('lttng-ctl'),
   events,
   dependency('libmnl'),
 ]
@@ -7,8 +12,15 @@ sources_dependencies = [
 sources = declare_dependency(
   dependencies: sources_dependencies,
   link_with: static_library('sources',
+    'chunk_losses.cpp',
+    'ctf_decoder.cpp',
+    'ctf_reader.cpp',
+    'ctf_salvage.cpp',
+    'lttng_session.cpp',
     'netlink_source.cpp',
     'probe_client.cpp',
     'rdma_netlink.cpp',
+    'session_daemon.cpp',
     'sysfs_source.cpp',
+    cpp_args: '-DBABELTRACE_CTF_PLUGIN="@0@"'.format(ctf_plugin),
     dependencies: sources_dependencies))

@@ -7,8 +7,7 @@
 
 namespace cmwatch::runtime {
 
-// Wall and thread CPU time of one librdmacm call, and how many others were in progress. The CPU time may be up to
-// 1 ms too high.
+// Wall and thread CPU time of one librdmacm call, and how many others were in progress.
 class CMWATCH_EXPORT CallTimer {
  public:
   explicit CallTimer(Call call) noexcept;
@@ -22,8 +21,8 @@ class CMWATCH_EXPORT CallTimer {
  private:
   Call call_;
   int callers_;
-  Nanos start_;
   Nanos cpu_start_;
+  Nanos start_;
 };
 
 // Not thread-safe. Each transition is emitted once, whatever order the calls and events come in.
