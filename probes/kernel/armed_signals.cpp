@@ -12,8 +12,10 @@ void ArmedSignals::refresh(const EventSink& losses) {
   bool interrupted = instance_.resume();
   for (const Signal& signal : module_changes()) refresh_tracepoint(signal);
   for (const Signal& signal : tracepoints()) interrupted |= refresh_tracepoint(signal);
+  tracepoints_checked_ = monotonic_now();
   // The kernel also empties our buffer when a traced module goes.
-  if (interrupted) losses(loss_event(monotonic_now(), Source::tracefs, 0, "a module was unloaded, or tracing was off"));
+  if (interrupted)
+    losses(loss_event(tracepoints_checked_, Source::tracefs, 0, "a module was unloaded, or tracing was off"));
   if (!use_kprobes_) return;
 
   count_missed_hits(losses);
@@ -105,12 +107,12 @@ const ArmedSignals::Armed* ArmedSignals::find(std::uint16_t type) const {
 Event ArmedSignals::tracepoint_coverage() const {
   for (const Signal& signal : tracepoints()) {
     if (!signal.essential || is_armed(signal)) continue;
-    return coverage_event(monotonic_now(), Source::tracefs, false, 0,
+    return coverage_event(tracepoints_checked_, Source::tracefs, false, 0,
                           module_generation(signal.module) == 0
                               ? std::string(signal.module) + " is not loaded"
                               : std::string("the kernel lacks the tracepoint ") + signal.system + ":" + signal.name);
   }
-  return coverage_event(monotonic_now(), Source::tracefs, true);
+  return coverage_event(tracepoints_checked_, Source::tracefs, true);
 }
 
 Event ArmedSignals::kprobe_coverage() const {

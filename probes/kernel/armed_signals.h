@@ -44,6 +44,7 @@ class ArmedSignals {
   std::map<const Signal*, std::uint64_t> tried_generation_;  // a refused kprobe waits for its module's next load
   std::map<std::string, std::int64_t> missed_;
   std::string kprobe_error_;
+  Nanos tracepoints_checked_ = 0;  // their records flow while the slower kprobes are still being armed
 };
 
 }  // namespace cmwatch::kernel

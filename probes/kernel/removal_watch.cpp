@@ -66,7 +66,7 @@ void RemovalWatch::check(Nanos now, const EventSink& sink) {
   std::erase_if(pending_, [&](const auto& entry) {
     const auto& [device, removal] = entry;
     // Unloading rdma_cm also takes each device from it, and those stay in sysfs.
-    const bool cm_loaded = path_exists("/sys/class/misc/rdma_cm") || module_generation("rdma_cm") != 0;
+    const bool cm_loaded = module_generation("rdma_cm") != 0 || path_exists("/sys/class/misc/rdma_cm");  // or built in
     if (!cm_loaded || module_generation("rdma_cm") != removal.cm_generation) return true;
     if (!path_exists("/sys/class/infiniband/" + device)) return true;
     if (now - removal.began < kOverdue) return false;

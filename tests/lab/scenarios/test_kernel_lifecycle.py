@@ -74,7 +74,7 @@ def test_a_late_agent_a_held_removal_and_a_module_reload(start_agent, spawn, new
     assert agent.metrics()(DISCONNECTS) == 10
     assert agent.metrics().by(CONNECTS, "outcome") == {}
 
-    rig.run("modprobe", "-r", "-a", "nvmet_rdma", "nvme_rdma", "rpcrdma", "rdma_ucm")
+    rig.run("modprobe", "-r", "-a", "nvmet_rdma", "nvme_rdma", "rpcrdma", "rdma_ucm", "rdma_cm", "ib_cm")
     assert not os.path.exists("/sys/module/ib_cm")
     agent.wait_until(lambda metrics: metrics("cmwatch_source_up", source="tracefs") == 0)
     device.restore()
@@ -127,6 +127,7 @@ def test_a_probe_of_its_own_bridges_a_restart_and_counts_its_overruns(start_agen
     connect(spawn, port, 200)
     stats = (path.read_text() for path in rig.TRACEFS.glob("instances/cmwatch/per_cpu/*/stats"))
     overwritten = sum(int(re.search(r"^overrun: (\d+)", text, re.M).group(1)) for text in stats)
+    agent.wait_until(lambda metrics: metrics("cmwatch_source_up", source="tracefs") == 0)
     probe.send_signal(signal.SIGCONT)
     assert overwritten > 0
     agent.expect("cmwatch_events_lost_total", "source", {"tracefs": overwritten})

@@ -72,8 +72,13 @@ def test_without_the_kprobe_the_kernel_log_gives_a_lower_bound(start_agent, spaw
     before = logged()
     agent = watching(start_agent(config={"kernel": {"kprobes": False}}))
     clients = plug.hang_destroys(spawn, port, PROCESSES)
-    wait_for(lambda: kernel_timeouts() >= PROCESSES)
+    rig.run("sysctl", "kernel.hung_task_warnings=2", "kernel.hung_task_timeout_secs=3")
+    try:
+        wait_for(lambda: kernel_timeouts() >= PROCESSES and len(agent.findings("hung_task")) == 2, describe=agent.log)
+    finally:
+        rig.run("sysctl", "kernel.hung_task_timeout_secs=120")
     release(plug, clients)
+    assert {each["pid"] for each in agent.findings("hung_task")} < {client.pid for client in clients}
 
     metrics = agent.expect(TIMEOUTS, "cause", {"kernel": logged() - before})
     record_property("timeouts", f"{metrics(TIMEOUTS):.0f} of {kernel_timeouts()}")
