@@ -24,3 +24,5 @@ sources = declare_dependency(
     'sysfs_source.cpp',
     cpp_args: '-DBABELTRACE_CTF_PLUGIN="@0@"'.format(ctf_plugin),
     dependencies: sources_dependencies))
+
+subdir('saved')

@@ -6,6 +6,7 @@ events = declare_dependency(
     'kernel_message.cpp',
     'status.cpp',
     'text.cpp',
+    'time_text.cpp',
     'wire.cpp',
     include_directories: root,
     gnu_symbol_visibility: 'hidden'))

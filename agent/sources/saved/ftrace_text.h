@@ -1,0 +1,27 @@
+// The text of tracefs, `trace-cmd report` and `perf script`, as the events that the kernel probe would have sent.
+#pragma once
+
+#include <string_view>
+
+#include "probes/events/event.h"
+
+namespace cmwatch {
+
+class FtraceParser {
+ public:
+  // False if the line is not from a trace.
+  bool parse(std::string_view line, const EventSink& sink);
+
+ private:
+  bool parse_remark(std::string_view line);
+  bool parse_kprobe(std::string_view text, Event& event, const EventSink& sink);
+  void announce(Nanos time, const EventSink& sink);
+
+  bool announced_ = false;
+  std::int64_t kprobe_abilities_ = 0;
+  // Remarks have no time, so their losses wait for the next event.
+  std::int64_t lost_ = 0;
+  bool gap_ = false;
+};
+
+}  // namespace cmwatch

@@ -1,0 +1,64 @@
+#include "agent/sources/saved/keyword_scan.h"
+
+#include <algorithm>
+#include <array>
+#include <cstdint>
+#include <cstring>
+
+namespace cmwatch {
+namespace {
+
+// The compiler maps this to SSE2, NEON or VSX.
+using Bytes = unsigned char __attribute__((vector_size(16)));
+constexpr std::size_t kWidth = sizeof(Bytes);
+
+// From cm_destroy_id and the tracepoints; rpcrdma; nvme; iser; rtrs; "INFO: task".
+constexpr std::array<std::string_view, 6> kKeywords{"cm_", "rdm", "nvm", "ise", "rtr", "FO:"};
+constexpr std::size_t kKeywordLength = 3;
+
+Bytes load(const char* from) {
+  Bytes bytes;
+  std::memcpy(&bytes, from, kWidth);
+  return bytes;
+}
+
+bool keyword_starts_in_vector(const char* from) {
+  const Bytes first = load(from);
+  const Bytes second = load(from + 1);
+  const Bytes third = load(from + 2);
+  decltype(first == second) found{};
+#pragma GCC unroll 8
+  for (const auto keyword : kKeywords) {
+    const auto letter = [&](std::size_t i) { return static_cast<unsigned char>(keyword[i]); };
+    found |= (first == letter(0)) & (second == letter(1)) & (third == letter(2));
+  }
+  std::array<std::uint64_t, 2> halves{};
+  std::memcpy(halves.data(), &found, kWidth);
+  return (halves[0] | halves[1]) != 0;
+}
+
+}  // namespace
+
+std::size_t find_keyword(std::string_view text) {
+  std::size_t at = 0;
+  while (at + kWidth + kKeywordLength <= text.size() && !keyword_starts_in_vector(text.data() + at)) at += kWidth;
+  for (; at + kKeywordLength <= text.size(); ++at) {
+    const std::string_view here(text.data() + at, kKeywordLength);
+    if (std::find(kKeywords.begin(), kKeywords.end(), here) != kKeywords.end()) return at;
+  }
+  return std::string_view::npos;
+}
+
+std::size_t count_lines(std::string_view text) {
+  std::size_t lines = 0;
+  while (text.size() >= kWidth) {
+    const std::size_t vectors = std::min<std::size_t>(text.size() / kWidth, UINT8_MAX);  // or a lane overflows
+    Bytes counts{};
+    for (std::size_t i = 0; i < vectors; ++i) counts -= reinterpret_cast<Bytes>(load(text.data() + i * kWidth) == '\n');
+    for (std::size_t lane = 0; lane < kWidth; ++lane) lines += counts[lane];
+    text.remove_prefix(vectors * kWidth);
+  }
+  return lines + static_cast<std::size_t>(std::count(text.begin(), text.end(), '\n'));
+}
+
+}  // namespace cmwatch

@@ -1,0 +1,166 @@
+#include "agent/sources/saved/log_line.h"
+
+#include <algorithm>
+
+#include "probes/events/text.h"
+
+namespace cmwatch {
+namespace {
+
+constexpr std::string_view kDigits = "0123456789";
+
+bool is_number(std::string_view text) {
+  return !text.empty() && text.find_first_not_of(kDigits) == std::string_view::npos;
+}
+
+std::string_view take_word(std::string_view& text) {
+  const auto word = take_until(text, ' ');
+  text = trim(text);
+  return word;
+}
+
+// Of two stamps on a line, a date beats the time since boot, and otherwise the first stands.
+void set_stamp(LogLine& line, Stamp stamp) {
+  if (line.stamp.clock <= Clock::boot && stamp.clock > line.stamp.clock) line.stamp = stamp;
+  line.has_prefix = true;
+}
+
+// "<3>", RFC 5424's "<3>1 ", or "kern  :err   : ".
+bool take_level(LogLine& line) {
+  const auto text = line.message;
+  if (text.starts_with('<') && is_number(until_any(text.substr(1, 4), ">"))) {
+    line.message = after(text, ">");
+    if (line.message.starts_with("1 ")) line.message.remove_prefix(2);
+    return true;
+  }
+  auto rest = text;
+  const auto facility = trim(take_until(rest, ':'));
+  if (facility != "kern" && facility != "user" && facility != "daemon") return false;
+  if (take_until(rest, ':').size() > 8) return false;
+  line.message = rest;
+  return true;
+}
+
+// "3,405,35834548,-;"
+bool take_kmsg_header(LogLine& line) {
+  auto rest = line.message;
+  if (rest.empty() || !is_number(rest.substr(0, 1))) return false;
+  auto header = take_until(rest, ';');
+  if (header.size() == line.message.size()) return false;
+  if (!is_number(take_until(header, ',')) || !is_number(take_until(header, ','))) return false;
+  const auto microseconds = leading_number<Nanos>(header).value_or(-1);
+  if (microseconds < 0 || microseconds > kLatestTime / 1000) return false;
+  set_stamp(line, {microseconds * 1000, Clock::boot});
+  line.message = rest;
+  return true;
+}
+
+bool is_kernel_tag(std::string_view word) {
+  return word == "kernel:" || word == "kernel" || word == "vmunix:" || word == "unknown:" ||
+         word.starts_with("kernel[");
+}
+
+// After a time: "[ZONE] [HOST] [kern.err] kernel: ", or another program's "HOST name[pid]: ".
+bool take_sender(LogLine& line) {
+  auto rest = line.message;
+  std::string_view host;
+  for (int words = 0; words < 4 && !rest.empty(); ++words) {
+    const auto word = take_word(rest);
+    const bool is_rfc5424 = rest.starts_with("- ");
+    if (is_kernel_tag(word) && (word != "kernel" || is_rfc5424)) {
+      for (int field = 0; field < 3 && word == "kernel"; ++field) take_word(rest);
+      if (!host.empty()) line.host = host;
+      line.message = rest;
+      line.has_prefix = true;
+      return true;
+    }
+    if (word.ends_with(':')) {
+      const bool has_pid = word.ends_with("]:") && words == 1 && !word.starts_with("dmesg[");
+      if (has_pid) line.from_kernel = false;
+      return false;
+    }
+    if (!word.starts_with("kern.") && !word.starts_with('<')) host = word;
+  }
+  return false;
+}
+
+}  // namespace
+
+LogLine LogLineParser::parse(std::string_view line) {
+  LogLine parsed = parse_prefixes(line);
+  // pdsh and clush put "HOST: " first; grep puts "FILE:" and "NUMBER:"; cat -n puts a number.
+  std::string_view host;
+  auto rest = line;
+  for (int labels = 0; labels < 2 && !parsed.has_prefix; ++labels) {
+    const auto end = rest.find_first_of(": ");
+    if (end == std::string_view::npos) break;
+    const auto label = rest.substr(0, end);
+    if (rest.substr(end).starts_with(": ") && !is_number(label)) host = label;
+    rest = trim(rest.substr(end + 1));
+    LogLine inner = parse_prefixes(rest);
+    if (inner.host.empty()) inner.host = host;
+    if (inner.has_prefix) parsed = inner;
+  }
+  if (parsed.stamp.clock != Clock::none) previous_ = parsed.stamp;
+  return parsed;
+}
+
+LogLine LogLineParser::parse_prefixes(std::string_view text) {
+  constexpr int kMaxPrefixes = 8;
+  LogLine line{.message = text};
+  bool has_sender = false;
+  for (int prefixes = 0; prefixes < kMaxPrefixes; ++prefixes) {
+    if (!take_bracket(line) && !take_level(line) && !take_kmsg_header(line) && !take_bare_time(line)) {
+      if (has_sender || !(line.has_prefix || line.message.starts_with("kernel:")) || !take_sender(line)) break;
+      has_sender = true;
+    }
+    line.message = trim(line.message);
+  }
+  return line;
+}
+
+bool LogLineParser::take_bare_time(LogLine& line) const {
+  if (const auto date = take_date(line.message, written_)) {
+    set_stamp(line, *date);
+    return true;
+  }
+  // journalctl -o short-unix
+  auto rest = line.message;
+  const Stamp stamp = stamp_from_count(take_seconds(rest).value_or(0));
+  if (stamp.clock != Clock::utc || !rest.starts_with(' ') || !contains(rest.substr(0, 300), ": ")) return false;
+  set_stamp(line, stamp);
+  line.message = rest;
+  return true;
+}
+
+bool LogLineParser::take_bracket(LogLine& line) {
+  if (!line.message.starts_with('[')) return false;
+  const auto end = line.message.substr(0, 64).find(']');
+  if (end == std::string_view::npos) return false;
+  auto inside = trim(line.message.substr(1, end - 1));
+  const std::size_t length = inside.size();
+
+  if (const auto date = take_date(inside, written_)) {
+    relative_ = relative_ || length == std::string_view("Dec25 02:32").size();
+    set_stamp(line, *date);
+  } else if (inside.starts_with('+') || (inside.starts_with('<') && contains(inside, "."))) {
+    inside = trim(inside.substr(1));
+    const auto distance = take_seconds(inside);
+    if (!distance) return false;
+    relative_ = true;
+    set_stamp(line, {std::min(previous_.time + std::min(*distance, kLatestTime / 2), kLatestTime),
+                     std::max(previous_.clock, Clock::boot)});
+  } else if (inside.find_first_of(".,") != std::string_view::npos && !contains(inside, ":")) {
+    const auto seconds = take_seconds(inside);
+    if (!seconds || !(inside.empty() || trim(inside).starts_with('<'))) return false;
+    set_stamp(line, stamp_from_count(*seconds));
+  } else if (std::count(inside.begin(), inside.end(), ':') == 2 && contains(inside, " ")) {
+    line.has_prefix = true;  // dmesg -T in another language: the line counts, without a time
+  } else if (!(inside.starts_with('T') || inside.starts_with('C')) || !is_number(inside.substr(1))) {
+    return false;  // nor is it the kernel's caller id, "T182"
+  }
+  line.message.remove_prefix(end + 1);
+  return true;
+}
+
+}  // namespace cmwatch

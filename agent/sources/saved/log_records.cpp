@@ -1,0 +1,114 @@
+#include "agent/sources/saved/log_records.h"
+
+#include <fmt/core.h>
+
+#include <nlohmann/json.hpp>
+#include <utility>
+
+#include "agent/sources/saved/line_reader.h"
+#include "probes/events/text.h"
+
+namespace cmwatch {
+namespace {
+
+bool opens_object(std::string_view line) {
+  if (line.starts_with("data:")) line = trim(after(line, ":"));  // json-sse
+  const auto brace = line.find_first_not_of("[]}, ");
+  if (brace == std::string_view::npos || line[brace] != '{') return false;
+  const auto rest = trim(line.substr(brace + 1));
+  return rest.empty() || rest.starts_with('"');
+}
+
+std::string text_of(const nlohmann::json& value) {
+  if (value.is_string()) return value.get<std::string>();
+  if (value.is_number_float()) return fmt::format("{:.6f}", value.get<double>());
+  if (value.is_number()) return value.dump();
+  // The journal writes text that is not UTF-8 as an array of bytes.
+  std::string bytes;
+  for (const auto& byte : value) {
+    if (byte.is_number_unsigned()) bytes += static_cast<char>(byte.get<std::uint64_t>());
+  }
+  return bytes;
+}
+
+}  // namespace
+
+bool LogRecordParser::parse(std::string_view line) { return parse_json(line) || parse_field(line); }
+
+void LogRecordParser::flush() {
+  if (contains(std::exchange(object_, {}), ":")) ++damaged_;
+  finish_record();
+}
+
+// Entries are flat objects, so the innermost braces find them in any layout, and in a file that is cut short.
+bool LogRecordParser::parse_json(std::string_view line) {
+  const bool continues = !object_.empty() && line.find_first_of("\"{}]0123456789") == 0 && !contains(line, "] ");
+  const bool is_member = !object_.empty() && line.starts_with('"');
+  if (!continues && !is_member && !opens_object(line)) return false;
+  spans_lines_ = spans_lines_ || is_member;
+  bool in_string = false;
+  bool escaped = false;
+  for (const char c : line) {
+    if (c == '{' && !in_string) {
+      if (!object_.empty() && !object_.ends_with('[') && contains(object_, ",")) ++damaged_;
+      object_.clear();
+    }
+    if (!object_.empty() || (c == '{' && !in_string)) object_ += c;
+    if (c == '}' && !in_string && !object_.empty()) finish_object();
+    if (c == '"' && !escaped) in_string = !in_string;
+    escaped = c == '\\' && !escaped;
+  }
+  if (object_.size() > LineReader::kMaxLine) flush();
+  return true;
+}
+
+void LogRecordParser::finish_object() {
+  const auto object = nlohmann::json::parse(object_, nullptr, false);
+  object_.clear();
+  if (!object.is_object()) {
+    ++damaged_;
+    return;
+  }
+  for (const auto& [key, value] : object.items()) set_field(key, text_of(value));
+  finish_record();
+}
+
+bool LogRecordParser::parse_field(std::string_view line) {
+  auto header = line;
+  const auto date = line.ends_with(']') && contains(line, " [s=") ? take_date(header, written_) : std::nullopt;
+  if (date || line.starts_with("__CURSOR=") || (!in_fields_ && line.starts_with("__REALTIME_TIMESTAMP="))) {
+    finish_record();
+    in_fields_ = spans_lines_ = true;
+    fields_.stamp = date.value_or(Stamp{});
+  }
+  if (!in_fields_) return false;
+  if (line.empty()) finish_record();
+  const auto key = take_until(line, '=');
+  set_field(key, line);
+  return true;
+}
+
+void LogRecordParser::set_field(std::string_view key, std::string_view value) {
+  if (key == "MESSAGE" || key == "msg") {
+    fields_.message = value;
+  } else if (key == "_HOSTNAME") {
+    fields_.host = value;
+  } else if (key == "_TRANSPORT") {
+    fields_.from_kernel = value == "kernel";
+  } else if (key == "time") {
+    fields_.stamp = parse_time(value, written_).value_or(Stamp{});
+  } else if (key == "__REALTIME_TIMESTAMP") {
+    const auto microseconds = leading_number<Nanos>(value).value_or(-1);
+    if (microseconds >= 0 && microseconds < kLatestTime / 1000) fields_.stamp = stamp_from_count(microseconds * 1000);
+  }
+}
+
+void LogRecordParser::finish_record() {
+  const Fields fields = std::exchange(fields_, {});
+  in_fields_ = false;
+  for (std::string_view lines = fields.message; !lines.empty();) {
+    sink_({fields.stamp, fields.host, take_until(lines, '\n'), true, fields.from_kernel});
+  }
+}
+
+}  // namespace cmwatch

@@ -1,0 +1,48 @@
+// Logs whose entries are records: the JSON of dmesg and journalctl, and journalctl's export and verbose forms.
+#pragma once
+
+#include <functional>
+#include <string>
+#include <string_view>
+
+#include "agent/sources/saved/log_line.h"
+
+namespace cmwatch {
+
+class LogRecordParser {
+ public:
+  using LineSink = std::function<void(const LogLine&)>;
+
+  LogRecordParser(Nanos written, LineSink sink) : written_(written), sink_(std::move(sink)) {}
+
+  // False if the line is no part of a record.
+  bool parse(std::string_view line);
+  void flush();
+  // Once a record has taken several lines.
+  bool needs_every_line() const { return spans_lines_; }
+  std::uint64_t damaged_records() const { return damaged_; }
+
+ private:
+  struct Fields {
+    Stamp stamp{};
+    std::string host{};
+    std::string message{};
+    bool from_kernel = true;
+  };
+
+  bool parse_json(std::string_view line);
+  void finish_object();
+  bool parse_field(std::string_view line);
+  void set_field(std::string_view key, std::string_view value);
+  void finish_record();
+
+  Nanos written_;
+  LineSink sink_;
+  std::string object_;  // the innermost open JSON object
+  Fields fields_;
+  bool in_fields_ = false;
+  bool spans_lines_ = false;
+  std::uint64_t damaged_ = 0;
+};
+
+}  // namespace cmwatch

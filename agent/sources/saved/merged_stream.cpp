@@ -1,0 +1,68 @@
+#include "agent/sources/saved/merged_stream.h"
+
+#include <algorithm>
+#include <numeric>
+#include <utility>
+
+namespace cmwatch {
+namespace {
+
+std::size_t hash_of_line(const SavedEvent& saved) {
+  const Event& event = *saved.event;
+  const std::hash<std::string_view> hash_text;
+  std::uint64_t hash = hash_text(saved.host);
+  for (const std::uint64_t part :
+       {static_cast<std::uint64_t>(event.time), static_cast<std::uint64_t>(event.kind), event.id,
+        std::uint64_t{event.tid}, static_cast<std::uint64_t>(event.value), std::uint64_t{hash_text(event.text)}}) {
+    hash = (hash ^ part) * 0x9e3779b97f4a7c15U;
+    hash ^= hash >> 32;
+  }
+  return hash;
+}
+
+}  // namespace
+
+MergedStream::MergedStream(std::vector<std::unique_ptr<EventStream>> streams)
+    : streams_(std::move(streams)), to_refill_(streams_.size()) {
+  std::iota(to_refill_.begin(), to_refill_.end(), 0);
+}
+
+bool MergedStream::is_later(const Head& a, const Head& b) {
+  return std::pair(a.saved.due, a.stream) > std::pair(b.saved.due, b.stream);
+}
+
+void MergedStream::refill(std::size_t stream) {
+  const SavedEvent saved = streams_[stream]->next();
+  if (saved.event == nullptr) {
+    streams_[stream].reset();
+    return;
+  }
+  heap_.push_back({saved, stream});
+  std::push_heap(heap_.begin(), heap_.end(), is_later);
+}
+
+SavedEvent MergedStream::next() {
+  for (;;) {
+    // Only now: reading on would have ended the life of the last result.
+    for (const std::size_t stream : to_refill_) refill(stream);
+    to_refill_.clear();
+    if (heap_.empty()) return {};
+    std::pop_heap(heap_.begin(), heap_.end(), is_later);
+    const Head head = heap_.back();
+    heap_.pop_back();
+    to_refill_.push_back(head.stream);
+    if (!is_repeat(head.saved)) return head.saved;
+  }
+}
+
+bool MergedStream::is_repeat(const SavedEvent& saved) {
+  constexpr std::size_t kGeneration = 4096;
+  if (saved.copy == 0) return false;
+  const std::size_t hash = hash_of_line(saved);
+  if (const auto old = older_.find(hash); old != older_.end()) return old->second != saved.copy;
+  const bool repeat = recent_.try_emplace(hash, saved.copy).first->second != saved.copy;
+  if (recent_.size() >= kGeneration) older_ = std::exchange(recent_, {});
+  return repeat;
+}
+
+}  // namespace cmwatch

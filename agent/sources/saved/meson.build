@@ -1,0 +1,27 @@
+# Text needs neither LTTng nor babeltrace2, so the fuzzers link it alone.
+saved_text_dependencies = [common, events, fmt, json, dependency('zlib')]
+saved_text = declare_dependency(
+  dependencies: saved_text_dependencies,
+  link_with: static_library('saved_text',
+    'byte_reader.cpp',
+    'event_stream.cpp',
+    'ftrace_text.cpp',
+    'kernel_log.cpp',
+    'keyword_scan.cpp',
+    'line_cleaner.cpp',
+    'line_reader.cpp',
+    'log_line.cpp',
+    'log_records.cpp',
+    'log_time.cpp',
+    'text_stream.cpp',
+    dependencies: saved_text_dependencies))
+
+saved_input = declare_dependency(
+  dependencies: [saved_text, sources, threads],
+  link_with: static_library('saved_input',
+    'chunk_series.cpp',
+    'inputs.cpp',
+    'merged_stream.cpp',
+    'recording_streams.cpp',
+    'series_reader.cpp',
+    dependencies: [saved_text, sources, threads]))
