@@ -1,4 +1,5 @@
 subdir('analysis')
+subdir('analysis/report')
 subdir('sources')
 subdir('cli')
 subdir('plugin')

@@ -23,3 +23,5 @@ http_server = declare_dependency(
     'http_connection.cpp',
     'http_server.cpp',
     dependencies: [events, common, http_libraries]))
+
+subdir('report')

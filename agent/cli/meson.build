@@ -1,12 +1,17 @@
 cli_sources = files(
+  'analyze_command.cpp',
   'doctor_command.cpp',
   'kernel_probe_command.cpp',
   'main.cpp',
+  'offline_analysis.cpp',
 )
 cli_dependencies = [
   exporters,
   kernel_probe,
+  report_builder,
+  reports,
   runtime,
+  saved_input,
   sources,
   dependency('CLI11'),
   dependency('libsystemd'),

@@ -18,7 +18,7 @@ MAY_INCLUDE: dict[str, tuple[str, ...]] = {
     "probes/kernel/": TRACED,
     "exporters/": BASE,
     "agent/sources/": TRACED,
-    "agent/analysis/": ("probes/events/", "exporters/finding.h", "exporters/snapshot.h"),
+    "agent/analysis/": ("probes/events/", "exporters/finding.h", "exporters/snapshot.h", "exporters/report/report.h"),
     "agent/cli/": TOPS,
     "agent/plugin/": TOPS,
 }

@@ -1,0 +1,96 @@
+#include "agent/analysis/report/connection_join.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "probes/events/text.h"
+#include "probes/events/time_text.h"
+
+namespace cmwatch {
+namespace {
+
+constexpr std::size_t kGeneration = 16'384;
+constexpr std::size_t kMaxHostPairs = 10'000;
+constexpr std::size_t kMaxListed = 20;
+constexpr Nanos kTolerance = kMillisecond;
+
+}  // namespace
+
+void ConnectionJoin::add(const std::string& host, const Attempt& attempt) {
+  const Subject& subject = attempt.subject;
+  if (subject.source.empty() || subject.destination.empty()) return;
+  const bool is_active = attempt.side == Side::active;
+  std::string key = is_active ? subject.source + ' ' + subject.destination : subject.destination + ' ' + subject.source;
+  End end{&host,
+          subject.owner(),
+          attempt.side,
+          attempt.outcome,
+          attempt.request != 0 ? attempt.request : attempt.begin,
+          attempt.end};
+
+  auto other = recent_.extract(key);
+  if (!other) other = older_.extract(key);
+  if (other && other.mapped().side != attempt.side) {
+    if (other.mapped().host != &host) join(is_active ? end : other.mapped(), is_active ? other.mapped() : end, key);
+    return;
+  }
+  if (recent_.size() >= kGeneration) older_ = std::exchange(recent_, {});
+  recent_.emplace(std::move(key), std::move(end));
+}
+
+void ConnectionJoin::join(const End& active, const End& passive, std::string_view addresses) {
+  const decltype(joined_)::key_type key{*active.host, *passive.host, active.outcome, passive.outcome};
+  if (joined_.size() >= kMaxHostPairs && !joined_.contains(key)) return;
+  JoinedConnections& joined = joined_[key];
+  if (joined.count++ == 0) {
+    joined.active = {*active.host, active.owner, active.outcome};
+    joined.passive = {*passive.host, passive.owner, passive.outcome};
+    joined.source = take_until(addresses, ' ');
+    joined.destination = addresses;
+  }
+  if (joined.active.owner != active.owner) joined.active.owner = "several owners";
+  if (joined.passive.owner != passive.owner) joined.passive.owner = "several owners";
+  compare_clocks(active, passive);
+}
+
+// A request arrives after it is sent, and before its answer comes back.
+void ConnectionJoin::compare_clocks(const End& active, const End& passive) {
+  const bool answered = active.outcome == Outcome::established || active.outcome == Outcome::rejected;
+  if (!answered || active.outcome != passive.outcome) return;
+  if (!is_calendar_time(active.request) || !is_calendar_time(passive.request)) return;
+  const auto weigh = [&](const End& ahead, const End& behind, Nanos lead) {
+    ClockEvidence& evidence = clocks_[{*ahead.host, *behind.host}];
+    ++evidence.connections;
+    if (lead <= kTolerance) return;
+    ++evidence.impossible;
+    evidence.smallest = std::min(evidence.smallest, lead);
+  };
+  weigh(active, passive, active.request - passive.request);
+  weigh(passive, active, passive.request - active.end);
+}
+
+std::vector<JoinedConnections> ConnectionJoin::joined() const {
+  std::vector<JoinedConnections> list;
+  list.reserve(joined_.size());
+  for (const auto& [key, connections] : joined_) list.push_back(connections);
+  const auto rank = [](const JoinedConnections& j) {
+    return std::pair(j.active.outcome != Outcome::established || j.passive.outcome != Outcome::established, j.count);
+  };
+  std::stable_sort(list.begin(), list.end(), [&](const auto& a, const auto& b) { return rank(a) > rank(b); });
+  list.resize(std::min(list.size(), kMaxListed));
+  return list;
+}
+
+std::vector<ClockSkew> ConnectionJoin::clock_skew() const {
+  std::vector<ClockSkew> list;
+  for (const auto& [hosts, evidence] : clocks_) {
+    // A port that was used again can pair the wrong ends now and then.
+    if (evidence.impossible * 10 < evidence.connections) continue;
+    list.push_back({std::string(hosts.first), std::string(hosts.second), evidence.smallest});
+  }
+  std::stable_sort(list.begin(), list.end(), [](const auto& a, const auto& b) { return a.at_least > b.at_least; });
+  list.resize(std::min(list.size(), kMaxListed));
+  return list;
+}
+
+}  // namespace cmwatch

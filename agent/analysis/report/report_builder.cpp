@@ -1,0 +1,175 @@
+#include "agent/analysis/report/report_builder.h"
+
+#include <algorithm>
+
+#include "agent/analysis/analyzer.h"
+#include "agent/analysis/report/connection_join.h"
+#include "agent/analysis/report/distributions.h"
+#include "agent/analysis/report/finding_groups.h"
+#include "agent/analysis/report/timelines.h"
+#include "probes/events/address.h"
+#include "probes/events/text.h"
+#include "probes/events/time_text.h"
+
+namespace cmwatch {
+namespace {
+
+constexpr std::size_t kMaxHosts = 16'384;
+constexpr std::size_t kMaxPeers = 50'000;
+constexpr std::size_t kMaxStuckTracked = 20'000;
+constexpr std::size_t kStuckListed = 200;
+constexpr std::size_t kSlowestListed = 20;
+constexpr std::size_t kPeersListed = 10;
+
+bool is_longer(const Span& a, const Span& b) { return a.duration() > b.duration(); }
+
+template <typename Item, typename Before>
+void keep_first(std::vector<Item>& items, std::size_t count, Before before) {
+  std::stable_sort(items.begin(), items.end(), before);
+  items.resize(std::min(items.size(), count));
+}
+
+}  // namespace
+
+struct ReportBuilder::Shared {
+  explicit Shared(const AnalysisOptions& options) : timelines(options.filter) {}
+
+  // Dates and times since boot cannot share an axis.
+  ActivityBin& activity_at(Nanos time) { return (is_calendar_time(time) ? dated : since_boot).at(time); }
+
+  void count_peer(std::string_view peer, bool failed) {
+    if (peer.empty()) return;
+    auto at = peers.find(peer);
+    if (at == peers.end()) at = peers.try_emplace(std::string(peers.size() < kMaxPeers ? peer : "other")).first;
+    ++at->second.attempts;
+    at->second.failures += failed ? 1 : 0;
+  }
+
+  void offer_slow(const std::string& host, const Attempt& attempt) {
+    // A failure known only from the kernel log has no duration.
+    const Nanos duration = attempt.begin == 0 ? 0 : attempt.end - attempt.begin;
+    if (duration <= (report.slowest.size() < kSlowestListed ? 0 : report.slowest.back().duration())) return;
+    report.slowest.push_back({host, attempt.subject, std::string(name(attempt.outcome)), attempt.begin, attempt.end});
+    keep_first(report.slowest, kSlowestListed, is_longer);
+  }
+
+  void finish() {
+    report.findings = findings.worst_first();
+    if (report.hosts.size() > 1) report.common_causes = find_common_causes(report.findings);
+    report.joined = join.joined();
+    report.clock_skew = join.clock_skew();
+    report.activity = (dated.empty() ? since_boot : dated).summarize();
+    for (const auto phase : all<Phase>()) {
+      const auto& distribution = latency[static_cast<std::size_t>(phase)];
+      if (!distribution.empty()) report.latency.push_back(distribution.summarize(phase));
+    }
+    for (auto& [key, span] : stuck) report.stuck.push_back(std::move(span));
+    keep_first(report.stuck, kStuckListed, is_longer);
+    for (const auto& [peer, totals] : peers) report.top_peers.push_back({peer, totals.attempts, totals.failures});
+    keep_first(report.top_peers, kPeersListed, [](const PeerTotals& a, const PeerTotals& b) {
+      return std::pair(a.failures, a.attempts) > std::pair(b.failures, b.attempts);
+    });
+    timelines.finish(report);
+  }
+
+  Report report;
+  FindingGroups findings;
+  ConnectionJoin join;
+  Timelines timelines;
+  ActivityCounter dated;
+  ActivityCounter since_boot;
+  std::array<LatencyDistribution, kNames<Phase>.size()> latency;
+  std::map<std::string, PeerTotals, std::less<>> peers;
+  std::map<std::pair<std::string_view, std::uint64_t>, Span> stuck;
+};
+
+class ReportBuilder::Host final : public Observer {
+ public:
+  Host(std::string name, const AnalysisOptions& options, Shared& shared)
+      : name_(std::move(name)), shared_(shared), analyzer_(options, *this) {}
+
+  void consume(const Event& event) {
+    if (event.kind != Kind::coverage && event.time > 0) {
+      begin_ = std::min(begin_, event.time);
+      end_ = std::max(end_, event.time);
+    }
+    has_events_ = has_events_ || (event.kind != Kind::coverage && event.kind != Kind::tick);
+    const bool is_timeout = event.kind == Kind::log_timeout || event.kind == Kind::cm_destroy_timeout ||
+                            event.kind == Kind::destroy_timeout;
+    prior_state_ = is_timeout ? event.code : -1;
+    analyzer_.consume(event);
+  }
+
+  void finish() {
+    analyzer_.finish();
+    if (has_events_)
+      shared_.report.hosts.push_back({name_, std::min(begin_, end_), end_, analyzer_.snapshot().metrics});
+  }
+
+ private:
+  void on_finding(const Finding& finding) override {
+    // These only say that something reported earlier is over.
+    if (finding.kind == FindingKind::source_up || finding.kind == FindingKind::incident_end) return;
+    shared_.findings.add(name_, finding);
+    if (finding.kind == FindingKind::destroy_timeout) shared_.activity_at(finding.time).timeouts += finding.count;
+  }
+
+  void on_attempt(const Attempt& attempt) override {
+    const bool failed = attempt.outcome != Outcome::established;
+    ActivityBin& bin = shared_.activity_at(attempt.end);
+    ++bin.attempts;
+    bin.failures += failed ? 1 : 0;
+    shared_.count_peer(host_of(attempt.subject.destination), failed);
+    shared_.offer_slow(name_, attempt);
+    shared_.join.add(name_, attempt);
+  }
+
+  void on_latency(Phase phase, Nanos duration) override {
+    shared_.latency[static_cast<std::size_t>(phase)].add(duration);
+  }
+
+  void on_stuck(std::uint64_t serial, const Subject& subject, Nanos since, Nanos until) override {
+    const decltype(shared_.stuck)::key_type key{name_, serial};
+    const bool tracked = shared_.stuck.contains(key);
+    const bool has_room = shared_.stuck.size() < kMaxStuckTracked;
+    if (!tracked && (has_room || serial > newest_stuck_))
+      ++shared_.report.stuck_by_state[std::string(name_of<CmState>(prior_state_))];
+    newest_stuck_ = std::max(newest_stuck_, serial);
+    if (tracked || has_room) shared_.stuck[key] = {name_, subject, "stuck", since, until};
+  }
+
+  void on_step(std::uint64_t serial, const Subject& subject, Nanos time, std::string_view what) override {
+    shared_.timelines.add(name_, serial, subject, time, what);
+  }
+
+  std::string name_;
+  Shared& shared_;
+  Analyzer analyzer_;
+  Nanos begin_ = kLatestTime;
+  Nanos end_ = 0;
+  std::uint64_t newest_stuck_ = 0;
+  int prior_state_ = -1;  // of the timeout that is being consumed
+  bool has_events_ = false;
+};
+
+ReportBuilder::ReportBuilder(AnalysisOptions options)
+    : options_(std::move(options)), shared_(std::make_unique<Shared>(options_)) {}
+
+ReportBuilder::~ReportBuilder() = default;
+
+void ReportBuilder::consume(std::string_view host, const Event& event) {
+  auto at = hosts_.find(host);
+  if (at == hosts_.end()) {
+    at = hosts_.try_emplace(std::string(hosts_.size() < kMaxHosts ? host : "other")).first;
+    if (!at->second) at->second = std::make_unique<Host>(printable(at->first), options_, *shared_);
+  }
+  at->second->consume(event);
+}
+
+Report ReportBuilder::finish() {
+  for (auto& [name, host] : hosts_) host->finish();
+  shared_->finish();
+  return std::move(shared_->report);
+}
+
+}  // namespace cmwatch

@@ -1,0 +1,65 @@
+#include "agent/plugin/report_sink.h"
+
+#include <babeltrace2/babeltrace.h>
+
+#include <algorithm>
+
+#include "agent/sources/saved/replay_order.h"
+#include "probes/events/text.h"
+
+namespace cmwatch {
+
+void ReportSink::consume(const bt_message* message) {
+  Event event;
+  if (!decoder_.decode(message, event)) return note_discards(message);
+  now_ = decoder_.recorded_at();
+  auto& host = *hosts_.try_emplace(decoder_.hostname()).first;
+  host.second.has_agent = host.second.has_agent || decoder_.was_host_event();
+  release(now_);
+  if (lags(event)) {
+    held_.push_back({&host, std::move(event)});
+  } else {
+    builder_.consume(host.first, event);
+  }
+}
+
+void ReportSink::note_discards(const bt_message* message) {
+  std::uint64_t count = 0;
+  if (bt_message_get_type(message) != BT_MESSAGE_TYPE_DISCARDED_EVENTS ||
+      bt_message_discarded_events_get_count(message, &count) != BT_PROPERTY_AVAILABILITY_AVAILABLE) {
+    return;
+  }
+  const bt_trace* trace = bt_stream_borrow_trace_const(bt_message_discarded_events_borrow_stream_const(message));
+  const bt_value* host = bt_trace_borrow_environment_entry_value_by_name_const(trace, "hostname");
+  discarded_[host != nullptr && bt_value_is_string(host) != 0 ? printable(bt_value_string_get(host)) : ""] += count;
+}
+
+void ReportSink::release(Nanos now) {
+  constexpr std::size_t kMaxHeld = 100'000;
+  while (!held_.empty() && (held_.front().event.time < now - kApplicationLag || held_.size() >= kMaxHeld)) {
+    const auto& [entry, event] = held_.front();
+    auto& [name, host] = *entry;
+    // Only an agent records its coverage.
+    if (!host.has_agent && !host.announced) builder_.consume(name, coverage_event(event.time, Source::lttng, true));
+    host.announced = true;
+    builder_.consume(name, event);
+    held_.pop_front();
+  }
+}
+
+std::string ReportSink::finish() {
+  release(kLatestTime + 2 * kApplicationLag);
+  for (const auto& [name, count] : discarded_) {
+    if (hosts_[name].has_agent) continue;  // it recorded its losses too
+    const auto events = static_cast<std::int64_t>(std::min<std::uint64_t>(count, kLatestTime));
+    builder_.consume(name, loss_event(now_, Source::lttng, events, "the session's buffers were full"));
+  }
+  Report report = builder_.finish();
+  report.inputs.push_back({"babeltrace2", "ctf"});
+  if (decoder_.too_new() > 0) {
+    report.warnings.push_back("skipped " + counted(decoder_.too_new(), "event") + " that a later cmwatch wrote");
+  }
+  return render_(report);
+}
+
+}  // namespace cmwatch

@@ -1,0 +1,47 @@
+// What sink.cmwatch.report does with babeltrace2's messages.
+#pragma once
+
+#include <deque>
+#include <map>
+#include <string>
+
+#include "agent/analysis/report/report_builder.h"
+#include "agent/sources/ctf_decoder.h"
+
+namespace cmwatch {
+
+class ReportSink {
+ public:
+  using Renderer = std::string (*)(const Report&);
+
+  ReportSink(Renderer render, bool timeline) : render_(render), builder_({.timeline = timeline}) {}
+
+  void consume(const bt_message* message);
+  // The rendered report.
+  std::string finish();
+
+ private:
+  struct Host {
+    bool has_agent = false;
+    bool announced = false;
+  };
+  using Hosts = std::map<std::string, Host>;
+
+  struct Held {
+    Hosts::value_type* host;
+    Event event;
+  };
+
+  void note_discards(const bt_message* message);
+  void release(Nanos now);
+
+  Renderer render_;
+  ReportBuilder builder_;
+  CtfDecoder decoder_{TraceClock::wall};
+  Hosts hosts_;
+  Nanos now_ = 0;
+  std::deque<Held> held_;
+  std::map<std::string, std::uint64_t> discarded_;  // by host
+};
+
+}  // namespace cmwatch

@@ -1,0 +1,224 @@
+#include "exporters/report/summary.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "probes/events/text.h"
+#include "probes/events/time_text.h"
+
+namespace cmwatch {
+namespace {
+
+void append_item(std::string& list, std::string_view item) { list.append(list.empty() ? "" : ", ").append(item); }
+
+std::string listed(const std::vector<Tally>& tallies) {
+  std::string text;
+  for (const auto& tally : tallies) append_item(text, fmt::format("{} {}", tally.count, tally.name));
+  return text;
+}
+
+void add_fact(std::vector<Fact>& facts, std::string label, std::string text) {
+  if (!text.empty()) facts.push_back({std::move(label), std::move(text)});
+}
+
+std::string unless_zero(std::uint64_t count) { return count == 0 ? "" : std::to_string(count); }
+
+std::string describe_owners(const FindingGroup& group) {
+  constexpr std::size_t kShown = 5;
+  if (group.owners.size() == 1) return group.owners.front().name;
+  std::string text;
+  for (std::size_t i = 0; i < std::min(kShown, group.owners.size()); ++i) {
+    append_item(text, fmt::format("{} ({})", group.owners[i].name, group.owners[i].count));
+  }
+  if (group.owners.size() > kShown) text += fmt::format(" and {} more", group.owners.size() - kShown);
+  return text;
+}
+
+std::string blind_signals(const Report& report) {
+  const auto covered = totals_by(report, Metric::coverage, 0);
+  std::string text;
+  if (report.hosts.empty()) return text;
+  for (const auto& [key, series] : report.hosts.front().metrics.family(Metric::coverage)) {
+    const auto signal = until_any(key, "\n");
+    const auto is_it = [&](const Tally& tally) { return tally.name == signal; };
+    if (std::none_of(covered.begin(), covered.end(), is_it)) append_item(text, signal);
+  }
+  return text;
+}
+
+}  // namespace
+
+std::uint64_t total(const Report& report, Metric metric, MetricSet::Labels labels) {
+  double sum = 0;
+  for (const auto& host : report.hosts) sum += host.metrics.sum(metric, labels);
+  return static_cast<std::uint64_t>(std::clamp(sum, 0.0, 1e19));
+}
+
+std::vector<Tally> totals_by(const Report& report, Metric metric, std::size_t position) {
+  std::map<std::string_view, double> sums;
+  for (const auto& host : report.hosts) {
+    for (const auto& [key, series] : host.metrics.family(metric)) {
+      std::string_view labels = key;
+      for (std::size_t i = 0; i < position; ++i) take_until(labels, MetricSet::kSeparator);
+      if (series.value > 0) sums[take_until(labels, MetricSet::kSeparator)] += series.value;
+    }
+  }
+  std::vector<Tally> tallies;
+  tallies.reserve(sums.size());
+  for (const auto& [label, sum] : sums) {
+    tallies.push_back({std::string(label), static_cast<std::uint64_t>(std::min(sum, 1e19))});
+  }
+  return tallies;
+}
+
+std::vector<Tally> attempts_of(const Report& report, Side side) {
+  std::vector<Tally> tallies;
+  for (const auto outcome : all<Outcome>()) {
+    const auto count = total(report, Metric::connects, {"*", name(side), name(outcome)});
+    if (count > 0) tallies.push_back({std::string(name(outcome)), count});
+  }
+  return tallies;
+}
+
+std::uint64_t stuck_destroys(const Report& report) {
+  std::uint64_t sum = 0;
+  for (const auto& [state, count] : report.stuck_by_state) sum += count;
+  return sum;
+}
+
+std::set<std::pair<int, int>> inline_sizes(const Report& report) {
+  std::set<std::pair<int, int>> sizes;
+  for (const auto& host : report.hosts) {
+    for (const auto& [key, series] : host.metrics.family(Metric::inline_negotiations)) {
+      std::string_view labels = key;
+      take_until(labels, MetricSet::kSeparator);
+      const auto send = leading_number(take_until(labels, MetricSet::kSeparator));
+      const auto receive = leading_number(labels);
+      if (send && receive) sizes.emplace(*send, *receive);
+    }
+  }
+  return sizes;
+}
+
+bool timeouts_are_lower_bound(const Report& report) {
+  return std::any_of(report.findings.begin(), report.findings.end(), [](const FindingGroup& group) {
+    return group.example.kind == FindingKind::destroy_timeout && group.lower_bound;
+  });
+}
+
+std::vector<Fact> describe_totals(const Report& report) {
+  std::vector<Fact> facts;
+  add_fact(facts, "Active attempts", listed(attempts_of(report, Side::active)));
+  add_fact(facts, "Passive attempts", listed(attempts_of(report, Side::passive)));
+  add_fact(facts, "Reject reasons", listed(totals_by(report, Metric::rejects, 2)));
+  add_fact(facts, "Disconnects", listed(totals_by(report, Metric::disconnects, 1)));
+  add_fact(facts, "At the end", listed(totals_by(report, Metric::connections, 1)));
+  if (const auto timeouts = total(report, Metric::destroy_timeouts); timeouts > 0) {
+    const bool at_least = timeouts_are_lower_bound(report);
+    add_fact(facts, "Destroy timeouts",
+             fmt::format("{}{} on {}{}", at_least ? "at least " : "", timeouts, counted(stuck_destroys(report), "id"),
+                         at_least ? " (a lower bound: the kernel limits these lines)" : ""));
+  }
+  std::string states;
+  for (const auto& [state, count] : report.stuck_by_state) append_item(states, fmt::format("{} {}", count, state));
+  add_fact(facts, "Stuck from state", states);
+  add_fact(facts, "Listen drops", unless_zero(total(report, Metric::listen_drops)));
+  add_fact(facts, "No listener", unless_zero(total(report, Metric::no_listener)));
+  add_fact(facts, "Failed calls", listed(totals_by(report, Metric::call_failures, 1)));
+  add_fact(facts, "QP events", listed(totals_by(report, Metric::qp_events, 1)));
+  add_fact(facts, "Device removals", listed(totals_by(report, Metric::device_removals, 0)));
+  std::string sizes;
+  for (const auto& [send, receive] : inline_sizes(report)) append_item(sizes, fmt::format("{}/{}", send, receive));
+  add_fact(facts, "Inline sizes", sizes.empty() ? "" : sizes + " (send/receive)");
+  return facts;
+}
+
+std::vector<Fact> describe_losses(const Report& report) {
+  std::vector<Fact> facts;
+  add_fact(facts, "Events lost", listed(totals_by(report, Metric::events_lost, 0)));
+  add_fact(facts, "Gaps", listed(totals_by(report, Metric::source_gaps, 0)));
+  if (facts.empty()) add_fact(facts, "Events lost", "none recorded");
+  add_fact(facts, "Anomalies", listed(totals_by(report, Metric::anomalies, 0)));
+  add_fact(facts, "No source for", blind_signals(report));
+  return facts;
+}
+
+std::vector<std::string> describe_fleet(const Report& report) {
+  std::vector<std::string> sentences;
+  sentences.reserve(report.common_causes.size() + report.clock_skew.size() + report.joined.size());
+  for (const auto& cause : report.common_causes) {
+    sentences.push_back(fmt::format("In common: {} {} is in {} of {} failures, on {}.", cause.what, cause.name,
+                                    cause.failures, cause.all_failures, counted(cause.hosts, "host")));
+  }
+  for (const auto& skew : report.clock_skew) {
+    sentences.push_back(fmt::format("Clock skew: {} is at least {} ahead of {}, so their events are out of order.",
+                                    skew.ahead, format_duration(skew.at_least), skew.behind));
+  }
+  for (const auto& joined : report.joined) {
+    const auto end = [](const ConnectionEnd& e) {
+      return fmt::format("{} ({}, {})", e.host, e.owner, name(e.outcome));
+    };
+    sentences.push_back(fmt::format("{} from {} to {}; the first is {} -> {}.", counted(joined.count, "connection"),
+                                    end(joined.active), end(joined.passive), joined.source, joined.destination));
+  }
+  return sentences;
+}
+
+std::vector<Fact> describe_finding(const FindingGroup& group) {
+  const Finding& example = group.example;
+  const Subject& subject = example.subject;
+  std::vector<Fact> facts;
+  const bool repeats = example.cause.empty() || contains(example.reason, example.cause);
+  add_fact(facts, "cause", repeats ? example.reason : example.cause + ": " + example.reason);
+  add_fact(facts, "host", group.host);
+  add_fact(facts, "owner", describe_owners(group));
+  std::string peer = group.peer.empty() ? "unknown" : group.peer;
+  if (!subject.destination.empty()) peer += fmt::format(" (first: {})", describe_connection(subject));
+  add_fact(facts, "peer", peer);
+  add_fact(facts, "device", subject.device);
+  add_fact(facts, "when", describe_period(group.first, group.last));
+  add_fact(facts, "next", example.next_check);
+  return facts;
+}
+
+std::string describe_count(const FindingGroup& group) {
+  return (group.lower_bound ? "at least " : "") + std::to_string(group.count);
+}
+
+std::string describe_connection(const Subject& subject) {
+  if (subject.destination.empty()) return subject.source.empty() ? "unknown" : subject.source;
+  return (subject.source.empty() ? "unknown" : subject.source) + " -> " + subject.destination;
+}
+
+std::string describe_period(Nanos first, Nanos last) {
+  if (last == 0) return "unknown";
+  if (first == last) return format_event_time(first);
+  const std::string period = format_event_time(first) + " to " + format_event_time(last);
+  const bool one_clock = is_calendar_time(first) == is_calendar_time(last);
+  return one_clock ? period + " (" + format_duration(last - first) + ")" : period;
+}
+
+std::string describe_scope(const Report& report) {
+  std::string text;
+  if (!report.inputs.empty()) {
+    const auto& input = report.inputs.front();
+    text = report.inputs.size() == 1 ? input.path + " (" + input.format + ")" : counted(report.inputs.size(), "input");
+  }
+  if (report.hosts.empty()) return text;
+  if (report.hosts.size() > 1) {
+    append_item(text, counted(report.hosts.size(), "host"));
+  } else if (!report.hosts.front().name.empty()) {
+    append_item(text, "host " + report.hosts.front().name);
+  }
+  Nanos begin = kLatestTime;
+  Nanos end = 0;
+  for (const auto& host : report.hosts) {
+    begin = std::min(begin, host.begin);
+    end = std::max(end, host.end);
+  }
+  if (end > 0) append_item(text, describe_period(begin, end));
+  return text;
+}
+
+}  // namespace cmwatch

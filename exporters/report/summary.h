@@ -1,0 +1,40 @@
+// Sums and sentences that the report's formats share.
+#pragma once
+
+#include <set>
+#include <string>
+#include <vector>
+
+#include "exporters/report/report.h"
+
+namespace cmwatch {
+
+// Over all hosts; labels as in MetricSet::sum.
+std::uint64_t total(const Report& report, Metric metric, MetricSet::Labels labels = {});
+// The non-zero sums over all hosts, by the label at `position`.
+std::vector<Tally> totals_by(const Report& report, Metric metric, std::size_t position);
+std::vector<Tally> attempts_of(const Report& report, Side side);
+std::uint64_t stuck_destroys(const Report& report);
+// Each pair of send and receive sizes that was negotiated.
+std::set<std::pair<int, int>> inline_sizes(const Report& report);
+bool timeouts_are_lower_bound(const Report& report);
+
+struct Fact {
+  std::string label;
+  std::string text;
+};
+
+// Only what happened, so that a source that is blind shows no zero.
+std::vector<Fact> describe_totals(const Report& report);
+std::vector<Fact> describe_losses(const Report& report);
+// What the hosts' failures share, and how their connections and clocks fit together.
+std::vector<std::string> describe_fleet(const Report& report);
+std::vector<Fact> describe_finding(const FindingGroup& group);
+// "at least 26", or "26".
+std::string describe_count(const FindingGroup& group);
+std::string describe_connection(const Subject& subject);
+std::string describe_period(Nanos first, Nanos last);
+// "2 inputs, 3 hosts, from ... to ...".
+std::string describe_scope(const Report& report);
+
+}  // namespace cmwatch

@@ -1,0 +1,139 @@
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "exporters/report/summary.h"
+#include "probes/events/text.h"
+#include "probes/events/time_text.h"
+
+namespace cmwatch {
+namespace {
+
+constexpr std::size_t kMaxFindings = 40;
+constexpr std::size_t kMaxStuck = 20;
+
+using Row = std::vector<std::string>;
+
+void add_heading(std::string& out, std::string_view heading) { out.append("\n").append(heading).append("\n"); }
+
+void add_table(std::string& out, const std::vector<Row>& rows, std::size_t indent = 2) {
+  std::vector<std::size_t> widths;
+  for (const Row& row : rows) {
+    widths.resize(std::max(widths.size(), row.size()));
+    for (std::size_t i = 0; i < row.size(); ++i) widths[i] = std::max(widths[i], row[i].size());
+  }
+  for (const Row& row : rows) {
+    out.append(indent, ' ');
+    for (std::size_t i = 0; i + 1 < row.size(); ++i) out.append(row[i]).append(widths[i] - row[i].size() + 2, ' ');
+    out.append(row.back()).append("\n");
+  }
+}
+
+void add_facts(std::string& out, const std::vector<Fact>& facts, std::size_t indent = 2) {
+  std::vector<Row> rows;
+  rows.reserve(facts.size());
+  for (const auto& fact : facts) rows.push_back({fact.label + ":", fact.text});
+  add_table(out, rows, indent);
+}
+
+void add_sentences(std::string& out, std::string_view heading, const std::vector<std::string>& sentences) {
+  if (!sentences.empty()) add_heading(out, heading);
+  for (const auto& sentence : sentences) out.append("  ").append(sentence).append("\n");
+}
+
+void add_findings(std::string& out, const Report& report) {
+  add_heading(out, report.findings.empty() ? "No findings." : "Findings, worst first");
+  const std::size_t shown = std::min(report.findings.size(), kMaxFindings);
+  for (std::size_t i = 0; i < shown; ++i) {
+    const FindingGroup& group = report.findings[i];
+    out += fmt::format("{}{:>3}. {}: {}, count {}\n", i == 0 ? "" : "\n", i + 1, name(severity_of(group.example.kind)),
+                       group.example.what, describe_count(group));
+    add_facts(out, describe_finding(group), 5);
+  }
+  if (shown < report.findings.size()) {
+    out += fmt::format("\n  and {} more: see --format json, or narrow with a filter\n", report.findings.size() - shown);
+  }
+}
+
+std::string on_host(const Report& report, const std::string& host, const std::string& text) {
+  return report.hosts.size() > 1 ? host + ": " + text : text;
+}
+
+void add_spans(std::string& out, const Report& report, std::string_view heading, const std::vector<Span>& spans,
+               std::size_t limit) {
+  std::vector<Row> rows{{"since", "for", "state", "owner", "device", "connection"}};
+  for (const Span& span : spans) {
+    const Subject& subject = span.subject;
+    // A kernel log tells nothing of an id but that it is stuck.
+    if (rows.size() > limit || (subject.process.empty() && subject.destination.empty())) continue;
+    rows.push_back({format_event_time(span.begin), format_duration(span.duration()), span.state,
+                    on_host(report, span.host, subject.owner()), subject.device.empty() ? "unknown" : subject.device,
+                    describe_connection(subject)});
+  }
+  if (rows.size() == 1) return;
+  add_heading(out, heading);
+  add_table(out, rows);
+}
+
+void add_latency(std::string& out, const Report& report) {
+  if (report.latency.empty()) return;
+  std::vector<Row> rows{{"phase", "count", "p50", "p90", "p99", "max"}};
+  for (const auto& l : report.latency) {
+    rows.push_back({std::string(name(l.phase)), std::to_string(l.count), format_duration(l.p50), format_duration(l.p90),
+                    format_duration(l.p99), format_duration(l.max)});
+  }
+  add_heading(out, "Latency by phase");
+  add_table(out, rows);
+}
+
+void add_peers(std::string& out, const Report& report) {
+  if (report.top_peers.empty()) return;
+  std::vector<Row> rows{{"peer", "attempts", "failures"}};
+  for (const auto& peer : report.top_peers) {
+    rows.push_back({peer.peer, std::to_string(peer.attempts), std::to_string(peer.failures)});
+  }
+  add_heading(out, "Top peers");
+  add_table(out, rows);
+}
+
+void add_timelines(std::string& out, const Report& report) {
+  if (!report.timelines.empty()) add_heading(out, "Timeline");
+  for (const auto& timeline : report.timelines) {
+    const Subject& subject = timeline.subject;
+    out += fmt::format("  {} device={} owner={}\n", on_host(report, timeline.host, describe_connection(subject)),
+                       subject.device.empty() ? "unknown" : subject.device, subject.owner());
+    std::vector<Row> rows;
+    for (const auto& step : timeline.steps) {
+      rows.push_back(
+          {format_event_time(step.time, 6), "+" + format_duration(step.time - timeline.steps.front().time), step.what});
+    }
+    add_table(out, rows, 4);
+  }
+}
+
+}  // namespace
+
+std::string render_text(const Report& report) {
+  std::string out = "cmwatch report: " + describe_scope(report) + "\n";
+  if (report.hosts.empty()) {
+    add_heading(out, "The input has nothing about the RDMA CM.");
+  } else {
+    add_findings(out, report);
+    add_sentences(out, "Across hosts", describe_fleet(report));
+    add_spans(out, report, "Stuck destroys, longest first", report.stuck, kMaxStuck);
+    const auto totals = describe_totals(report);
+    if (!totals.empty()) add_heading(out, "Totals");
+    add_facts(out, totals);
+    add_latency(out, report);
+    add_spans(out, report, "Slowest attempts", report.slowest, 3);
+    add_peers(out, report);
+    add_heading(out, "Losses");
+    add_facts(out, describe_losses(report));
+    add_timelines(out, report);
+  }
+  add_sentences(out, "Warnings", report.warnings);
+  add_sentences(out, "Notes", report.notes);
+  return out;
+}
+
+}  // namespace cmwatch
