@@ -72,9 +72,14 @@ LogWriter::LogWriter(const std::string& format) : queue_(std::make_shared<Queue>
 }
 
 LogWriter::~LogWriter() {
-  std::unique_lock lock(queue_->mutex);
+  drain();
+  const std::lock_guard lock(queue_->mutex);
   queue_->closed = true;
   queue_->changed.notify_all();
+}
+
+void LogWriter::drain() {
+  std::unique_lock lock(queue_->mutex);
   queue_->changed.wait_for(lock, std::chrono::seconds(2), [&] { return queue_->entries.empty(); });
 }
 

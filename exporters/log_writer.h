@@ -13,12 +13,13 @@ class LogWriter {
   explicit LogWriter(const std::string& format);
   LogWriter(const LogWriter&) = delete;
   LogWriter& operator=(const LogWriter&) = delete;
-  // Gives the reader two seconds to take what is left.
   ~LogWriter();
 
   // From any thread. Drops the entry if too many are waiting.
   void write(LogEntry entry);
   void note(Severity severity, std::string_view message);
+  // Gives the reader two seconds to take what is waiting.
+  void drain();
   std::uint64_t dropped() const;
 
  private:

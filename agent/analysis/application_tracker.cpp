@@ -199,6 +199,7 @@ void ApplicationTracker::call(const Event& event, Entry* entry) {
   if (!ledger_.admits(subject)) return;
   const auto device = ledger_.device_label(subject.device);
   if (event.value >= 0) ledger_.metrics().observe(Metric::call_duration, {device, name(*function)}, event.value);
+  const bool reported_as_stuck = *function == Call::destroy_id && event.value >= kDestroyTimeoutPeriod;
   if (event.status != 0) {
     ledger_.metrics().add(Metric::call_failures, {device, name(*function)});
     ledger_.report({.kind = FindingKind::call_failed,
@@ -209,7 +210,7 @@ void ApplicationTracker::call(const Event& event, Entry* entry) {
                     .next_check = *function == Call::create_qp
                                       ? "check the QP's sizes against the device, and `ulimit -l`"
                                       : "check the address, the device, and the application's log"});
-  } else if (event.value >= ledger_.options().slow_call) {
+  } else if (event.value >= ledger_.options().slow_call && !reported_as_stuck) {
     ledger_.report(
         {.kind = FindingKind::slow_call,
          .subject = subject,

@@ -19,7 +19,8 @@ void add_zeros(MetricSet& metrics, std::string_view device, const Levels& levels
   if (levels.connections > 0) {
     for (const Side side : all<Side>()) {
       for (const Outcome outcome : all<Outcome>()) metrics.at(Metric::connects, {device, name(side), name(outcome)});
-      for (const auto reason : {RejectReason::invalid_service_id, RejectReason::consumer_defined}) {
+      for (const auto reason : {RejectReason::invalid_service_id, RejectReason::consumer_defined,
+                                RejectReason::stale_conn, RejectReason::timeout}) {
         metrics.at(Metric::rejects, {device, name(side), name(reason)});
       }
     }

@@ -13,6 +13,7 @@
 namespace cmwatch {
 
 inline constexpr const char* kDefaultConfigPath = "/etc/cmwatch/config.json";
+inline constexpr const char* kSystemStateDirectory = "/var/lib/cmwatch";
 
 struct Config {
   std::string listen = "127.0.0.1:10987";  // or "none"

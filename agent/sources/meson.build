@@ -4,6 +4,7 @@ ctf_plugin = babeltrace.get_variable('libdir') / 'babeltrace2/plugins/babeltrace
 sources_dependencies = [
   babeltrace,
   common,
+  json,
   dependency('lttng-ctl'),
   events,
   dependency('libmnl'),
@@ -12,6 +13,8 @@ sources_dependencies = [
 sources = declare_dependency(
   dependencies: sources_dependencies,
   link_with: static_library('sources',
+    'checkpoint.cpp',
+    'chunk_intake.cpp',
     'chunk_losses.cpp',
     'ctf_decoder.cpp',
     'ctf_reader.cpp',
@@ -20,7 +23,11 @@ sources = declare_dependency(
     'netlink_source.cpp',
     'probe_client.cpp',
     'rdma_netlink.cpp',
+    'lttng_source.cpp',
+    'process_watch.cpp',
+    'recording.cpp',
     'session_daemon.cpp',
+    'spooled_session.cpp',
     'sysfs_source.cpp',
     cpp_args: '-DBABELTRACE_CTF_PLUGIN="@0@"'.format(ctf_plugin),
     dependencies: sources_dependencies))

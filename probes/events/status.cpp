@@ -71,6 +71,9 @@ Explanation explain(Outcome outcome, Side side, int status) {
     case Outcome::addr_error:
       return explain_address(status);
     case Outcome::route_error:
+      if (status == -ENODEV)
+        return {describe_errno(status) + ": RoCE has no route there",
+                "use the device's own address, not a loopback one"};
       return {describe_errno(status) + ": no path record", "check the subnet manager and partition keys (`sminfo`)"};
     case Outcome::connect_error:
       return {status == -1 ? "the local QP could not change state" : describe_errno(status),

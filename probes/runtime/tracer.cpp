@@ -1,6 +1,7 @@
 #include "probes/runtime/tracer.h"
 
 #include <dlfcn.h>
+#include <fcntl.h>
 #include <sys/resource.h>
 
 #include <atomic>
@@ -17,6 +18,7 @@
 namespace cmwatch::runtime {
 namespace {
 
+constexpr const char* kProviderModule = "libcmwatch-provider.so";
 constexpr std::size_t kMaxHeldEvents = 4096;
 constexpr Nanos kLongestRegistration = 30 * kSecond;
 
@@ -35,6 +37,7 @@ struct State {
 };
 
 std::atomic<State*> loaded{nullptr};
+int pinned_provider = -1;
 thread_local int engine_depth = 0;
 
 // Resolved at load time: the path may be relative, and the application may change directory.
@@ -98,7 +101,9 @@ State* load() noexcept {
                  workload_of_cgroup(read_file("/proc/self/cgroup").value_or({}))};
   if (descriptors_to_spare()) {
     const Nanos began = monotonic_now();
-    void* module = dlopen(find_module("libcmwatch-provider.so").c_str(), RTLD_NOW | RTLD_NODELETE);
+    const std::string path =
+        pinned_provider >= 0 ? "/proc/self/fd/" + std::to_string(pinned_provider) : find_module(kProviderModule);
+    void* module = dlopen(path.c_str(), RTLD_NOW | RTLD_NODELETE);
     if (module != nullptr) state->provider = static_cast<const Provider*>(dlsym(module, "cmwatch_provider_1"));
     if (state->provider == nullptr) {
       warn(dlerror());
@@ -140,6 +145,8 @@ void emit(const Label& label, const Record& record) noexcept {
 void record_host_event(const Event& event) noexcept {
   if (const Provider* provider = state().provider) provider->emit_host_event(event);
 }
+
+void pin_provider() { pinned_provider = open(find_module(kProviderModule).c_str(), O_RDONLY | O_CLOEXEC); }
 
 bool guards_descriptor(int fd) noexcept {
   const State* s = loaded.load(std::memory_order_acquire);

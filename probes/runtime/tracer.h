@@ -9,6 +9,8 @@ namespace cmwatch::runtime {
 CMWATCH_EXPORT bool recording() noexcept;
 CMWATCH_EXPORT void emit(const Label& label, const Record& record) noexcept;
 CMWATCH_EXPORT void record_host_event(const Event& event) noexcept;
+// Opens the LTTng module now without loading it, for a process that is about to lose the right to.
+CMWATCH_EXPORT void pin_provider();
 // Whether the application must be kept from closing `fd`. Does not load LTTng.
 CMWATCH_EXPORT bool guards_descriptor(int fd) noexcept;
 // A label with a number that no other id of this process has.

@@ -1,0 +1,57 @@
+#include "agent/sources/checkpoint.h"
+
+#include <nlohmann/json.hpp>
+
+#include "probes/common/files.h"
+
+namespace cmwatch {
+
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(ProbeCursor, instance, sequence)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(StreamPosition, discarded, next_packet)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(LttngCheckpoint, recording, processes, positions)
+
+namespace {
+
+constexpr int kVersion = 1;
+constexpr const char* kProbeFile = "/checkpoint-kernel.json";
+constexpr const char* kLttngFile = "/checkpoint-lttng.json";
+
+const std::string& boot_id() {
+  static const std::string id = read_line("/proc/sys/kernel/random/boot_id");
+  return id;
+}
+
+template <typename State>
+Result<State> load(const std::string& path) {
+  const auto text = read_file(path, std::size_t{16} << 20);
+  if (!text) return text.error().code == ENOENT ? Result<State>(State{}) : text.error();
+  try {
+    const auto stored = nlohmann::json::parse(*text);
+    if (stored.at("version") != kVersion) return Error{"the checkpoint " + path + " is from a later release"};
+    return stored.at("boot") == boot_id() ? stored.at("state").get<State>() : State{};
+  } catch (const nlohmann::json::exception&) {
+    return Error{"the checkpoint " + path + " is damaged"};
+  }
+}
+
+void save(const std::string& path, const nlohmann::json& state) {
+  const nlohmann::json stored{{"version", kVersion}, {"boot", boot_id()}, {"state", state}};
+  static_cast<void>(replace_file(path, stored.dump() + "\n"));
+}
+
+}  // namespace
+
+Result<ProbeCursor> load_probe_checkpoint(const std::string& directory) {
+  return load<ProbeCursor>(directory + kProbeFile);
+}
+Result<LttngCheckpoint> load_lttng_checkpoint(const std::string& directory) {
+  return load<LttngCheckpoint>(directory + kLttngFile);
+}
+void save_checkpoint(const std::string& directory, const ProbeCursor& cursor) { save(directory + kProbeFile, cursor); }
+void save_checkpoint(const std::string& directory, const LttngCheckpoint& checkpoint) {
+  save(directory + kLttngFile, checkpoint);
+}
+
+void forget_lttng_checkpoint(const std::string& directory) { unlink((directory + kLttngFile).c_str()); }
+
+}  // namespace cmwatch

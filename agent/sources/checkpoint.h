@@ -1,0 +1,30 @@
+// Small files that let a restarted agent count each event once. They hold for one boot.
+#pragma once
+
+#include <set>
+#include <string>
+
+#include "agent/sources/chunk_losses.h"
+#include "agent/sources/probe_client.h"
+#include "probes/common/result.h"
+
+namespace cmwatch {
+
+using ProcessKey = std::pair<std::uint64_t, std::uint32_t>;  // pid namespace and pid
+
+struct LttngCheckpoint {
+  bool recording = false;          // a session was left running
+  std::set<ProcessKey> processes;  // whose earlier events still describe live ids
+  ChunkLosses::Positions positions;
+};
+
+// A file that is missing or from another boot gives the default value; one that is damaged gives an error.
+Result<ProbeCursor> load_probe_checkpoint(const std::string& directory);
+Result<LttngCheckpoint> load_lttng_checkpoint(const std::string& directory);
+// Best effort: a full disk must not stop the counting.
+void save_checkpoint(const std::string& directory, const ProbeCursor& cursor);
+void save_checkpoint(const std::string& directory, const LttngCheckpoint& checkpoint);
+// After a stop that was meant, so that the next start reports no gap.
+void forget_lttng_checkpoint(const std::string& directory);
+
+}  // namespace cmwatch
