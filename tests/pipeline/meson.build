@@ -1,0 +1,1 @@
+executable('emit_events', 'emit_events.cpp', dependencies: runtime)

@@ -1,6 +1,21 @@
 unit_sources = files(
+  'analyzer_test.cpp',
+  'properties_test.cpp',
+  'vocabulary_test.cpp',
   'backlog_test.cpp',
   'probe_client_test.cpp',
   'sysfs_source_test.cpp',
   'trace_record_test.cpp',
 )
+
+unit_tests = executable('unit_tests', unit_sources,
+  dependencies: [
+    analysis,
+    cpp.find_library('rapidcheck'),
+    dependency('gmock'),
+    dependency('gtest', main: true),
+    kernel_probe,
+    rdmacm.partial_dependency(compile_args: true),
+    sources,
+  ])
+test('unit', unit_tests, timeout: 300)
