@@ -48,7 +48,7 @@ i { display: inline-block; width: 10px; height: 10px; margin: 0 5px 0 14px; }
 <h1>cmwatch report</h1>
 )";
 
-constexpr std::size_t kOpenFindings = 5;
+constexpr std::size_t kOpenFindings = 3;
 
 using Row = std::vector<std::string>;
 

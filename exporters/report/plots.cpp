@@ -107,7 +107,7 @@ std::vector<const Span*> spans_to_draw(const Report& report) {
 std::string span_label(const Report& report, const Span& span) {
   constexpr std::size_t kMaxLength = 48;
   const Subject& subject = span.subject;
-  std::string label = report.hosts.size() > 1 ? span.host + ": " : "";
+  std::string label = report.hosts.size() > 1 ? span.host.substr(span.host.rfind('/') + 1) + ": " : "";
   label += subject.owner() == "unknown" ? "unknown owner" : subject.owner();
   if (!subject.destination.empty()) label += " to " + subject.destination;
   return label.size() > kMaxLength ? printable(label, kMaxLength - 3) + "..." : label;

@@ -23,9 +23,15 @@ bool is_failure(FindingKind kind) {
 struct Share {
   std::uint64_t failures = 0;
   std::set<std::string_view> hosts;
-  std::set<std::string_view> peers;
+  std::map<std::string_view, std::uint64_t> by_peer;
 };
 using Shares = std::map<std::string_view, Share>;
+
+// Otherwise the one peer explains the failures as well as the device does.
+bool is_spread_over_peers(const Share& share) {
+  return std::all_of(share.by_peer.begin(), share.by_peer.end(),
+                     [&](const auto& peer) { return peer.second * 3 <= share.failures * 2; });
+}
 
 Shares::const_iterator largest(const Shares& shares) {
   return std::max_element(shares.begin(), shares.end(),
@@ -88,7 +94,7 @@ std::vector<CommonCause> find_common_causes(const std::vector<FindingGroup>& gro
       if (key.empty() || key == "other" || key == "unknown") return;
       shares[key].failures += group.count;
       shares[key].hosts.insert(group.host);
-      shares[key].peers.insert(group.peer);
+      shares[key].by_peer[group.peer] += group.count;
     };
     add_to(peers, group.peer);
     add_to(devices, group.example.subject.device);
@@ -101,7 +107,7 @@ std::vector<CommonCause> find_common_causes(const std::vector<FindingGroup>& gro
   const auto peer = largest(peers);
   if (peer != peers.end() && dominates(peer->second) && peer->second.hosts.size() > 1) return {cause("peer", *peer)};
   const auto device = largest(devices);
-  if (device != devices.end() && dominates(device->second) && device->second.peers.size() > 1) {
+  if (device != devices.end() && dominates(device->second) && is_spread_over_peers(device->second)) {
     return {cause("device", *device)};
   }
   return {};
