@@ -12,9 +12,10 @@ ROOT = Path(__file__).resolve().parent.parent
 BUILD = Path(os.environ.get("CMWATCH_BUILD", ROOT / "build")).resolve()
 CMWATCH = str(BUILD / "agent/cli/cmwatch")
 DATA = ROOT / "tests/data"
+PATIENCE = int(os.environ.get("CMWATCH_PATIENCE", 60))  # seconds that a condition may take
 
 
-def wait_for(condition, timeout=60, describe=lambda: ""):
+def wait_for(condition, timeout=PATIENCE, describe=lambda: ""):
     """Returns the first true result of condition(), or fails with describe()."""
     deadline = time.monotonic() + timeout
     while not (result := condition()):
@@ -103,14 +104,14 @@ class Agent:
     def metrics(self):
         return Metrics(self.get("/metrics"))
 
-    def wait_until(self, condition, timeout=60):
+    def wait_until(self, condition, timeout=PATIENCE):
         """Returns the first page on which condition(metrics) holds."""
         def page():
             metrics = self.metrics()
             return metrics if condition(metrics) else None
         return wait_for(page, timeout, lambda: f"{self.metrics().counters()}\n{self.log()[-4000:]}")
 
-    def expect(self, name, labels, expected, timeout=60):
+    def expect(self, name, labels, expected, timeout=PATIENCE):
         """Waits until metrics.by(name, *labels.split()) == expected."""
         return self.wait_until(lambda metrics: metrics.by(name, *labels.split()) == expected, timeout)
 

@@ -116,6 +116,8 @@ class Analyzer::Parts {
     if (*source == Source::tracefs && !up) kernel_.clear();
     bool& complained = complained_[static_cast<std::size_t>(*source)];
     if (ledger_.replaying() || (up ? !complained : event.text.empty())) return;
+    // Without RDMA there is nothing for the kernel's sources to miss.
+    if (*source != Source::lttng && !devices_.any_present() && !ledger_.authority().ever(*source)) return;
     complained = !up;
     ledger_.report({.kind = up ? FindingKind::source_up : FindingKind::source_down,
                     .what = "source " + std::string(name(*source)) + (up ? " is back" : " is down"),

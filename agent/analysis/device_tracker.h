@@ -22,6 +22,7 @@ class DeviceTracker {
   // Reports the QP events that have waited for their owner since before `time`.
   void release_findings(Nanos time);
   bool waits_for_time() const { return !ownerless_.empty(); }
+  bool any_present() const { return !present_.empty(); }
   // For kernel events that name no device: the host's only one, or none.
   std::string sole_device() const { return present_.size() == 1 ? present_.begin()->first : std::string(); }
   void describe(Snapshot& snapshot) const;

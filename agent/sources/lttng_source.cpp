@@ -35,6 +35,7 @@ LttngSource::LttngSource(LttngOptions options, Recording& recording, LttngSinks 
       intake_(options_.run_directory, recording_, sinks_),
       applications_(session_options(options_, false)),
       host_(session_options(options_, true)),
+      last_host_rotation_(monotonic_now()),
       heartbeat_(monotonic_now()) {
   sinks_.applications = [this, deliver = std::move(sinks_.applications)](std::span<const Event> batch) {
     heartbeat_ = monotonic_now();  // a long backlog is not a stall

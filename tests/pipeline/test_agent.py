@@ -166,6 +166,11 @@ def test_a_blind_agent_shows_no_zeros(tmp_path, monkeypatch):
     monkeypatch.undo()
 
 
+def test_a_host_without_rdma_gets_no_warnings(agent):
+    agent.stop()
+    assert {json.loads(line)["level"] for line in agent.log().splitlines()} == {"info"}
+
+
 def test_a_second_agent_is_refused(agent, tmp_path):
     same_port = cmwatch("agent", "--listen", agent.url.split("//")[1], "--state-dir", tmp_path / "other", status=1)
     same_state = cmwatch("agent", "--listen", "127.0.0.1:0", "--state-dir", agent.state, status=1)
