@@ -37,7 +37,8 @@ def test_nvme_and_nfs(agent, spawn, new_port, device, tmp_path):
         (finding,) = wait_for(lambda: agent.findings("rejected"))
         assert (finding["process"], finding["cause"]) == ("nvme_rdma", "invalid_service_id")
         nvme_detach()
-        agent.expect(DISCONNECTS, "outcome", {"clean": 2 * queues})
+        # The host does not wait for the answer to its disconnect, so some of its ids end as destroyed.
+        agent.expect(DISCONNECTS, "device", {rig.DEVICE: 2 * queues})
 
         assert attach(nvme_port)
         with nfs_mount(spawn, tmp_path, new_port()) as mounted:
