@@ -15,12 +15,18 @@ cli_sources = files(
   'supervisor.cpp',
   'doctor_command.cpp',
   'kernel_probe_command.cpp',
+  'listen_command.cpp',
   'main.cpp',
   'offline_analysis.cpp',
 )
 cli_dependencies = [
   analysis,
   dependency('libcap'),
+  'ping_command.cpp',
+  'ping_report.cpp',
+)
+cli_dependencies = [
+  engine,
   exporters,
   http_server,
   kernel_probe,

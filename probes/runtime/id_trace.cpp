@@ -13,6 +13,19 @@ namespace {
 
 std::atomic<int> calls_in_progress{0};
 
+// Reading a thread's CPU clock is a system call that costs several tracepoints, and only slow calls need it.
+constexpr Nanos kCpuTimeResolution = kMillisecond;
+
+Nanos recent_cpu_time(Nanos now) {
+  thread_local Nanos read_at = 0;
+  thread_local Nanos cpu_time = 0;
+  if (now - read_at >= kCpuTimeResolution) {
+    read_at = now;
+    cpu_time = read_clock(CLOCK_THREAD_CPUTIME_ID);
+  }
+  return cpu_time;
+}
+
 void name_device(Label& label, const ibv_context* context) {
   const char* device = context->device->name;
   std::memcpy(label.device.data(), device, strnlen(device, label.device.size() - 1));
@@ -23,19 +36,20 @@ void name_device(Label& label, const ibv_context* context) {
 CallTimer::CallTimer(Call call) noexcept
     : call_(call),
       callers_(calls_in_progress.fetch_add(1, std::memory_order_relaxed) + 1),
-      cpu_start_(read_clock(CLOCK_THREAD_CPUTIME_ID)),
-      start_(monotonic_now()) {}
+      start_(monotonic_now()),
+      cpu_start_(recent_cpu_time(start_)) {}
 
 CallTimer::~CallTimer() { calls_in_progress.fetch_sub(1, std::memory_order_relaxed); }
 
 Record CallTimer::stop(int error) const noexcept {
   const Nanos wall = monotonic_now() - start_;
+  const Nanos cpu = wall < kCpuTimeResolution ? wall : read_clock(CLOCK_THREAD_CPUTIME_ID) - cpu_start_;
   return {.kind = Kind::call,
           .code = number(call_),
           .detail = std::max(callers_, calls_in_progress.load(std::memory_order_relaxed)),
           .status = error,
           .value = wall,
-          .extra = std::min(wall, read_clock(CLOCK_THREAD_CPUTIME_ID) - cpu_start_)};
+          .extra = std::clamp(cpu, Nanos{0}, wall)};
 }
 
 void IdTrace::describe(const rdma_cm_id* id) noexcept {

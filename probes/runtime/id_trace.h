@@ -7,7 +7,8 @@
 
 namespace cmwatch::runtime {
 
-// Wall and thread CPU time of one librdmacm call, and how many others were in progress.
+// Wall and thread CPU time of one librdmacm call, and how many others were in progress. The CPU time may be up to
+// 1 ms too high.
 class CMWATCH_EXPORT CallTimer {
  public:
   explicit CallTimer(Call call) noexcept;
@@ -21,8 +22,8 @@ class CMWATCH_EXPORT CallTimer {
  private:
   Call call_;
   int callers_;
-  Nanos cpu_start_;
   Nanos start_;
+  Nanos cpu_start_;
 };
 
 // Not thread-safe. Each transition is emitted once, whatever order the calls and events come in.

@@ -2,6 +2,7 @@
 #define LTTNG_UST_TRACEPOINT_DEFINE
 #include "probes/runtime/rdma_cm_tracepoints.h"
 
+#include <dlfcn.h>
 #include <fcntl.h>
 #include <lttng/ust-fork.h>
 
@@ -45,9 +46,15 @@ bool owns_descriptor(int fd) {
 
 thread_local sigset_t signals_before_fork;
 
-void before_fork() { lttng_ust_before_fork(&signals_before_fork); }
+// LTTng's own fork wrapper makes the same calls, and making them twice deadlocks.
+const bool kForkIsWrapped = dlopen("liblttng-ust-fork.so.1", RTLD_NOW | RTLD_NOLOAD) != nullptr;
+
+void before_fork() {
+  if (!kForkIsWrapped) lttng_ust_before_fork(&signals_before_fork);
+}
 
 void after_fork(bool child) {
+  if (kForkIsWrapped) return;
   if (child) {
     lttng_ust_after_fork_child(&signals_before_fork);
   } else {

@@ -78,14 +78,14 @@ class Guest:
     readable: list[Path] = field(default_factory=list)  # besides /usr, /etc, the source and the build
     writable: list[Path] = field(default_factory=list)
     forwards: dict[int, int] = field(default_factory=dict)  # host loopback port: port on GUEST_ADDRESS
+    system: Path | None = None  # a root directory to boot under its own systemd; the job then sees only that
     cpus: int = 2
     memory_mib: int = 3072
 
     def _shares(self) -> list[tuple[Path, bool]]:
         """(directory, writable), parents first, leaving out what a parent already shows."""
         wanted = {path.resolve(): False for path in [Path("/usr"), Path("/etc"), ROOT, *self.readable]}
-        if BUILD.is_dir():
-            wanted[BUILD] = False
+        wanted |= {path.resolve(): False for path in (BUILD, self.system) if path and path.is_dir()}
         wanted |= {path.resolve(): True for path in self.writable}
         shares: list[tuple[Path, bool]] = []
         for path, writable in sorted(wanted.items()):
@@ -115,9 +115,11 @@ class Guest:
             command += export(f"share{number}", path, writable)
             table += f"share{number} {'cache=none' if writable else 'ro,cache=loose'} {path}\n"
         (control / "shares").write_text(table)
-        (control / "job").write_text(
-            f"export CMWATCH_BUILD={shlex.quote(str(BUILD))} CMWATCH_GUEST={self.kernel}\n"
-            f"cd {shlex.quote(str(ROOT))}\n{script}\n")
+        if self.system:
+            (control / "system").write_text(str(self.system.resolve()))
+        else:
+            script = f"export CMWATCH_BUILD={shlex.quote(str(BUILD))}\ncd {shlex.quote(str(ROOT))}\n{script}"
+        (control / "job").write_text(f"export CMWATCH_GUEST={self.kernel}\n{script}\n")
         shutil.copy(HERE / "boot/start", control / "start")
         for name in ["log", "console"] + (["forwards"] if self.forwards else []):
             (control / name).touch()

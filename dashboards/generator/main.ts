@@ -1,0 +1,13 @@
+// Writes each dashboard to DIRECTORY/UID.json.
+import { writeFileSync } from "node:fs";
+import { join } from "node:path";
+
+import { destroyTimeouts } from "./destroy.js";
+import { fleet } from "./fleet.js";
+import { host } from "./host.js";
+
+for (const builder of [fleet, host, destroyTimeouts]) {
+  const dashboard = builder.build();
+  dashboard.panels?.forEach((panel, index) => (panel.id = index + 1));
+  writeFileSync(join(process.argv[2], `${dashboard.uid}.json`), JSON.stringify(dashboard, null, 2) + "\n");
+}

@@ -1,0 +1,134 @@
+cmwatch(1)
+
+# NAME
+
+cmwatch - watch the Linux RDMA connection manager
+
+# SYNOPSIS
+
+*cmwatch* _subcommand_ [_options_]
+
+# DESCRIPTION
+
+*cmwatch* tells what the RDMA connection manager (CM) on a host is doing: which
+connections fail, why, to whom, for whose job, and what is stuck now. Logs go to
+standard error and results to standard output. Each subcommand takes *--help*.
+
+# SUBCOMMANDS
+
+## agent
+
+Turns CM events into rate-limited logs and Prometheus metrics, and keeps a
+bounded recording. It serves _/metrics_, _/healthz_ and _/readyz_. Started as
+root, it starts the kernel probe and the LTTng session daemon if they are not
+running, and gives up its privileges.
+
+*--config* _file_
+	See *cmwatch-config*(5). Options win over the file.
+
+*--check-config*
+	Check the configuration and exit.
+
+*--listen* _host_:_port_
+	Where to serve, or *none*. The default is 127.0.0.1:10987.
+
+*--state-dir* _directory_
+	Where recordings and evidence go.
+
+*--no-kernel*
+	Leave out the kernel probe and the kernel log.
+
+*--log-format* text|json|journal
+	The default is text.
+
+*--cleanup*
+	End the LTTng sessions that a stopped agent left recording, and exit.
+
+## kernel-probe
+
+Forwards the kernel's CM events to the agent. It needs root.
+
+*--config* _file_
+	The same file as the agent's.
+
+*--cleanup*
+	Remove what a killed probe left in tracefs, and exit.
+
+## status
+
+Shows what is stuck or pending now, and whose it is.
+
+*--state-dir* _directory_
+	The running agent's.
+
+*--format* text|json
+	The default is text.
+
+## doctor
+
+Checks each prerequisite and says how to mend it. It takes *--config*.
+
+## run -- _command_...
+
+Runs an unmodified librdmacm program under the preload probe.
+
+*--output* _directory_
+	Record into this directory, even if an agent runs.
+
+## ping _host_
+
+Makes connections to *cmwatch listen*, times each phase and explains each
+failure.
+
+*--port* _n_
+	The default is 7471.
+
+*--count* _n_, *--parallel* _n_
+	Connections in all, and at a time.
+
+*--cm-retries* _n_
+	Give up after this many retransmissions, from 0 to 15.
+
+*--timeout* _duration_
+	Each connection's deadline, such as 500ms or 2s.
+
+## listen [_host_]
+
+Accepts connections and echoes their messages. It takes *--port*.
+
+## analyze _path_...
+
+Reports on saved recordings, kernel logs and ftrace text. The path *-* is
+standard input.
+
+*--format* text|json|prometheus|html
+	The default is text.
+
+*--since* _time_, *--until* _time_
+	A date and time, or seconds since boot.
+
+*--peer* _address_, *--device* _name_, *--pid* _n_
+	Only the connections that match.
+
+*--timeline*
+	Show each matching connection's events.
+
+# EXIT STATUS
+
+0 when done, 1 when what was tried failed, 2 for bad usage or unreadable input.
+*run* passes on its command's status.
+
+# FILES
+
+_/etc/cmwatch/config.json_
+	The configuration, if it exists.
+
+_/var/lib/cmwatch/traces_
+	The recording, which *babeltrace2*(1) also reads.
+
+_/var/lib/cmwatch/incidents_
+	Evidence saved when a destroy hangs.
+
+# SEE ALSO
+
+*cmwatch-config*(5), *rdma_cm*(7), *lttng*(1)

@@ -1,0 +1,80 @@
+#include "probes/preload/id_table.h"
+
+#include <pthread.h>
+#include <unistd.h>
+
+#include <atomic>
+
+namespace cmwatch::preload {
+
+IdTable& IdTable::instance() {
+  static std::atomic<IdTable*> current{[] {
+    pthread_atfork(nullptr, nullptr, [] { current = new IdTable; });  // a lock may belong to a thread that is gone
+    return new IdTable;
+  }()};
+  return *current;
+}
+
+Tracked IdTable::add(const rdma_cm_id* id) {
+  auto tracked = std::make_shared<TrackedId>();
+  const std::lock_guard lock(mutex_);
+  ids_[id] = tracked;
+  return tracked;
+}
+
+Tracked IdTable::find_or_add(const rdma_cm_id* id) {
+  const std::lock_guard lock(mutex_);
+  Tracked& tracked = ids_[id];
+  if (!tracked) tracked = std::make_shared<TrackedId>();
+  return tracked;
+}
+
+void IdTable::remove(const rdma_cm_id* id, const Tracked& tracked) {
+  const std::lock_guard lock(mutex_);
+  if (const auto found = ids_.find(id); found != ids_.end() && found->second == tracked) ids_.erase(found);
+  forget_qp(tracked);
+}
+
+void IdTable::clear() {
+  const std::lock_guard lock(mutex_);
+  ids_.clear();
+  event_owners_.clear();
+  qps_.clear();
+}
+
+void IdTable::event_fetched(const rdma_cm_event* event, const Tracked& owner) {
+  {
+    const std::lock_guard lock(owner->mutex);
+    owner->unacked.emplace_back(event, runtime::UnackedEvent{event->event, static_cast<std::uint32_t>(gettid())});
+  }
+  const std::lock_guard lock(mutex_);
+  event_owners_[event] = owner;
+}
+
+void IdTable::event_acknowledged(const rdma_cm_event* event) {
+  std::unique_lock table_lock(mutex_);
+  const auto entry = event_owners_.extract(event);
+  table_lock.unlock();
+  if (!entry) return;
+  const std::lock_guard lock(entry.mapped()->mutex);
+  std::erase_if(entry.mapped()->unacked, [event](const auto& unacked) { return unacked.first == event; });
+}
+
+void IdTable::set_qp(const Tracked& tracked, QpKey qp) {
+  const std::lock_guard lock(mutex_);
+  forget_qp(tracked);
+  tracked->qp = qp;
+  qps_[qp] = tracked;
+}
+
+void IdTable::forget_qp(const Tracked& tracked) {
+  if (const auto found = qps_.find(tracked->qp); found != qps_.end() && found->second == tracked) qps_.erase(found);
+}
+
+Tracked IdTable::find_by_qp(QpKey qp) {
+  const std::lock_guard lock(mutex_);
+  const auto found = qps_.find(qp);
+  return found == qps_.end() ? nullptr : found->second;
+}
+
+}  // namespace cmwatch::preload
