@@ -168,7 +168,7 @@ void ApplicationTracker::connect(const Event& event) {
   Entry& entry = known && known->state == IdState::connecting ? *known : begin(event, IdState::connecting, *side);
   entry.side = *side;
   entry.datagram = event.extra != 0;
-  if (*outcome == Outcome::established && event.value > 0) entry.request = event.time - event.value;
+  if (*outcome == Outcome::established) entry.request = event.value > 0 ? event.time - event.value : 0;
 
   std::string explanation;
   if (entry.failed_errno != 0 && *outcome != Outcome::established) {

@@ -36,7 +36,7 @@ void PeerDiagnosis::silent(const Subject& subject) {
   auto& peers = device.silent_peers;
   std::erase_if(peers, [&](const auto& item) { return now - item.second.last_silence > kWindow; });
   if (peers.size() >= kMaxSilentPeers && !peers.contains(address)) peers.erase(peers.begin());
-  Peer& peer = peers.try_emplace(address, Peer{.first_silence = now}).first->second;
+  Peer& peer = peers[address];
   peer.last_silence = now;
   ++peer.silences;
 
@@ -61,10 +61,10 @@ void PeerDiagnosis::silent(const Subject& subject) {
          .subject = subject,
          .what = "peer " + address + " is down",
          .cause = "dead_peer",
-         .reason = counted(peer.silences, "attempt") + " went unanswered in " +
-                   format_duration(now - peer.first_silence) +
+         .reason = counted(peer.silences, "attempt") + " in a row went unanswered" +
                    (others_answer ? ", while other connections were answered" : "; no other peer has answered"),
-         .next_check = "check that host, its link, and whether its server's backlog is full"});
+         .next_check =
+             "check that host, its link, and its server's backlog; if destroys hang here too, suspect this host"});
   }
 }
 

@@ -17,7 +17,6 @@ class PeerDiagnosis {
 
  private:
   struct Peer {
-    Nanos first_silence = 0;
     Nanos last_silence = 0;
     std::uint64_t silences = 0;
     bool reported = false;

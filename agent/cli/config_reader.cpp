@@ -6,7 +6,7 @@
 #include <set>
 
 #include "agent/cli/commands.h"
-#include "probes/common/files.h"
+#include "agent/sources/saved/line_reader.h"
 #include "probes/events/text.h"
 
 namespace cmwatch {
@@ -15,6 +15,7 @@ namespace {
 using nlohmann::json;
 
 constexpr int kDeepest = 8;
+constexpr std::size_t kLargestFile = std::size_t{1} << 20;
 
 std::size_t edit_distance(std::string_view a, std::string_view b) {
   std::vector<std::size_t> row(b.size() + 1);
@@ -40,6 +41,22 @@ std::string suggest(const std::string& typed, const Names& names) {
     if (distance < best.first) best = {distance, known};
   }
   return best.second.empty() ? "" : "; did you mean \"" + best.second + "\"?";
+}
+
+// In UTF-8, whichever editor saved it.
+std::string read_text(const std::string& path) {
+  try {
+    ReadLog log;
+    LineReader reader(path, log);
+    std::string text;
+    for (auto lines = reader.next_lines(); !lines.empty() && text.size() <= kLargestFile; lines = reader.next_lines())
+      text += lines;
+    if (text.size() > kLargestFile || reader.skipped_any())
+      throw UsageError(path + " is larger than 1 MiB, or has a line over 64 KiB");
+    return text;
+  } catch (const InputError& error) {
+    throw UsageError(error.what());
+  }
 }
 
 json parse(const std::string& path, const std::string& text) {
@@ -86,10 +103,8 @@ struct ConfigReader::Document {
 };
 
 ConfigReader::ConfigReader(const std::string& path) : document_(std::make_unique<Document>()) {
-  auto text = read_file(path);
-  if (!text) throw UsageError(text.error().message);
   document_->path = path;
-  document_->text = std::move(*text);
+  document_->text = read_text(path);
   document_->root = parse(path, document_->text);
   if (!document_->root.is_object()) throw UsageError(path + ": expected a JSON object, in braces");
 }

@@ -21,10 +21,9 @@ void Monitor::consume_host_event(const Event& event) {
     kernel_messages_ = event.text;
     return;
   }
-  // An idle host writes nothing; and LTTng's own losses are in the applications' chunks already.
+  // An idle host writes nothing.
   const bool idle_tick = event.kind == Kind::tick && !analyzer_.waits_for_time();
-  const bool in_chunks = event.kind == Kind::loss && event.code == number(Source::lttng) && event.value > 0;
-  if (!idle_tick && !in_chunks && !event.replayed) record(event);
+  if (!idle_tick && !event.replayed) record(event);
   if (event.kind == Kind::coverage) standing_[std::string(name_of<Source>(event.code))] = event;
   if (event.kind == Kind::device_seen) standing_["/" + event.device] = event;
   if (event.kind == Kind::device_seen && event.code == 0) standing_.erase("/" + event.device);

@@ -90,7 +90,9 @@ void LttngSource::report(bool up, const std::string& why) {
 
 void LttngSource::run() {
   pthread_setname_np(pthread_self(), "cmwatch-lttng");
+  const Nanos started = monotonic_now();
   open_sessions();
+  if (!adopted_) last_rotation_ = started;  // a new session has nothing to read yet
   std::unique_lock lock(mutex_);
   opened_ = true;
   changed_.notify_all();

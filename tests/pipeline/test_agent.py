@@ -143,8 +143,8 @@ def test_the_recording_is_bounded(start_agent, start_emitter):
 def test_old_chunks_are_pruned(start_agent, start_emitter):
     agent = start_agent(config={"recording": {"max_age": "1s"}})
     start_emitter().connect()
-    agent.wait_until(lambda metrics: metrics("cmwatch_chunks_pruned_total") > 0)
-    assert not list((agent.state / "traces").glob("apps-*"))
+    agent.wait_until(lambda metrics: metrics(CONNECTS) == 1 and metrics("cmwatch_chunks_pruned_total") > 0
+                     and not list((agent.state / "traces").glob("apps-*")))
 
 
 def test_http_is_not_served_by_root(agent):

@@ -42,8 +42,8 @@ def test_all_is_optional(tmp_path, content):
     ('{"user": "a", "user": "b"}', "given twice"),
     ('{\n"user": "a",\n}', "line 3"),
     ("[]", "expected a JSON object"),
-    pytest.param("[" * 100_000, "nested too deeply", id="deep"),
-    pytest.param(" " * 2**21, "larger than", id="huge"),
+    pytest.param("[" * 10_000, "nested too deeply", id="deep"),
+    pytest.param("\n" * 2**21, "larger than", id="huge"),
 ])
 def test_mistakes(tmp_path, content, complaint):
     assert complaint in check(tmp_path, content, 2)

@@ -37,7 +37,8 @@ def test_agent_killed(agent, start_emitter, during_rotation):
         agent.process.send_signal(signal.SIGSTOP)
         app.connect(REJECTED, 8, count=3)
         (session,) = (agent.state / "run/spool").glob("*-apps-*")
-        subprocess.run(["lttng", "rotate", "--no-wait", session.name], check=True)
+        rotate = subprocess.run(["lttng", "rotate", "--no-wait", session.name], capture_output=True, text=True)
+        assert rotate.returncode == 0 or "already pending" in rotate.stderr
     agent.process.kill()
     agent.process.wait()
     app.connect(count=4, id=10)
