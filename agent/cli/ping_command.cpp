@@ -28,7 +28,7 @@ class Pinger {
       const auto events = loop_.next(kOverdueCheckPeriod / kMillisecond);
       if (!events) break;
       for (const engine::Event& event : *events) handle(event);
-      if (events->empty()) give_up_on_overdue();
+      give_up_on_overdue();
     }
     report_.print_summary();
     return report_.all_succeeded();

@@ -64,7 +64,8 @@ std::vector<Event> Core::poll(std::chrono::milliseconds timeout) {
     if (is_ready(device->completions()->fd)) read_completions(*device);
     if (is_ready(device->context()->async_fd) && !read_async_events(*device)) retire(device);
   }
-  if (caught_up && is_ready(timer_.get())) run_deadlines();
+  const bool put_off_too_long = monotonic_now() > next_device_check_ + kDeviceCheckPeriod;
+  if (is_ready(timer_.get()) && (caught_up || put_off_too_long)) run_deadlines();
   return take_events();
 }
 

@@ -22,8 +22,14 @@ bool Link::send(std::string_view message) {
     writer_waits_ = true;
     return false;
   }
-  queue_pair_->send(message);
-  return true;
+  const int error = queue_pair_->send(message);
+  if (error != 0) {
+    break_off({.failure = Failure::local,
+               .status = -error,
+               .reason = "cannot post a send: " + describe_errno(error),
+               .next_check = "check the kernel log for the device's own report"});
+  }
+  return error == 0;
 }
 
 void Link::on_completions() {

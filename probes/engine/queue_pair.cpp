@@ -66,7 +66,7 @@ int QueuePair::post_receive(std::uint32_t slot) {
   return ibv_post_recv(native(), &request, &refused);
 }
 
-void QueuePair::send(std::string_view message) {
+int QueuePair::send(std::string_view message) {
   char* buffer = send_buffer(next_send_slot_);
   std::copy(message.begin(), message.end(), buffer);
   ibv_sge piece{reinterpret_cast<std::uintptr_t>(buffer), static_cast<std::uint32_t>(message.size()), region_->lkey};
@@ -76,9 +76,10 @@ void QueuePair::send(std::string_view message) {
   request.num_sge = message.empty() ? 0 : 1;
   request.opcode = IBV_WR_SEND;
   ibv_send_wr* refused = nullptr;
-  if (const int error = ibv_post_send(native(), &request, &refused)) throw_errno("cannot post a send", error);
+  if (const int error = ibv_post_send(native(), &request, &refused)) return error;
   next_send_slot_ = (next_send_slot_ + 1) % depth_;
   ++sends_in_flight_;
+  return 0;
 }
 
 QueuePair::Completions QueuePair::collect() {

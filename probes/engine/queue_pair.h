@@ -31,8 +31,8 @@ class QueuePair {
   // To RTS, with what the CM has learnt of the peer.
   void activate(rdma_cm_id* id);
   void shut_down() noexcept;
-  // The queue is not full, and the message fits.
-  void send(std::string_view message);
+  // The queue is not full, and the message fits. Returns an errno, or 0.
+  int send(std::string_view message);
   // Takes a bounded batch, and asks to be notified of more.
   Completions collect();
 
