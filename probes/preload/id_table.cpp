@@ -29,6 +29,12 @@ Tracked IdTable::find_or_add(const rdma_cm_id* id) {
   return tracked;
 }
 
+Tracked IdTable::find_for_call(const rdma_cm_id* id) {
+  Tracked tracked = find_or_add(id);
+  if (tracked->destroying) tracked = add(id);
+  return tracked;
+}
+
 void IdTable::remove(const rdma_cm_id* id, const Tracked& tracked) {
   const std::lock_guard lock(mutex_);
   if (const auto found = ids_.find(id); found != ids_.end() && found->second == tracked) ids_.erase(found);
@@ -40,6 +46,14 @@ void IdTable::clear() {
   ids_.clear();
   event_owners_.clear();
   qps_.clear();
+}
+
+std::vector<Tracked> IdTable::all_if_idle() {
+  std::vector<Tracked> all;
+  if (const std::unique_lock lock(mutex_, std::try_to_lock); lock) {
+    for (const auto& [id, tracked] : ids_) all.push_back(tracked);
+  }
+  return all;
 }
 
 void IdTable::event_fetched(const rdma_cm_event* event, const Tracked& owner) {

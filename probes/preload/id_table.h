@@ -1,6 +1,7 @@
 // What the probe knows of the application's ids. No lock here is held across a librdmacm call.
 #pragma once
 
+#include <atomic>
 #include <map>
 #include <memory>
 #include <mutex>
@@ -17,8 +18,9 @@ struct TrackedId {
   std::mutex mutex;
   runtime::IdTrace trace{Origin::preload};
   bool synchronous = false;
-  bool used = true;  // false while it has only been created: its destroy is then not worth an event
-  bool destroying = false;
+  bool used = true;      // false while it has only been created: its destroy is then not worth an event
+  int accepted_on = -1;  // its event channel's descriptor
+  std::atomic<bool> destroying{false};
   std::vector<std::pair<const rdma_cm_event*, runtime::UnackedEvent>> unacked;  // oldest first
   QpKey qp{};                                                                   // guarded by the table's lock
 };
@@ -34,9 +36,13 @@ class IdTable {
   Tracked add(const rdma_cm_id* id);
   // Adopts an id that was made inside librdmacm, or before recording began.
   Tracked find_or_add(const rdma_cm_id* id);
+  // Nobody calls on an id that is being destroyed, so its address has then passed to one that librdmacm made itself.
+  Tracked find_for_call(const rdma_cm_id* id);
   // Only if the address has not passed to another id meanwhile.
   void remove(const rdma_cm_id* id, const Tracked& tracked);
   void clear();
+  // None if the table is busy: exit() may come from a signal handler that interrupted us.
+  std::vector<Tracked> all_if_idle();
 
   void event_fetched(const rdma_cm_event* event, const Tracked& owner);
   // Does not look into the event, whose id may be gone.

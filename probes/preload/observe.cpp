@@ -1,6 +1,9 @@
 #include "probes/preload/observe.h"
 
+#include <poll.h>
+
 #include <atomic>
+#include <cstdlib>
 
 namespace cmwatch::preload {
 namespace {
@@ -9,17 +12,6 @@ thread_local OuterCall* innermost_call = nullptr;
 thread_local bool in_destroy = false;
 // Calls have passed unseen, so the table may hold ids that are gone.
 std::atomic<bool> table_is_stale{false};
-
-bool is_being_destroyed(const Tracked& tracked) {
-  const std::lock_guard lock(tracked->mutex);
-  return tracked->destroying;
-}
-
-// Nobody calls on an id that is being destroyed, so its address has passed to one that librdmacm made itself.
-Tracked find_for_call(const rdma_cm_id* id) {
-  const Tracked tracked = IdTable::instance().find_or_add(id);
-  return is_being_destroyed(tracked) ? IdTable::instance().add(id) : tracked;
-}
 
 // librdmacm acknowledges a synchronous id's `held` event itself.
 std::optional<runtime::UnackedEvent> oldest_unacked(TrackedId& tracked, const rdma_cm_event* held) {
@@ -30,6 +22,14 @@ std::optional<runtime::UnackedEvent> oldest_unacked(TrackedId& tracked, const rd
   return std::nullopt;
 }
 
+void settle_at_exit() {
+  quietly([] {
+    for (const Tracked& tracked : IdTable::instance().all_if_idle()) {
+      if (const std::unique_lock lock(tracked->mutex, std::try_to_lock); lock) settle_unread_established(*tracked);
+    }
+  });
+}
+
 }  // namespace
 
 OuterCall::OuterCall() noexcept : enclosing_(innermost_call) { innermost_call = this; }
@@ -38,19 +38,17 @@ OuterCall* OuterCall::current() noexcept { return innermost_call; }
 
 bool observing() noexcept {
   if (runtime::EngineScope::active()) return false;
-  bool recording = false;
-  quietly([&] {
-    recording = runtime::recording();
-    if (table_is_stale.load(std::memory_order_relaxed) != recording) return;
+  const bool recording = runtime::recording();
+  if (table_is_stale.load(std::memory_order_relaxed) == recording) {
     table_is_stale = !recording;
-    if (recording) IdTable::instance().clear();
-  });
+    if (recording) quietly([] { IdTable::instance().clear(); });
+  }
   return recording;
 }
 
 Tracked track(const rdma_cm_id* id) noexcept {
   Tracked tracked;
-  if (id != nullptr && observing()) quietly([&] { tracked = find_for_call(id); });
+  if (id != nullptr && observing()) quietly([&] { tracked = IdTable::instance().find_for_call(id); });
   return tracked;
 }
 
@@ -60,7 +58,7 @@ void trace_fetched(const rdma_cm_event* event) noexcept {
     const bool request = event->event == RDMA_CM_EVENT_CONNECT_REQUEST;
     const bool inside_call = OuterCall::current() != nullptr;
     const rdma_cm_id* owner_id = request ? event->listen_id : event->id;  // a request is owed to its listener
-    const Tracked owner = inside_call ? find_for_call(owner_id) : table.find_or_add(owner_id);
+    const Tracked owner = inside_call ? table.find_for_call(owner_id) : table.find_or_add(owner_id);
     table.event_fetched(event, owner);
     update(request ? table.add(event->id) : owner, [&](TrackedId& known) {
       known.synchronous = known.synchronous || inside_call;
@@ -92,6 +90,21 @@ void emit_call(TrackedId& tracked, runtime::Record record, const OuterCall& call
   tracked.trace.emit(record);
 }
 
+void expect_established(const rdma_cm_id* id) noexcept {
+  const Tracked tracked = track(id);
+  if (!tracked) return;
+  update(tracked, [id](TrackedId& known) { known.accepted_on = id->channel->fd; });
+  // LTTng is loaded by now, so this runs before it unloads.
+  static std::atomic<bool> registered{false};
+  if (!registered.exchange(true)) quietly([] { std::atexit(settle_at_exit); });
+}
+
+void settle_unread_established(TrackedId& tracked) {
+  if (!tracked.trace.pending() || tracked.trace.state() != CmState::rep_sent) return;
+  pollfd channel{tracked.accepted_on, POLLIN, 0};
+  if (poll(&channel, 1, 0) == 1 && (channel.revents & POLLIN) != 0) tracked.trace.found_established();
+}
+
 ObservedDestroy::ObservedDestroy(const rdma_cm_id* id) noexcept : id_(id), tracked_(in_destroy ? nullptr : track(id)) {
   if (!tracked_) return;
   in_destroy = true;  // rdma_destroy_ep comes back as rdma_destroy_id
@@ -99,6 +112,7 @@ ObservedDestroy::ObservedDestroy(const rdma_cm_id* id) noexcept : id_(id), track
     known.destroying = true;
     if (!known.used) return;
     known.trace.describe(id_);
+    settle_unread_established(known);
     known.trace.close();
     watch_.emplace(runtime::WatchedDestroy{
         .label = known.trace.label(),

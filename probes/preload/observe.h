@@ -73,12 +73,15 @@ void emit_call(TrackedId& tracked, runtime::Record record, const OuterCall& call
 template <typename Real, typename Before, typename After>
 int observe(Call function, const rdma_cm_id* id, Real real, Before before, After after) {
   const OuterCall* enclosing = OuterCall::current();
-  const Tracked tracked = enclosing != nullptr && enclosing->timed ? nullptr : track(id);
-  if (!tracked) return real();
-  update(tracked, [&](TrackedId& known) {
-    known.used = true;
-    before(known.trace);
+  if ((enclosing != nullptr && enclosing->timed) || id == nullptr || !observing()) return real();
+  Tracked tracked;
+  quietly([&] {
+    tracked = IdTable::instance().find_for_call(id);
+    const std::lock_guard lock(tracked->mutex);
+    tracked->used = true;
+    before(tracked->trace);
   });
+  if (!tracked) return real();
   OuterCall call;
   call.timed = true;
   const runtime::CallTimer timer(function);
@@ -91,6 +94,11 @@ int observe(Call function, const rdma_cm_id* id, Real real, Before before, After
   });
   return result;
 }
+
+// Some servers, such as perftest's, accept and never fetch ESTABLISHED. We may not fetch it for them. So when such an
+// id is disconnected or destroyed, or its process exits, an unread event on its channel is taken to be that one.
+void expect_established(const rdma_cm_id* id) noexcept;
+void settle_unread_established(TrackedId& tracked);
 
 // Spans a destroy with the watchdog.
 class ObservedDestroy {

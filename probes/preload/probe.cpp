@@ -122,6 +122,7 @@ int rdma_connect(decltype(&::rdma_connect) real, rdma_cm_id* id, rdma_conn_param
 
 int rdma_accept(decltype(&::rdma_accept) real, rdma_cm_id* id, rdma_conn_param* parameters) {
   remember_qp(id, parameters);
+  expect_established(id);
   const bool datagram = id->qp_type == IBV_QPT_UD;  // established by this call alone, so it has to succeed first
   return observe(
       Call::accept, id, [&] { return real(id, parameters); },
@@ -162,6 +163,7 @@ int rdma_reject_ece(decltype(&::rdma_reject_ece) real, rdma_cm_id* id, const voi
 }
 
 int rdma_disconnect(decltype(&::rdma_disconnect) real, rdma_cm_id* id) {
+  if (const Tracked tracked = track(id)) update(tracked, settle_unread_established);
   return observe(
       Call::disconnect, id, [&] { return real(id); }, [](IdTrace& trace) { trace.disconnecting(); }, kNothing);
 }

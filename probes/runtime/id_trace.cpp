@@ -141,6 +141,11 @@ void IdTrace::end_attempt(Outcome outcome, int status) noexcept {
         .extra = datagram_ ? 1 : 0});
 }
 
+void IdTrace::found_established() noexcept {
+  phase_start_ = 0;
+  end_attempt(Outcome::established, 0);
+}
+
 void IdTrace::end_connection(Ending ending, int status) noexcept {
   if (!connected_) return;
   connected_ = false;

@@ -46,6 +46,8 @@ class CMWATCH_EXPORT IdTrace {
   void listening() noexcept;
   void disconnecting() noexcept;
   void end_attempt(Outcome outcome, int status) noexcept;
+  // For an attempt that is found to have succeeded, nobody knows when.
+  void found_established() noexcept;
   void on_event(const rdma_cm_id* id, int event, int status) noexcept;
   // Ends whatever is still open, as a destroy does.
   void close() noexcept;

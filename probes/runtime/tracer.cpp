@@ -96,6 +96,8 @@ void follow_forks() {
 
 State* load() noexcept {
   const int saved_errno = errno;
+  int cancellation = 0;
+  pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancellation);
   auto* state = new State;
   state->self = {static_cast<std::uint32_t>(getpid()), read_line("/proc/self/comm"),
                  workload_of_cgroup(read_file("/proc/self/cgroup").value_or({}))};
@@ -113,6 +115,7 @@ State* load() noexcept {
       hold_events_if_registration_is_late(*state, monotonic_now() - began);
     }
   }
+  pthread_setcancelstate(cancellation, nullptr);
   errno = saved_errno;
   return state;
 }

@@ -170,10 +170,9 @@ void results(const Target& target) {
   errno = EDOM;
   show("create_id", rdma_create_id(channel, &id, nullptr, RDMA_PS_TCP));
   show("get_cm_event", rdma_get_cm_event(channel, &event));
-  show("resolve_route", rdma_resolve_route(id, 100));
+  show("bind_addr", rdma_bind_addr(id, reinterpret_cast<sockaddr*>(&address)));
+  show("bind_addr", rdma_bind_addr(id, reinterpret_cast<sockaddr*>(&address)));
   show("disconnect", rdma_disconnect(id));
-  show("bind_addr", rdma_bind_addr(id, reinterpret_cast<sockaddr*>(&address)));
-  show("bind_addr", rdma_bind_addr(id, reinterpret_cast<sockaddr*>(&address)));
   show("listen", rdma_listen(id, 1));
   show("reject", rdma_reject(id, nullptr, 0));
   show("ack_cm_event", rdma_ack_cm_event(nullptr));
