@@ -22,7 +22,7 @@ class SeriesStream final : public EventStream {
   bool readable() const { return readable_; }
   const std::string& failure() const { return failure_; }
 
-  // An agent records its own coverage, and the gaps in the applications' session. A plain session has neither.
+  // An agent records its own coverage, and the losses of the applications' session. A plain session has neither.
   void set_host_has_agent(bool has_agent) {
     has_agent_ = has_agent;
     if (!has_agent && !events_.empty()) {
@@ -88,11 +88,12 @@ class SeriesStream final : public EventStream {
   }
 
   std::optional<Event> take_loss() {
+    if (has_agent_ && !has_host_events_) return std::nullopt;
     if (const auto events = std::min<std::uint64_t>(std::exchange(lost_events_, 0), kLatestTime); events > 0) {
       return loss_event(time_, Source::lttng, static_cast<std::int64_t>(events), "the session's buffers were full");
     }
     const auto packets = std::exchange(lost_packets_, 0);
-    if (packets == 0 || (has_agent_ && !has_host_events_)) return std::nullopt;
+    if (packets == 0) return std::nullopt;
     return loss_event(time_, Source::lttng, 0, "the trace lacks " + counted(packets, "packet"));
   }
 
