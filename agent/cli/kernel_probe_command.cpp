@@ -1,4 +1,5 @@
 #include <fmt/format.h>
+#include <sys/resource.h>
 #include <sys/stat.h>
 #include <systemd/sd-daemon.h>
 
@@ -17,6 +18,7 @@ namespace {
 
 constexpr mode_t kSocketMode = 0660;
 constexpr mode_t kDirectoryUmask = 022;
+constexpr int kNiceness = -10;
 
 UniqueFd lock_socket(const std::string& socket) {
   ::umask(kDirectoryUmask);  // the agent must be able to reach the socket, whatever the caller's umask
@@ -60,6 +62,9 @@ int run_kernel_probe(const KernelProbeArguments& arguments) {
     kernel::TraceInstance::remove().or_throw();
     return kExitDone;
   }
+  // A job wires up while its ranks fill every core, which is just when the buffers must be emptied. A niceness that
+  // the operator chose stays.
+  if (::getpriority(PRIO_PROCESS, 0) == 0) ::setpriority(PRIO_PROCESS, 0, kNiceness);
   kernel::KernelProbe probe(listen_for(service_account(config), config.kernel_socket),
                             {.kprobes = config.kprobes,
                              .buffer_kib = config.kernel_buffer_kib,

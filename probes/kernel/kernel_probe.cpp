@@ -99,11 +99,11 @@ void KernelProbe::report(const Event& coverage) {
 }
 
 void KernelProbe::forward(Nanos limit) {
-  for (Event& event : merger_.release(limit)) {
+  merger_.release(limit, [this](Event& event) {
     removals_.observe(event);
     add_evidence(event);
     server_.publish(event);
-  }
+  });
 }
 
 // By now the hold-back has passed: the thread is waiting again, and its log line has been read.

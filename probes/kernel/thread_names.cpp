@@ -10,10 +10,11 @@ bool in_host_pid_namespace() {
   return own_pid_namespace() == kInitialPidNamespace || own_pid_namespace() == 0;
 }
 
-const ProcessIdentity& ThreadNames::identify(std::uint32_t tid) {
-  if (const Nanos now = monotonic_now(); now > expiry_) {
+const ProcessIdentity& ThreadNames::identify(std::uint32_t tid, Nanos event_time) {
+  // By the event's time, not ours: a probe that has fallen behind must not fall further by asking again.
+  if (event_time > expiry_) {
     known_.clear();
-    expiry_ = now + kSecond;
+    expiry_ = monotonic_now() + kSecond;
   }
   const auto [entry, added] = known_.try_emplace(tid);
   if (added) entry->second = look_up(tid);

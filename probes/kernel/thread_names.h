@@ -18,7 +18,7 @@ class ThreadNames {
   // `saved_names` gives tracefs's "TID NAME" lines, which outlive their threads.
   explicit ThreadNames(std::function<std::string()> saved_names) : saved_names_(std::move(saved_names)) {}
 
-  const ProcessIdentity& identify(std::uint32_t tid);
+  const ProcessIdentity& identify(std::uint32_t tid, Nanos event_time);
 
  private:
   ProcessIdentity look_up(std::uint32_t tid) const;

@@ -2,7 +2,8 @@
 #pragma once
 
 #include <algorithm>
-#include <vector>
+#include <functional>
+#include <map>
 
 #include "probes/events/event.h"
 
@@ -10,22 +11,20 @@ namespace cmwatch::kernel {
 
 class TimeMerger {
  public:
-  void add(Event event) { held_.push_back(std::move(event)); }
+  void add(const Event& event) { held_.emplace_hint(held_.end(), event.time, event); }
   bool empty() const { return held_.empty(); }
 
   // Hands over all events up to `limit`. One that comes too late takes the time already reached.
-  std::vector<Event> release(Nanos limit) {
-    std::stable_sort(held_.begin(), held_.end(), [](const Event& a, const Event& b) { return a.time < b.time; });
-    const auto end = std::partition_point(held_.begin(), held_.end(), [&](const Event& e) { return e.time <= limit; });
-    std::vector<Event> due(std::make_move_iterator(held_.begin()), std::make_move_iterator(end));
-    held_.erase(held_.begin(), end);
-    for (Event& event : due) event.time = std::max(event.time, reached_);
+  void release(Nanos limit, const std::function<void(Event&)>& take) {
+    for (auto next = held_.begin(); next != held_.end() && next->first <= limit; next = held_.erase(next)) {
+      next->second.time = std::max(next->first, reached_);
+      take(next->second);
+    }
     reached_ = std::max(reached_, limit);
-    return due;
   }
 
  private:
-  std::vector<Event> held_;
+  std::multimap<Nanos, Event> held_;
   Nanos reached_ = 0;
 };
 

@@ -95,7 +95,7 @@ void Tracer::accept_record(Nanos time, std::string_view data) {
   if (event.kind == Kind::cm_device_added) wants_refresh_ = true;
   if (from_kprobe) replace_kernel_address(event);
   if (needs_identity(event.kind)) {
-    const ProcessIdentity& who = threads_.identify(event.tid);
+    const ProcessIdentity& who = threads_.identify(event.tid, time);
     event.pid = who.pid;
     event.process = who.name;
     event.workload = who.workload;

@@ -22,7 +22,12 @@ std::vector<wire::Frame> read_from(const Backlog& backlog, std::uint64_t& next, 
 }
 
 auto numbered(std::uint64_t sequence) { return Field(&wire::Frame::sequence, sequence); }
-auto at(Nanos time) { return Field(&Event::time, time); }
+
+std::vector<Nanos> released(TimeMerger& merger, Nanos limit) {
+  std::vector<Nanos> times;
+  merger.release(limit, [&](const Event& event) { times.push_back(event.time); });
+  return times;
+}
 
 TEST(Backlog, GivesEachReaderEachFrameOnce) {
   Backlog backlog(100 * kFrameSize);
@@ -56,9 +61,9 @@ TEST(Backlog, KeepsTheNewestFrameHoweverLarge) {
 TEST(TimeMerger, SortsHoldsBackAndNeverGoesBackwards) {
   TimeMerger merger;
   for (const Nanos time : {10, 40, 20, 30}) merger.add({.time = time});
-  EXPECT_THAT(merger.release(30), ElementsAre(at(10), at(20), at(30)));
+  EXPECT_THAT(released(merger, 30), ElementsAre(10, 20, 30));
   merger.add({.time = 5});
-  EXPECT_THAT(merger.release(50), ElementsAre(at(30), at(40)));
+  EXPECT_THAT(released(merger, 50), ElementsAre(30, 40));
   EXPECT_TRUE(merger.empty());
 }
 
