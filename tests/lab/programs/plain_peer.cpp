@@ -2,7 +2,7 @@
 //   serve ADDRESS PORT          accepts every request
 //   deaf ADDRESS PORT           listens with a backlog of 1 and fetches nothing
 //   connect ADDRESS PORT COUNT  holds its connections until standard input ends, then disconnects
-// Its client QPs use an SRQ, so that each disconnect raises QP_LAST_WQE_REACHED.
+// Before it disconnects, the client drains each QP, which raises the asynchronous event SQ_DRAINED.
 #include <arpa/inet.h>
 #include <rdma/rdma_cma.h>
 #include <unistd.h>
@@ -28,15 +28,10 @@ rdma_cm_id* new_id(rdma_event_channel* channel) {
   return id;
 }
 
-void create_qp(rdma_cm_id* id, bool shared_receives) {
+void create_qp(rdma_cm_id* id) {
   ibv_qp_init_attr attributes{};
   attributes.qp_type = IBV_QPT_RC;
   attributes.cap = {.max_send_wr = 1, .max_recv_wr = 1, .max_send_sge = 1, .max_recv_sge = 1, .max_inline_data = 0};
-  if (shared_receives) {
-    ibv_srq_init_attr queue{.srq_context = nullptr, .attr = {.max_wr = 1, .max_sge = 1, .srq_limit = 0}};
-    attributes.srq = ibv_create_srq(id->pd, &queue);
-    require(attributes.srq != nullptr, "ibv_create_srq");
-  }
   require(rdma_create_qp(id, nullptr, &attributes) == 0, "rdma_create_qp");
 }
 
@@ -61,12 +56,28 @@ void expect(rdma_event_channel* channel, rdma_cm_event_type type) {
   while (true) {
     const rdma_cm_event event = next_event(channel);
     if (event.event == RDMA_CM_EVENT_CONNECT_REQUEST) {
-      create_qp(event.id, false);
+      create_qp(event.id);
       require(rdma_accept(event.id, nullptr) == 0, "rdma_accept");
     } else if (event.event == RDMA_CM_EVENT_DISCONNECTED) {
       rdma_disconnect(event.id);
     }
   }
+}
+
+void drain_qp(rdma_cm_id* id) {
+  ibv_qp_attr attributes{};
+  attributes.qp_state = IBV_QPS_SQD;
+  attributes.en_sqd_async_notify = 1;
+  require(ibv_modify_qp(id->qp, &attributes, IBV_QP_STATE | IBV_QP_EN_SQD_ASYNC_NOTIFY) == 0, "ibv_modify_qp");
+  // Soft-RoCE notices that the queue is empty only when something is posted to it.
+  ibv_send_wr send{};
+  send.opcode = IBV_WR_SEND;
+  ibv_send_wr* refused = nullptr;
+  ibv_post_send(id->qp, &send, &refused);
+  ibv_async_event event{};
+  require(ibv_get_async_event(id->verbs, &event) == 0, "ibv_get_async_event");
+  std::printf("async: %s\n", ibv_event_type_str(event.event_type));
+  ibv_ack_async_event(&event);
 }
 
 void hold_connections(rdma_event_channel* channel, sockaddr* address, int count) {
@@ -77,7 +88,7 @@ void hold_connections(rdma_event_channel* channel, sockaddr* address, int count)
     expect(channel, RDMA_CM_EVENT_ADDR_RESOLVED);
     require(rdma_resolve_route(id, kResolveMilliseconds) == 0, "rdma_resolve_route");
     expect(channel, RDMA_CM_EVENT_ROUTE_RESOLVED);
-    create_qp(id, true);
+    create_qp(id);
     require(rdma_connect(id, nullptr) == 0, "rdma_connect");
     expect(channel, RDMA_CM_EVENT_ESTABLISHED);
   }
@@ -85,12 +96,10 @@ void hold_connections(rdma_event_channel* channel, sockaddr* address, int count)
   while (std::getchar() != EOF) {
   }
   for (rdma_cm_id* id : ids) {
+    drain_qp(id);
     require(rdma_disconnect(id) == 0, "rdma_disconnect");
-    expect(channel, RDMA_CM_EVENT_DISCONNECTED);
-    ibv_async_event event{};
-    require(ibv_get_async_event(id->verbs, &event) == 0, "ibv_get_async_event");
-    std::printf("async: %s\n", ibv_event_type_str(event.event_type));
-    ibv_ack_async_event(&event);
+    while (next_event(channel).event != RDMA_CM_EVENT_DISCONNECTED) {
+    }
   }
 }
 

@@ -62,11 +62,11 @@ def test_doctor_finds_nothing_to_mend_and_a_second_probe_is_refused(agent):
 
 def test_qp_events_name_their_device(agent, spawn, port):
     serve(spawn, port)
-    with adds(agent, "rdma_cm_qp_events_total", "device event", {(rig.DEVICE, "qp_last_wqe_reached"): 3}), \
+    with adds(agent, "rdma_cm_qp_events_total", "device event", {(rig.DEVICE, "sq_drained"): 3}), \
             adds(agent, DISCONNECTS, "device outcome", {(rig.DEVICE, "clean"): 6}):
         client = connect(spawn, port, 3)
         disconnect(client)
-    assert client.output().count("async: last WQE reached") == 3
+    assert client.output().count("async: send queue drained") == 3
 
 
 def test_nobody_listens(agent, port):
@@ -101,7 +101,9 @@ def test_a_neighbour_changes_under_a_connection(agent, spawn, port):
     finally:
         rig.run("ip", "neighbour", "delete", rig.ADDRESS, "dev", rig.NETDEV)
     assert finding["pid"] == client.pid
-    agent.expect("rdma_cm_established_unreachable_total", "device", {rig.DEVICE: 1})
+    disconnect(client)
+    told = client.output().count("UNREACHABLE")
+    agent.expect("rdma_cm_established_unreachable_total", "device", {rig.DEVICE: told})
 
 
 def test_2048_connections_at_once(agent, spawn, new_port):

@@ -35,7 +35,7 @@ def connect(spawn, port, count):
 
 def disconnect(client):
     client.stdin.close()
-    assert client.wait(60) == 0, client.output()
+    assert client.wait(30) == 0, client.output()
 
 
 def established(count):
