@@ -74,6 +74,28 @@ std::string_view Ledger::known_device_label(std::string_view device) const {
   return known != devices_.end() ? std::string_view(*known) : kOtherLabel;
 }
 
+std::string_view Ledger::peer_label(std::string_view peer) {
+  if (peers_.size() >= options_.max_peers && time_ >= next_peer_expiry_ && !peers_.contains(peer)) expire_peers();
+  const auto label = capped(peers_, peer, options_.max_peers, "peer_capped");
+  if (label == peer) peer_last_failed_[std::string(label)] = time_;
+  return label;
+}
+
+void Ledger::expire_peers() {
+  constexpr Nanos kQuiet = 3600 * kSecond;
+  next_peer_expiry_ = time_ + kQuiet / 60;
+  std::erase_if(peer_last_failed_, [&](const auto& item) {
+    const auto known = peers_.find(item.first);
+    if (time_ - item.second < kQuiet || known == peers_.end()) return false;
+    const std::string label = MetricSet::kSeparator + *known + MetricSet::kSeparator;
+    std::erase_if(metrics_.family(Metric::peer_failures),
+                  [&](const auto& series) { return contains(series.first, label); });
+    peers_.erase(known);
+    anomaly("peer_expired");
+    return true;
+  });
+}
+
 std::string_view Ledger::owner_label(const Subject& subject) {
   return capped(owners_, subject.workload.empty() ? subject.process : subject.workload, options_.max_owners,
                 "owner_capped");

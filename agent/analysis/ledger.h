@@ -41,7 +41,8 @@ class Ledger {
   // Applications may name any device, so they get half of the labels and cannot crowd out the real ones.
   std::string_view device_label(std::string_view device);
   std::string_view known_device_label(std::string_view device) const;
-  std::string_view peer_label(std::string_view peer) { return capped(peers_, peer, options_.max_peers, "peer_capped"); }
+  // A peer that has not failed for an hour gives up its label, and its series, when another needs one.
+  std::string_view peer_label(std::string_view peer);
   std::string_view owner_label(const Subject& subject);
   const LabelValues& devices() const { return devices_; }
 
@@ -53,6 +54,7 @@ class Ledger {
   const Authority& authority() const { return authority_; }
 
  private:
+  void expire_peers();
   std::string_view capped(LabelValues& values, std::string_view value, std::size_t cap, std::string_view anomaly_name);
 
   AnalysisOptions options_;
@@ -61,6 +63,8 @@ class Ledger {
   Authority authority_;
   LabelValues devices_;
   LabelValues peers_;
+  std::map<std::string, Nanos, std::less<>> peer_last_failed_;
+  Nanos next_peer_expiry_ = 0;
   LabelValues owners_;
   Nanos time_ = 0;
   Origin origin_ = Origin::agent;

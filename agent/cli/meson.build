@@ -41,6 +41,5 @@ cli_dependencies = [
 
 cmwatch = executable('cmwatch', cli_sources,
   dependencies: cli_dependencies,
-  link_args: '-Wl,--unresolved-symbols=ignore-all',
   install: true,
   install_rpath: library_rpath)

@@ -50,7 +50,6 @@ void ReportSink::release(Nanos now) {
 std::string ReportSink::finish() {
   release(kLatestTime + 2 * kApplicationLag);
   for (const auto& [name, count] : discarded_) {
-    if (hosts_[name].has_agent) continue;  // it recorded its losses too
     const auto events = static_cast<std::int64_t>(std::min<std::uint64_t>(count, kLatestTime));
     builder_.consume(name, loss_event(now_, Source::lttng, events, "the session's buffers were full"));
   }

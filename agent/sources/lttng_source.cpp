@@ -22,7 +22,7 @@ SessionOptions session_options(const LttngOptions& options, bool host) {
           .output = options.run_directory + "/spool",
           .events = host ? "cmwatch:*" : "rdma_cm:*",
           .buffer_kib = host ? 0 : options.buffer_kib,
-          .max_chunk_bytes = host ? 0 : options.max_chunk_bytes,
+          .max_chunk_bytes = options.max_chunk_bytes,
           .only_this_process = host};
 }
 
@@ -130,15 +130,14 @@ void LttngSource::cycle() {
     check_sessions();
     next_check_ = monotonic_now() + kCheckPeriod;
   }
-  const bool look = now >= next_look_ || forced;
-  if (look) {
-    intake_.processes().look(now);
-    next_look_ = now + kSecond;
-  }
+  intake_.processes().look(now, forced);
   read_applications(forced);
   intake_.processes().report(read_until_, sinks_.host);
-  if (look) sinks_.host({.time = read_until_, .kind = Kind::tick, .origin = Origin::preload});
-  if (look) rotate_host(forced);
+  if (now >= next_tick_ || forced) {
+    next_tick_ = now + kSecond;
+    sinks_.host({.time = read_until_, .kind = Kind::tick, .origin = Origin::preload});
+    rotate_host(forced);
+  }
   flushes_done_ = flush;
 }
 

@@ -60,7 +60,7 @@ class LttngSource {
   bool first_try_ = true;
   bool adopted_ = false;
   Nanos next_check_ = 0;
-  Nanos next_look_ = 0;
+  Nanos next_tick_ = 0;
   Nanos last_rotation_ = 0;
   Nanos last_host_rotation_ = 0;
   Nanos read_until_ = 0;

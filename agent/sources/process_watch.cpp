@@ -1,5 +1,7 @@
 #include "agent/sources/process_watch.h"
 
+#include <algorithm>
+
 #include "probes/common/clock.h"
 #include "probes/common/files.h"
 #include "probes/common/procfs.h"
@@ -33,7 +35,9 @@ void ProcessWatch::saw(const ProcessKey& process) {
   if (found_dead_.size() < kMaxProcesses) found_dead_.try_emplace(process);
 }
 
-void ProcessWatch::look(Nanos now) {
+void ProcessWatch::look(Nanos now, bool forced) {
+  if (now < next_look_ && !forced) return;
+  const Nanos cpu_before = read_clock(CLOCK_THREAD_CPUTIME_ID);
   static const std::uint64_t own_namespace = own_pid_namespace();
   std::optional<std::set<std::uint32_t>> inner;
   for (auto& [process, found_dead] : found_dead_) {
@@ -43,12 +47,14 @@ void ProcessWatch::look(Nanos now) {
     if (contained && !inner) inner = inner_pids();
     if (contained ? !inner->contains(pid) : !process_runs(pid)) found_dead = now;
   }
+  // Hundreds of ranks, or a search through containers, are looked at less often.
+  next_look_ = now + std::clamp(1000 * (read_clock(CLOCK_THREAD_CPUTIME_ID) - cpu_before), kSecond, 10 * kSecond);
 }
 
 void ProcessWatch::report(Nanos read_until, const EventSink& sink) {
   std::erase_if(found_dead_, [&](const auto& item) {
     if (!item.second || *item.second > read_until) return false;
-    sink({.time = monotonic_now(),
+    sink({.time = *item.second,
           .kind = Kind::process_exit,
           .pid = item.first.second,
           .pid_namespace = item.first.first});

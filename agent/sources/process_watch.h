@@ -12,13 +12,15 @@ namespace cmwatch {
 class ProcessWatch {
  public:
   void saw(const ProcessKey& process);
-  void look(Nanos now);
+  // Unless forced, only when it is time to.
+  void look(Nanos now, bool forced);
   // Yields process_exit for those found dead before `read_until`: their last events have all been read.
   void report(Nanos read_until, const EventSink& sink);
   std::set<ProcessKey> processes() const;
 
  private:
   std::map<ProcessKey, std::optional<Nanos>> found_dead_;
+  Nanos next_look_ = 0;
 };
 
 }  // namespace cmwatch

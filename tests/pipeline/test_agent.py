@@ -2,6 +2,7 @@
 import json
 import re
 import shutil
+import signal
 import socket
 import subprocess
 from pathlib import Path
@@ -169,6 +170,16 @@ def test_a_blind_agent_shows_no_zeros(tmp_path, monkeypatch):
 def test_a_host_without_rdma_gets_no_warnings(agent):
     agent.stop()
     assert {json.loads(line)["level"] for line in agent.log().splitlines()} == {"info"}
+
+
+def test_nohup_is_honoured(start_emitter, tmp_path):
+    agent = Agent(tmp_path, "--no-kernel")
+    agent.command.insert(0, "nohup")
+    with agent:
+        agent.process.send_signal(signal.SIGHUP)
+        for count in (1, 2, 3):
+            start_emitter().connect()
+            agent.expect(CONNECTS, "outcome", {"established": count})
 
 
 def test_a_second_agent_is_refused(agent, tmp_path):

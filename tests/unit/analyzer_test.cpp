@@ -130,6 +130,18 @@ TEST(Applications, CannotUseUpTheDeviceLabels) {
   EXPECT_EQ(run.sum(Metric::device_info, {"real"}), 1);
 }
 
+TEST(Labels, APeerThatHasLongBeenQuietMakesRoom) {
+  RecordedAnalysis run({.max_peers = 1});
+  const int rejected = number(Outcome::rejected);
+  run.feed(from_app(1, Kind::connect, 1, rejected, 8, "192.0.2.8"));
+  run.feed(from_app(2, Kind::connect, 2, rejected, 8, "192.0.2.9"));
+  EXPECT_EQ(run.sum(Metric::peer_failures, {"hca", "other"}), 1);
+  run.feed(from_app(4000, Kind::connect, 3, rejected, 8, "192.0.2.9"));
+  EXPECT_EQ(run.sum(Metric::peer_failures, {"hca", "192.0.2.9"}), 1);
+  EXPECT_EQ(run.sum(Metric::peer_failures, {"hca", "192.0.2.8"}), 0);
+  EXPECT_EQ(run.sum(Metric::connects), 3);
+}
+
 TEST(Diagnosis, OneDeadPeerIsNotAllPeersFailing) {
   RecordedAnalysis run;
   run.feed(from_app(1, Kind::connect, 9));
