@@ -2,11 +2,11 @@
 groups:
   - name: cmwatch
     rules:
-      # The second term is for an agent that writes cmwatch.prom for node_exporter.
+      # The second term is for an agent that writes cmwatch.prom for node_exporter, and deletes it when it stops.
       - alert: CmwatchDown
         expr: |
           up{job=~".*cmwatch.*"} == 0
-          or time() - node_textfile_mtime_seconds{file=~".*cmwatch.*"} > 120
+          or time() - max_over_time(node_textfile_mtime_seconds{file=~".*cmwatch.*"}[1d]) > 120
         for: 5m
         labels:
           severity: warning

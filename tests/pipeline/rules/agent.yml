@@ -40,6 +40,17 @@ tests:
         exp_samples:
           - {value: 1, labels: '{alertname="CmwatchDown", instance="a"}'}
 
+  - name: a textfile is deleted
+    interval: 1m
+    input_series:
+      - series: node_textfile_mtime_seconds{job="node", instance="a", file="cmwatch.prom"}
+        values: 0+60x5 stale
+    promql_expr_test:
+      - expr: *firing
+        eval_time: 30m
+        exp_samples:
+          - {value: 1, labels: '{alertname="CmwatchDown", instance="a"}'}
+
   - name: an agent is blind
     interval: 1m
     input_series:
