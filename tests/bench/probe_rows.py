@@ -1,0 +1,31 @@
+"""What the preload probe costs an application."""
+import os
+import statistics
+from collections.abc import Iterator
+
+from harness import PRELOAD, PROGRAMS, Figure, losses, output, running_agent, seconds, settled
+
+PRELOADED = {**os.environ, "LD_PRELOAD": str(PRELOAD)}
+EVENTS_OF_CALL_COST = 1 + 2 * 101 * 1000
+
+
+def call_cost() -> tuple[float, float]:
+    """Nanoseconds that the wrapper adds, and of its tracepoint alone."""
+    bare, wrapped, tracepoint = map(float, output([PROGRAMS / "call_cost"], env=PRELOADED).split())
+    return wrapped - bare, tracepoint
+
+
+def wrapped_call() -> Iterator[Figure]:
+    yield Figure("Added to a wrapped call, no session", call_cost()[0], "ns", at_most=50)
+    with running_agent() as agent:
+        added, tracepoint = call_cost()
+        if losses(settled(agent, "rdma_cm_call_duration_seconds_count", EVENTS_OF_CALL_COST)):
+            raise RuntimeError("events were discarded, so the times are too low")
+    yield Figure("Added to a wrapped call, over its bare tracepoint", added / tracepoint, "x", at_most=1.5,
+                 detail=f"{added:.0f} ns and {tracepoint:.0f} ns")
+
+
+def start_up() -> Iterator[Figure]:
+    with running_agent():
+        added = [seconds(["/bin/true"], env=PRELOADED) - seconds(["/bin/true"], env=os.environ) for _ in range(500)]
+    yield Figure("Start-up added to a process that never uses the CM", 1000 * statistics.median(added), "ms", at_most=1)
