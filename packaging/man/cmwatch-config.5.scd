@@ -70,7 +70,7 @@ effect when the agent and the kernel probe restart.
 	standard input, no shell and no privileges.
 
 *incidents.hook_timeout*, *incidents.hook_cooldown*
-	Its time limit, and the least time between runs. Default "60s" and "300s".
+	Its time limit, and the least time between runs. Default "60s" and "5m".
 
 # SEE ALSO
 

@@ -4,7 +4,7 @@ from pathlib import Path
 from xml.etree import ElementTree
 
 REPORTS = {"unit": "unit.xml", "pipeline": "pipeline.xml", "lab": "lab-6.12.xml", "lab-6.1": "lab-6.1.xml",
-           "slow": "slow.xml"}
+           "slow": "slow.xml", "tsan": "tsan.xml"}
 
 
 def has_passed(case: ElementTree.Element) -> bool:
