@@ -1,4 +1,4 @@
-// The rdma_cm provider. Names and fields are a public interface (docs/tracepoints.md): add, never change.
+// The rdma_cm provider. Names and fields are a public interface (docs/formats.md): add, never change.
 // clang-format off
 #undef LTTNG_UST_TRACEPOINT_PROVIDER
 #define LTTNG_UST_TRACEPOINT_PROVIDER rdma_cm
