@@ -14,12 +14,11 @@ void ReportSink::consume(const bt_message* message) {
   if (!decoder_.decode(message, event)) return note_discards(message);
   now_ = decoder_.recorded_at();
   auto& host = *hosts_.try_emplace(decoder_.hostname()).first;
-  host.second.has_agent = host.second.has_agent || decoder_.was_host_event();
   release(now_);
   if (lags(event)) {
     held_.push_back({&host, std::move(event)});
   } else {
-    builder_.consume(host.first, event);
+    deliver(host, event);
   }
 }
 
@@ -37,14 +36,24 @@ void ReportSink::note_discards(const bt_message* message) {
 void ReportSink::release(Nanos now) {
   constexpr std::size_t kMaxHeld = 100'000;
   while (!held_.empty() && (held_.front().event.time < now - kApplicationLag || held_.size() >= kMaxHeld)) {
-    const auto& [entry, event] = held_.front();
-    auto& [name, host] = *entry;
-    // Only an agent records its coverage.
-    if (!host.has_agent && !host.announced) builder_.consume(name, coverage_event(event.time, Source::lttng, true));
-    host.announced = true;
-    builder_.consume(name, event);
+    deliver(*held_.front().host, held_.front().event);
     held_.pop_front();
   }
+}
+
+// A plain session has no coverage events, and the trimmer may have cut an agent's. An event shows that its source was
+// up.
+void ReportSink::deliver(Hosts::value_type& host, const Event& event) {
+  if (const auto source = to_enum<Source>(event.code); source && event.kind == Kind::coverage)
+    host.second.insert(*source);
+  const auto imply = [&](Source source, std::int64_t abilities) {
+    if (host.second.insert(source).second) builder_.consume(host.first, coverage_event(0, source, true, abilities));
+  };
+  if (event.from_application()) imply(Source::lttng, 0);
+  if (event.origin == Origin::tracefs) imply(Source::tracefs, 0);
+  if (event.kind == Kind::cm_destroy_timeout) imply(Source::kprobe, ability::kTimeouts);
+  if (event.kind == Kind::log_timeout) imply(Source::kmsg, ability::kTimeouts);
+  builder_.consume(host.first, event);
 }
 
 std::string ReportSink::finish() {

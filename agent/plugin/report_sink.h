@@ -3,6 +3,7 @@
 
 #include <deque>
 #include <map>
+#include <set>
 #include <string>
 
 #include "agent/analysis/report/report_builder.h"
@@ -21,11 +22,7 @@ class ReportSink {
   std::string finish();
 
  private:
-  struct Host {
-    bool has_agent = false;
-    bool announced = false;
-  };
-  using Hosts = std::map<std::string, Host>;
+  using Hosts = std::map<std::string, std::set<Source>>;  // the sources whose coverage is known
 
   struct Held {
     Hosts::value_type* host;
@@ -34,6 +31,7 @@ class ReportSink {
 
   void note_discards(const bt_message* message);
   void release(Nanos now);
+  void deliver(Hosts::value_type& host, const Event& event);
 
   Renderer render_;
   ReportBuilder builder_;

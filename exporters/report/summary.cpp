@@ -140,7 +140,7 @@ std::vector<Fact> describe_losses(const Report& report) {
   add_fact(facts, "Gaps", listed(totals_by(report, Metric::source_gaps, 0)));
   if (facts.empty()) add_fact(facts, "Events lost", "none recorded");
   add_fact(facts, "Anomalies", listed(totals_by(report, Metric::anomalies, 0)));
-  add_fact(facts, "No source for", blind_signals(report));
+  add_fact(facts, "Not traced", blind_signals(report));
   return facts;
 }
 

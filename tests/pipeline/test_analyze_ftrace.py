@@ -68,7 +68,7 @@ def test_other_tools_give_the_same_report(respell, tmp_path):
 
 
 def test_losses_in_the_trace_are_reported(tmp_path):
-    text = MIXED.read_text().replace("55/55", "55/60").replace("           rping-185", "CPU:1 [LOST 7 EVENTS]\n r-185", 1)
+    text = MIXED.read_text().replace("55/55", "55/60").replace("rping-185", "CPU:1 [LOST 7 EVENTS]\nrping-185", 1)
     assert analyze(save(tmp_path, text))["losses"]["events"] == {"tracefs": 12}
 
 

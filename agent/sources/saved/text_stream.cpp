@@ -112,7 +112,10 @@ class TextStream final : public EventStream {
     kernel_log_.finish();
     const bool blank = !has_text_ && !reader_.skipped_any();
     if (!is_log_ && !is_trace_ && !has_cm_events_ && !blank) {
-      throw InputError(name() + ": unknown format; expected a directory with CTF traces, a kernel log (dmesg, " +
+      const auto skipped =
+          reader_.skipped_any() ? fmt::format(" (lines over {} bytes are skipped)", LineReader::kMaxLine) : "";
+      throw InputError(name() + ": unknown format" + skipped +
+                       "; expected a directory with CTF traces, a kernel log (dmesg, " +
                        "/dev/kmsg, syslog or journalctl), or the text of ftrace or trace-cmd");
     }
     log_.inputs.push_back({printable(name(), 1024), is_trace_ ? "ftrace" : "kernel-log"});
