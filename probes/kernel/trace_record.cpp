@@ -34,6 +34,7 @@ std::optional<RecordFormat> RecordFormat::parse(std::string_view text) {
   if (!parser || tep_parse_format(parser.get(), &event, fields_only.data(), fields_only.size(), "cmwatch") != 0) {
     return std::nullopt;
   }
+  if (event->format.common_fields == nullptr) return std::nullopt;  // the library accepts a truncated file
   RecordFormat format{.type = static_cast<std::uint16_t>(event->id), .fields = {}};
   for (const tep_format_field* field : {event->format.common_fields, event->format.fields}) {
     for (; field != nullptr; field = field->next) {
