@@ -50,8 +50,9 @@ KernelTracker::Entry& KernelTracker::begin(const Event& event, IdState state, Si
     const auto hint = device_by_address_.find(std::string(host_of(event.source)));
     if (hint != device_by_address_.end()) subject.device = hint->second;
   }
+  const Nanos seen = std::max(entry.seen, event.time);  // or that dump would seem to lack it
   entry = {};
-  entry.seen = event.time;
+  entry.seen = seen;
   lifecycle_.start(entry, std::move(subject), state, side);
   return entry;
 }

@@ -184,10 +184,10 @@ bool store_number(Event& event, Slot slot, std::int64_t value) {
       event.status = narrow;
       break;
     case Slot::value:
-      event.value = std::clamp<std::int64_t>(value, -1, kLatestTime / 4);
+      event.value = std::clamp<std::int64_t>(value, -1, kLongestDuration);
       break;
     case Slot::extra:
-      event.extra = std::clamp<std::int64_t>(value, -1, kLatestTime / 4);
+      event.extra = std::clamp<std::int64_t>(value, -1, kLongestDuration);
       break;
     default:
       break;

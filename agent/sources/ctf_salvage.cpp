@@ -53,7 +53,8 @@ std::string copy_sound_packets(const std::string& from, const std::string& to) {
     }
     const std::uint64_t whole = header.packet_bits / 8;
     const std::uint64_t present = std::min(whole, size - offset);
-    packet.assign(whole, '\0');
+    packet.assign(present, '\0');  // padding would complete a cut event with zeros
+    header.packet_bits = 8 * present;
     in.read(packet.data() + sizeof header, static_cast<std::streamsize>(present - sizeof header));
     header.content_bits = std::min(std::uint64_t{header.content_bits}, 8 * present);
     std::memcpy(packet.data(), &header, sizeof header);

@@ -25,9 +25,7 @@ Error lttng_error(const std::string& doing, int code) {
 
 void size_buffers(const SessionOptions& options, lttng_channel_attr& attributes) {
   const auto cpus = static_cast<std::size_t>(possible_cpus());
-  // Each user's buffers are shared memory, and count in every traced process's RSS.
-  const std::size_t kib =
-      options.buffer_kib != 0 ? options.buffer_kib : std::clamp<std::size_t>(32 * kKib / cpus, 128, 8 * kKib);
+  const std::size_t kib = options.buffer_kib != 0 ? options.buffer_kib : default_buffer_kib();
   attributes.overwrite = 0;
   attributes.num_subbuf = kSubBuffers;
   attributes.subbuf_size = std::max(std::bit_floor(kib * kKib / kSubBuffers), static_cast<std::size_t>(getpagesize()));
@@ -84,6 +82,8 @@ int configure(const SessionOptions& options) {
 }
 
 }  // namespace
+
+std::size_t default_buffer_kib() { return std::clamp<std::size_t>(32 * kKib / possible_cpus(), 128, 8 * kKib); }
 
 Result<> create_session(const SessionOptions& options) {
   const Handle<lttng_session_descriptor, lttng_session_descriptor_destroy> descriptor(

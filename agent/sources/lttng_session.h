@@ -22,6 +22,9 @@ struct SessionOptions {
   bool only_this_process = false;
 };
 
+// For each CPU. Each user's buffers are shared memory, and count in the RSS of all its traced processes.
+std::size_t default_buffer_kib();
+
 struct SessionInfo {
   std::string name;
   bool active = false;

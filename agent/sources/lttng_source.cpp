@@ -14,6 +14,7 @@ constexpr Nanos kCheckPeriod = 2 * kSecond;
 constexpr Nanos kIdleRotationPeriod = 20 * kSecond;
 constexpr Nanos kHostRotationPeriod = 30 * kSecond;
 constexpr std::uint64_t kHostRotationBytes = std::uint64_t{8} << 20;
+constexpr std::size_t kHostBufferKib = 2048;  // one thread writes there
 constexpr Nanos kStall = 12 * kSecond;
 constexpr std::uint64_t kLeastFreeBytes = std::uint64_t{1} << 20;
 
@@ -21,7 +22,7 @@ SessionOptions session_options(const LttngOptions& options, bool host) {
   return {.name = options.session_prefix + (host ? "host" : "apps"),
           .output = options.run_directory + "/spool",
           .events = host ? "cmwatch:*" : "rdma_cm:*",
-          .buffer_kib = host ? 0 : options.buffer_kib,
+          .buffer_kib = host ? std::min(default_buffer_kib(), kHostBufferKib) : options.buffer_kib,
           .max_chunk_bytes = options.max_chunk_bytes,
           .only_this_process = host};
 }

@@ -70,6 +70,7 @@ inline constexpr Nanos kSecond = 1'000 * kMillisecond;
 inline constexpr Nanos kDestroyTimeoutPeriod = 10 * kSecond;
 // Times and durations from outside are clamped to this, so that sums and differences cannot overflow.
 inline constexpr Nanos kLatestTime = Nanos{1} << 62;
+inline constexpr Nanos kLongestDuration = kLatestTime / 4;
 
 constexpr double to_seconds(Nanos duration) { return static_cast<double>(duration) / static_cast<double>(kSecond); }
 

@@ -115,6 +115,7 @@ std::optional<Frame> Decoder::next() {
     error_ = "malformed frame";
     return std::nullopt;
   }
+  frame.event.value = std::clamp(frame.event.value, -kLongestDuration, kLongestDuration);
   if (!to_enum<Kind>(number(frame.event.kind))) frame.event.kind = Kind::tick;
   return frame;
 }

@@ -2,7 +2,10 @@
 
 #include <dlfcn.h>
 #include <fcntl.h>
+#include <linux/sockios.h>
+#include <sys/ioctl.h>
 #include <sys/resource.h>
+#include <sys/stat.h>
 
 #include <atomic>
 #include <cstdio>
@@ -21,6 +24,7 @@ namespace {
 constexpr const char* kProviderModule = "libcmwatch-provider.so";
 constexpr std::size_t kMaxHeldEvents = 4096;
 constexpr Nanos kLongestRegistration = 30 * kSecond;
+constexpr Nanos kLongestWaitAtExit = 3 * kSecond;
 
 // Events held back because the session daemon had not answered when the wait for it ran out.
 struct HeldEvents {
@@ -67,7 +71,7 @@ void release_held(State& state) {
 void hold_events_if_registration_is_late(State& state, Nanos waited) {
   const char* timeout = std::getenv("LTTNG_UST_REGISTER_TIMEOUT");
   const Nanos limit = (timeout != nullptr ? std::atol(timeout) : 3000) * kMillisecond;
-  if (limit < 0 || waited < limit) return;
+  if (limit <= 0 || waited < limit) return;
   state.holding = true;
   const bool started = start_background_thread("cmwatch-start", [&state] {
     const Nanos deadline = monotonic_now() + kLongestRegistration;
@@ -79,6 +83,27 @@ void hold_events_if_registration_is_late(State& state, Nanos waited) {
     release_held(state);
   });
   if (!started) state.holding = false;
+}
+
+// A daemon that is stopped leaves our registration unread in the socket.
+bool daemon_has_heard_us(const Provider& provider) {
+  for (const std::string& entry : list_directory("/proc/self/fd")) {
+    const int fd = std::atoi(entry.c_str());
+    struct stat info {};
+    int unread = 0;
+    const bool socket = fstat(fd, &info) == 0 && S_ISSOCK(info.st_mode);
+    if (socket && provider.owns_descriptor(fd) && ioctl(fd, SIOCOUTQ, &unread) == 0 && unread == 0) return true;
+  }
+  return false;
+}
+
+// The first process of each user has its buffers made for it, which takes a while. If it leaves meanwhile, its events
+// are lost, and the half-made buffers keep the session from ever rotating.
+void finish_registration() {
+  const State& state = *loaded.load();
+  if (!state.holding || !daemon_has_heard_us(*state.provider)) return;
+  const Nanos deadline = monotonic_now() + kLongestWaitAtExit;
+  while (state.holding && monotonic_now() < deadline) usleep(5'000);
 }
 
 void follow_forks() {
@@ -112,6 +137,7 @@ State* load() noexcept {
     } else {
       loaded = state;
       follow_forks();
+      std::atexit(finish_registration);
       hold_events_if_registration_is_late(*state, monotonic_now() - began);
     }
   }

@@ -26,7 +26,8 @@ def pytest_configure(config):
     os.execvp("env", ["env", *(["sudo"] if os.geteuid() else []), "env", *kept, "CMWATCH_IN_NAMESPACES=1",
                       f"CMWATCH_BUILD={BUILD}", f"HOME={os.path.expanduser('~')}",
                       "unshare", "--pid", "--fork", "--mount", "--net", "--ipc", "--mount-proc", "--kill-child",
-                      "bash", "-c", ENTER, "bash", sys.executable, "-B", "-m", "pytest", *config.invocation_params.args])
+                      "bash", "-c", ENTER, "bash", sys.executable, "-B", "-m", "pytest",
+                      *config.invocation_params.args])
 
 
 @pytest.fixture(autouse=True)

@@ -25,7 +25,7 @@ class Emitter:
 
     def kill(self):
         self.process.kill()
-        self.process.communicate()
+        self.process.wait()
 
     def emit(self, kind, id=1, count=1, code=0, detail=0, status=0, value=0, extra=0, origin=0,
              dst=b"192.0.2.2:7471", device=b"mlx5_0", wait=True):

@@ -36,7 +36,8 @@ def test_events_reach_metrics_log_and_recording(agent, start_emitter):
 
     assert agent.replay().counters() == metrics.counters()
     trace = subprocess.check_output(["babeltrace2", agent.state / "traces"], text=True)
-    assert len(re.findall(r'rdma_cm:connect: .*dst = "192.0.2.2:7471".*outcome = \( "rejected".*status = 8', trace)) == 2
+    rejects = re.findall(r'rdma_cm:connect: .*dst = "192.0.2.2:7471".*outcome = \( "rejected".*status = 8', trace)
+    assert len(rejects) == 2
 
 
 def test_a_text_line_says_what_why_whose_and_what_next(start_agent, start_emitter):
@@ -64,7 +65,7 @@ def test_journal_fields(start_emitter, tmp_path):
             agent.terminate()
             agent.wait()
             shutil.rmtree("/run/systemd")
-    assert (fields["PRIORITY"], fields["CMWATCH_KIND"], fields["CMWATCH_CAUSE"]) == ("4", "rejected", "consumer_defined")
+    assert {"PRIORITY": "4", "CMWATCH_KIND": "rejected", "CMWATCH_CAUSE": "consumer_defined"}.items() <= fields.items()
 
 
 def test_a_reject_storm_hides_nothing(start_agent, start_emitter):

@@ -83,6 +83,14 @@ def test_application_killed_inside_a_tracepoint(agent, start_emitter):
     assert_recovers_and_says_so(agent, start_emitter)
 
 
+def test_application_exits_while_its_buffers_are_made(start_agent, start_emitter):
+    agent = start_agent(config={"recording": {"buffer_kib": 65536}})
+    app = start_emitter("env", "LTTNG_UST_REGISTER_TIMEOUT=20")
+    app.connect(REJECTED, 8)
+    app.process.communicate()
+    assert agent.expect(CONNECTS, "outcome", {"rejected": 1})(GAPS) == 0
+
+
 def test_overflow_is_counted_exactly_across_chunks(start_agent, start_emitter):
     agent = start_agent(config={"recording": {"buffer_kib": 32}})
     app = start_emitter()

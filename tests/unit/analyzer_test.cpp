@@ -130,6 +130,21 @@ TEST(Applications, CannotUseUpTheDeviceLabels) {
   EXPECT_EQ(run.sum(Metric::device_info, {"real"}), 1);
 }
 
+TEST(Inventory, MayOvertakeTheEventsOfTheIdsThatItLists) {
+  RecordedAnalysis run;
+  run.up(Source::tracefs);
+  for (const Kind kind : {Kind::inventory_id, Kind::inventory_end}) {
+    Event listed = from_kernel(5, kind, 1, number(IdState::connecting));
+    listed.origin = Origin::netlink;
+    run.feed(listed);
+  }
+  request_in_kernel(run, 4, 1);
+  run.feed(tick(9));
+  run.feed(from_kernel(10, Kind::cm_destroy, 1));
+  EXPECT_EQ(run.sum(Metric::connects), 1);
+  EXPECT_EQ(run.sum(Metric::connects, {"hca", "active", "abandoned"}), 1);
+}
+
 TEST(Labels, APeerThatHasLongBeenQuietMakesRoom) {
   RecordedAnalysis run({.max_peers = 1});
   const int rejected = number(Outcome::rejected);

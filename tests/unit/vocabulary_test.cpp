@@ -56,6 +56,13 @@ TEST(Workload, ComesFromTheCgroup) {
   EXPECT_EQ(workload_of_cgroup("0::/\n"), "");
 }
 
+// Found by the socket fuzzer: a time minus this value overflowed.
+TEST(Wire, BoundsDurations) {
+  wire::Decoder decoder;
+  decoder.feed(wire::encode_greeting(1) + wire::encode(1, {.kind = Kind::destroy_timeout, .value = INT64_MIN}));
+  EXPECT_EQ(decoder.next().value().event.value, -kLongestDuration);
+}
+
 TEST(Wire, SurvivesAnySplit) {
   const Event sent{.time = 5,
                    .kind = Kind::cm_event,
