@@ -17,8 +17,7 @@ constexpr Nanos kIdleSysfsPeriod = 5 * kSecond;
 }  // namespace
 
 HostSources::HostSources(const Config& config, std::string run_directory, Monitor& monitor)
-    : monitor_(monitor),
-      run_directory_(std::move(run_directory)),
+    : run_directory_(std::move(run_directory)),
       sink_([&monitor](const Event& event) { monitor.consume_host_event(event); }) {
   if (!config.kernel) return;
   const auto cursor = load_probe_checkpoint(run_directory_);

@@ -26,7 +26,6 @@ class HostSources {
   void poll_probe();
   void save_cursor();
 
-  Monitor& monitor_;
   const std::string run_directory_;
   const EventSink sink_;
   std::optional<ProbeClient> probe_;
