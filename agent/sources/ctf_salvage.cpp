@@ -1,5 +1,7 @@
 #include "agent/sources/ctf_salvage.h"
 
+#include <fcntl.h>
+
 #include <algorithm>
 #include <cstdint>
 #include <cstring>
@@ -66,6 +68,17 @@ std::string copy_sound_packets(const std::string& from, const std::string& to) {
 }
 
 }  // namespace
+
+std::uint64_t leading_empty_bytes(const std::string& stream) {
+  const UniqueFd file{open(stream.c_str(), O_RDONLY | O_CLOEXEC | O_NOFOLLOW)};
+  std::uint64_t offset = 0;
+  PacketHeader header{};
+  while (pread(file.get(), &header, sizeof header, static_cast<off_t>(offset)) == sizeof header && header.sound() &&
+         header.content_bits == 8 * sizeof header) {
+    offset += header.packet_bits / 8;
+  }
+  return offset;
+}
 
 std::vector<std::string> salvage_trace(const std::string& trace, const std::string& copy) {
   namespace fs = std::filesystem;

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "agent/sources/ctf_salvage.h"
 #include "agent/sources/recording.h"
 #include "agent/sources/scratch_directory.h"
 #include "probes/common/clock.h"
@@ -22,7 +23,11 @@ std::uint64_t stream_bytes(const std::string& directory) {
   for (const std::string& entry : list_directory(directory)) {
     struct stat info {};
     if (entry == "metadata" || entry == "index" || lstat((prefix + entry).c_str(), &info) != 0) continue;
-    bytes += S_ISDIR(info.st_mode) ? stream_bytes(prefix + entry) : static_cast<std::uint64_t>(info.st_size);
+    if (S_ISDIR(info.st_mode)) {
+      bytes += stream_bytes(prefix + entry);
+    } else if (const auto size = static_cast<std::uint64_t>(info.st_size); size > 0) {
+      bytes += size - std::min(size, leading_empty_bytes(prefix + entry));
+    }
   }
   return bytes;
 }
