@@ -18,6 +18,12 @@ constexpr std::uint64_t kMaxReplayBytes = std::uint64_t{64} << 20;
 constexpr std::size_t kMaxQuarantined = 4;
 constexpr std::size_t kMaxAttempts = 2;
 
+// A user's buffers exist, and yield empty packets, before any of their programs has finished registering.
+bool awaits_first_registration(const std::string& trace, const Error& error) {
+  return contains(error.message, "No stream class with ID") &&
+         !contains(read_file(trace + "/metadata").value_or("event {"), "event {");
+}
+
 }  // namespace
 
 ChunkIntake::Reading ChunkIntake::read(const std::string& chunk,
@@ -36,7 +42,11 @@ ChunkIntake::Reading ChunkIntake::read(const std::string& chunk,
       reading.events += batch.size();
       deliver(batch);
     }
-    if (!reader) reading.damage = reader.error().message;
+    if (!reader && awaits_first_registration(trace, reader.error())) {
+      remove_tree(trace);  // plain babeltrace2 would refuse it too
+    } else if (!reader) {
+      reading.damage = reader.error().message;
+    }
     if (reader && !reader->warnings().empty()) reading.damage = reader->warnings().front();
   }
   unlink(marker.c_str());
