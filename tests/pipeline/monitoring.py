@@ -111,6 +111,9 @@ def run_alertmanager(directory):
             self.send_response(200)
             self.end_headers()
 
+        def log_message(self, *_):
+            pass
+
     with http.server.HTTPServer(("127.0.0.1", 0), Webhook) as webhook:
         threading.Thread(target=webhook.serve_forever, daemon=True).start()
         config = yaml.safe_load((DASHBOARDS / "provisioning/alertmanager.yml").read_text())

@@ -1,0 +1,77 @@
+"""SIMULATED history for many hosts, with the series of one real agent and a few planted faults."""
+import re
+import subprocess
+import time
+
+DEVICE = "mlx5_0"
+BAD_DEVICE_HOST, STUCK_HOST, BLIND_HOST, LOSSY_HOST, DOWN_HOST = "node417", "node612", "node033", "node850", "node999"
+DEAD_PEER = "198.18.3.7"
+CALLERS_OF_DEAD_PEER = [f"node{number}" for number in range(100, 140)]
+SERIES = re.compile(r"^(\w+)(?:{(.*)})? \S+$", re.M)
+
+
+def connects(outcome):
+    return "rdma_cm_connects_total", f'device="{DEVICE}"', 'side="active"', f'outcome="{outcome}"'
+
+
+def rejects(reason):
+    return "rdma_cm_rejects_total", f'device="{DEVICE}"', 'side="active"', f'reason="{reason}"'
+
+
+# (metric, labels...): a gauge's value, or a counter's growth in a minute. The rest are 0.
+# A healthy host loses a fifth of its attempts to connection races, and has the odd real failure.
+HEALTHY = {connects("established"): 400, connects("rejected"): 101, rejects("consumer_defined"): 100,
+           rejects("invalid_service_id"): 1, ("rdma_cm_messages_sent_total", 'message="req"'): 500,
+           ("rdma_cm_messages_retried_total", 'message="req"'): 3, ("rdma_cm_device_info",): 1,
+           ("rdma_cm_connections", f'device="{DEVICE}"', 'state="established"'): 64,
+           ("cmwatch_coverage",): 2, ("cmwatch_source_up",): 1, ("cmwatch_build_info",): 1, ("up",): 1}
+FAULTS = {BAD_DEVICE_HOST: {connects("route_error"): 300},
+          STUCK_HOST: {("rdma_cm_destroy_timeouts_total", f'device="{DEVICE}"', 'cause="kernel"'): 18,
+                       ("rdma_cm_destroys_stuck", f'device="{DEVICE}"', 'cause="kernel"'): 3},
+          BLIND_HOST: {("cmwatch_coverage", 'signal="connections"'): 0},
+          LOSSY_HOST: {("cmwatch_events_lost_total", 'source="lttng"'): 50},
+          **{host: {connects("unreachable"): 2} for host in CALLERS_OF_DEAD_PEER}}
+
+
+def with_values(series, values):
+    def value(name, labels):
+        matches = [value for (metric, *wanted), value in values.items()
+                   if metric == name and all(label in labels for label in wanted)]
+        return matches[-1] if matches else 0
+    return [(name, labels, value(name, labels)) for name, labels in series]
+
+
+def peer_failures(number, host):
+    failing = [(f"198.18.9.{number % 250}", "unreachable", 1)]  # each of these fails for only four hosts
+    if host == BAD_DEVICE_HOST:
+        failing += [(f"198.18.1.{peer}", "route_error", 3) for peer in range(100)]
+    if host in CALLERS_OF_DEAD_PEER:
+        failing += [(DEAD_PEER, "unreachable", 2)]
+    return [("rdma_cm_peer_failures_total", f'device="{DEVICE}",peer="{peer}",outcome="{outcome}"', growth)
+            for peer, outcome, growth in failing]
+
+
+def backfill(directory, page, hosts, minutes, step):
+    """Writes directory/tsdb, and returns its number of series. Histograms are left out: no fleet query reads them."""
+    series = [(name, labels) for name, labels in SERIES.findall(page.replace('"rxe0"', f'"{DEVICE}"') + "\nup 1\n")
+              if not re.search("_duration_|_failures_total", name)]
+    healthy = with_values(series, HEALTHY)
+    ages = range(0, 60 * minutes + 1, step)
+    start = int(time.time()) - 60 * minutes
+    samples = {}
+    count = 0
+    with (directory / "history").open("w") as history:
+        for number in range(hosts):
+            host = f"node{number:03}"
+            own = with_values(series, HEALTHY | FAULTS[host]) if host in FAULTS else healthy
+            for name, labels, value in [("up", "", 0)] if host == DOWN_HOST else own + peer_failures(number, host):
+                key = name.endswith("_total"), value
+                if key not in samples:
+                    samples[key] = ["", *(f" {value * age / 60 if key[0] else value} {start + age}\n" for age in ages)]
+                history.write(f'{name}{{job="cmwatch",instance="{host}"{labels and ","}{labels}}}'.join(samples[key]))
+                count += 1
+        history.write("# EOF\n")
+    subprocess.run(["promtool", "tsdb", "create-blocks-from", "--quiet", "openmetrics", directory / "history",
+                    directory / "tsdb"], check=True)
+    (directory / "history").unlink()
+    return count
