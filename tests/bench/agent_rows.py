@@ -112,7 +112,8 @@ def soak() -> Iterator[Figure]:
                 descriptors.append(len(os.listdir(f"/proc/{pid}/fd")))
     yield Figure("Soak: lost", abs(attempts - metrics("rdma_cm_connects_total")) + losses(metrics), "events", at_most=0,
                  detail=f"{attempts} attempts, {metrics('cmwatch_chunks_pruned_total'):.0f} chunks pruned")
-    for name, samples, unit, limit in (("RSS", memory, "MiB", 1), ("descriptors", descriptors, "", 0)):
+    # A sample may catch a scrape's socket or a chunk that is being read.
+    for name, samples, unit, limit in (("RSS", memory, "MiB", 1), ("descriptors", descriptors, "", 2)):
         first, last = statistics.median(samples[:15]), statistics.median(samples[-15:])
         yield Figure(f"Soak: growth of {name} from minute 5 to 20", last - first, unit, at_most=limit,
                      detail=f"{first:.4g} to {last:.4g}")

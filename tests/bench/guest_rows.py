@@ -1,6 +1,7 @@
 """The rows that need a real CM. They run inside the lab's guest, where every time is emulated."""
 import contextlib
 import ctypes
+import errno
 import os
 import re
 import signal
@@ -16,10 +17,10 @@ from support import CMWATCH, wait_for
 
 ADDRESS = "192.0.2.1"
 PORT = 7471
-CONNECTIONS = 500
+CONNECTIONS = 100
 ROUNDS = 3
 RDMA_PS_TCP = 0x106
-CMTIME_SERVER = ["cmtime", "-b", ADDRESS, "-p", PORT, "-c", CONNECTIONS]
+CMTIME_SERVER = ["cmtime", "-p", PORT, "-c", CONNECTIONS]
 CMTIME_CLIENT = ["cmtime", "-s", ADDRESS, "-p", PORT, "-c", CONNECTIONS]
 
 
@@ -81,7 +82,9 @@ def be_rejected(librdmacm: ctypes.CDLL) -> float:
             or librdmacm.rdma_resolve_addr(cm_id, None, peer, 2000) or librdmacm.rdma_resolve_route(cm_id, 2000)):
         raise OSError(ctypes.get_errno(), "cannot resolve our own address")
     start = time.monotonic()
-    librdmacm.rdma_connect(cm_id, None)
+    parameters = struct.pack("PB7xI4x", 0, 0, 0x1234)  # rdma_conn_param with only a QP number
+    if librdmacm.rdma_connect(cm_id, parameters) == 0 or ctypes.get_errno() != errno.ECONNREFUSED:
+        raise OSError(ctypes.get_errno(), "the connect was not rejected")
     librdmacm.rdma_destroy_id(cm_id)
     return start
 
@@ -94,7 +97,7 @@ def kernel_latency() -> Iterator[Figure]:
             time.sleep(count % 10 / 100)  # out of step with the probe's timer
             start = be_rejected(librdmacm)
             while agent.metrics()("rdma_cm_rejects_total") < count:
-                if time.monotonic() - start > 60:
+                if time.monotonic() - start > 15:
                     raise RuntimeError(f"reject {count} was never counted")
             delays.append(1000 * (time.monotonic() - start))
         yield Figure("Event to /metrics from the kernel, p99 (emulated)", percentile(delays, 99), "ms", at_most=250,

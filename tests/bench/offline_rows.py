@@ -10,13 +10,11 @@ from support import CMWATCH, Metrics
 
 ONE_CORE, TWO_CORES = ["taskset", "-c", "0"], ["taskset", "-c", "0,1"]
 BT2_LOOP = """
-import bt2, sys
-connections = {}
+import bt2, collections, sys
+outcomes = collections.Counter()
 for message in bt2.TraceCollectionMessageIterator(sys.argv[1:]):
-    if type(message) is bt2._EventMessageConst:
-        fields = message.event.payload_field
-        key = int(fields["pid"]), int(fields["id"])
-        connections[key] = str(fields["src"]), str(fields["dst"]), str(fields["device"])
+    if type(message) is bt2._EventMessageConst and message.event.name == "rdma_cm:connect":
+        outcomes[int(message.event["outcome"])] += 1
 """
 MTAIL_PROGRAM = """
 counter destroy_timeouts
