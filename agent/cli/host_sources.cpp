@@ -5,12 +5,14 @@
 #include <array>
 
 #include "agent/sources/checkpoint.h"
+#include "agent/sources/netlink_source.h"
 #include "probes/common/clock.h"
 
 namespace cmwatch {
 namespace {
 
 constexpr Nanos kInventoryPeriod = 30 * kSecond;
+constexpr Nanos kInventoryPatience = 500 * kMillisecond;
 constexpr Nanos kBusySysfsPeriod = kSecond;
 constexpr Nanos kIdleSysfsPeriod = 5 * kSecond;
 
@@ -18,7 +20,10 @@ constexpr Nanos kIdleSysfsPeriod = 5 * kSecond;
 
 HostSources::HostSources(const Config& config, std::string run_directory, Monitor& monitor)
     : run_directory_(std::move(run_directory)),
-      sink_([&monitor](const Event& event) { monitor.consume_host_event(event); }) {
+      sink_([&monitor](const Event& event) { monitor.consume_host_event(event); }),
+      netlink_([source = std::make_shared<NetlinkSource>()](const EventSink& sink, bool force) {
+        source->poll(sink, force);
+      }) {
   if (!config.kernel) return;
   const auto cursor = load_probe_checkpoint(run_directory_);
   if (cursor) {
@@ -74,12 +79,13 @@ bool HostSources::poll(int other) {
     sysfs_.poll(sink_, false);
     last_sysfs_ = now;
   }
-  if (now >= next_inventory_ && now >= earliest_inventory_) {
-    netlink_.poll(sink_, std::exchange(force_inventory_, false));
+  if (now >= next_inventory_ && now >= earliest_inventory_ && !netlink_.busy()) {
+    netlink_.start(std::exchange(force_inventory_, false), kInventoryPatience);
     // A dump holds up the kernel's events, so it gets a twentieth of the time at most.
     earliest_inventory_ = now + 20 * (monotonic_now() - now);
     next_inventory_ = now + kInventoryPeriod;
   }
+  netlink_.collect(now, sink_);
   if (now - last_save_ >= 100 * kMillisecond) save_cursor();
   return (ready[0].revents & POLLIN) != 0;
 }

@@ -1,10 +1,10 @@
-// Drives the sources that need no thread of their own: the kernel probe's socket, sysfs and netlink.
+// Drives the sources other than LTTng: the kernel probe's socket, sysfs and netlink.
 #pragma once
 
 #include <optional>
 
 #include "agent/cli/monitor.h"
-#include "agent/sources/netlink_source.h"
+#include "agent/sources/inventory_worker.h"
 #include "agent/sources/probe_client.h"
 #include "agent/sources/sysfs_source.h"
 
@@ -30,7 +30,7 @@ class HostSources {
   const EventSink sink_;
   std::optional<ProbeClient> probe_;
   SysfsSource sysfs_;
-  NetlinkSource netlink_;
+  InventoryWorker netlink_;
   ProbeCursor saved_;
   Nanos counted_from_ = 0;
   bool caught_up_ = false;
