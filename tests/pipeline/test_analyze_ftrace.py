@@ -13,6 +13,8 @@ STORM = TRACES / "storm.txt"
 @pytest.mark.parametrize("name, active, passive, others", [
     ("connect-reject-noaddr", {"established": 1, "rejected": 1, "addr_error": 1}, {"established": 1},
      {"rejects": {"invalid_service_id": 1}, "disconnects": {"clean": 2}}),
+    ("trace-cmd", {"established": 1, "rejected": 1}, {"established": 1}, {"disconnects": {"clean": 2}}),
+    ("trace-cmd-l", {"established": 1, "rejected": 1}, {"established": 1}, {"disconnects": {"clean": 2}}),
     ("unreachable", {"unreachable": 1}, {}, {}),
     ("storm", {"abandoned": 140}, {},
      {"destroy_timeouts": 42, "destroy_timeouts_lower_bound": False, "stuck_by_state": {"req_sent": 14}}),

@@ -31,9 +31,21 @@ std::size_t find_cpu(std::string_view line) {
   return npos;
 }
 
+// `trace-cmd report -l` joins the CPU to the flags: "COMM-TID  0d..1.  SECONDS: ". Where " 0d..1." starts.
+std::size_t find_joined_cpu(std::string_view line) {
+  const auto colon = line.find(": ");
+  if (colon == npos) return npos;
+  const auto before_time = trim(line.substr(0, line.rfind(' ', colon)));
+  const auto at = before_time.rfind(' ');
+  const auto word = before_time.substr(at + 1);
+  const bool is_cpu = leading_number<std::uint32_t>(word) && contains(word, ".") && word.size() >= 5;
+  return is_cpu && contains(before_time.substr(0, at), "-") ? at : npos;
+}
+
 // "[INSTANCE: ]COMM-TID [(TGID)] [CPU] [FLAGS] SECONDS: [SYSTEM:]NAME: FIELDS"
 std::optional<TraceLine> split(std::string_view line) {
-  const auto cpu = find_cpu(line);
+  auto cpu = find_cpu(line);
+  if (cpu == npos) cpu = find_joined_cpu(line);
   if (cpu == npos) return std::nullopt;
   TraceLine parts;
   auto task = trim(line.substr(0, cpu));
@@ -48,7 +60,7 @@ std::optional<TraceLine> split(std::string_view line) {
   parts.process = trim(task.substr(0, dash));
   if (contains(parts.process, ": ")) parts.process = trim(after(parts.process, ": "));
 
-  auto rest = after(line.substr(cpu), "] ");
+  auto rest = line.substr(cpu);
   auto stamp = take_until(rest, ':');
   stamp.remove_prefix(stamp.rfind(' ') + 1);
   const auto time = take_seconds(stamp);
