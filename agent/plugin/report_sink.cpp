@@ -14,6 +14,7 @@ void ReportSink::consume(const bt_message* message) {
   if (!decoder_.decode(message, event)) return note_discards(message);
   now_ = decoder_.recorded_at();
   auto& host = *hosts_.try_emplace(decoder_.hostname()).first;
+  if (decoder_.was_host_event()) hosts_with_agent_.insert(host.first);
   release(now_);
   if (lags(event)) {
     held_.push_back({&host, std::move(event)});
@@ -59,6 +60,7 @@ void ReportSink::deliver(Hosts::value_type& host, const Event& event) {
 std::string ReportSink::finish() {
   release(kLatestTime + 2 * kApplicationLag);
   for (const auto& [name, count] : discarded_) {
+    if (hosts_with_agent_.contains(name)) continue;  // it recorded its losses too
     const auto events = static_cast<std::int64_t>(std::min<std::uint64_t>(count, kLatestTime));
     builder_.consume(name, loss_event(now_, Source::lttng, events, "the session's buffers were full"));
   }

@@ -37,6 +37,7 @@ class ReportSink {
   ReportBuilder builder_;
   CtfDecoder decoder_{TraceClock::wall};
   Hosts hosts_;
+  std::set<std::string> hosts_with_agent_;
   Nanos now_ = 0;
   std::deque<Held> held_;
   std::map<std::string, std::uint64_t> discarded_;  // by host
