@@ -174,7 +174,7 @@ def test_an_nvme_reject_counts_once():
      "active", "addr_error", None, "rtrs_client"),
 ])
 def test_each_consumer_s_failure_counts_once(lines, side, outcome, cause, module, tmp_path):
-    report = analyze(save(tmp_path, stamped(lines)))
+    report = analyze(save(tmp_path, NOISE * 9000 + stamped(lines) + NOISE))
     assert report["totals"]["attempts"] == {"active": {}, "passive": {}, side: {outcome: 1}}
     assert report["totals"]["rejects"] == ({cause: 1} if cause else {})
     assert findings(report, outcome)[0]["process"] == module

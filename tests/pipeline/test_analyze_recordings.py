@@ -75,7 +75,6 @@ def test_each_host_has_its_own_counts(traces):
     assert metrics.by("rdma_cm_connects_total", "host") == {"node1": 9, "node2": 9}
 
 
-@pytest.mark.xfail(reason="the zeros that pad a cut packet complete its last event, which then counts")
 def test_a_cut_stream_yields_the_events_before_the_cut(plain):
     second_rejected = b"192.0.2.1:52700"
     streams = streams_with(plain, second_rejected)

@@ -10,7 +10,7 @@ namespace cmwatch {
 class FtraceParser {
  public:
   // False if the line is not from a trace.
-  bool parse(std::string_view line, const EventSink& sink);
+  bool parse(std::string_view text, const EventSink& sink);
 
  private:
   bool parse_remark(std::string_view line);

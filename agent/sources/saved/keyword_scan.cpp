@@ -12,9 +12,9 @@ namespace {
 using Bytes = unsigned char __attribute__((vector_size(16)));
 constexpr std::size_t kWidth = sizeof(Bytes);
 
-// From cm_destroy_id and the tracepoints; rpcrdma; nvme; iser; rtrs; "INFO: task".
-constexpr std::array<std::string_view, 6> kKeywords{"cm_", "rdm", "nvm", "ise", "rtr", "FO:"};
-constexpr std::size_t kKeywordLength = 3;
+// From cm_destroy_id and the tracepoints; rpcrdma and nvmet_rdma; nvme, but not its disks; iser; rtrs; "INFO: task".
+constexpr std::array<std::string_view, 6> kKeywords{"cm_", "rdma", "nvme ", "iser", "rtrs", "FO: t"};
+constexpr std::size_t kPrefixLength = 3;  // of each keyword, which is all that the vectors compare
 
 Bytes load(const char* from) {
   Bytes bytes;
@@ -22,7 +22,7 @@ Bytes load(const char* from) {
   return bytes;
 }
 
-bool keyword_starts_in_vector(const char* from) {
+bool prefix_starts_in_vector(const char* from) {
   const Bytes first = load(from);
   const Bytes second = load(from + 1);
   const Bytes third = load(from + 2);
@@ -37,14 +37,19 @@ bool keyword_starts_in_vector(const char* from) {
   return (halves[0] | halves[1]) != 0;
 }
 
+bool starts_with_keyword(std::string_view text) {
+  return std::any_of(kKeywords.begin(), kKeywords.end(),
+                     [&](std::string_view keyword) { return text[0] == keyword[0] && text.starts_with(keyword); });
+}
+
 }  // namespace
 
 std::size_t find_keyword(std::string_view text) {
-  std::size_t at = 0;
-  while (at + kWidth + kKeywordLength <= text.size() && !keyword_starts_in_vector(text.data() + at)) at += kWidth;
-  for (; at + kKeywordLength <= text.size(); ++at) {
-    const std::string_view here(text.data() + at, kKeywordLength);
-    if (std::find(kKeywords.begin(), kKeywords.end(), here) != kKeywords.end()) return at;
+  for (std::size_t at = 0; at < text.size();) {
+    while (at + kWidth + kPrefixLength <= text.size() && !prefix_starts_in_vector(text.data() + at)) at += kWidth;
+    for (const std::size_t end = std::min(at + kWidth, text.size()); at < end; ++at) {
+      if (starts_with_keyword(text.substr(at))) return at;
+    }
   }
   return std::string_view::npos;
 }

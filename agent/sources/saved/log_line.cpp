@@ -47,7 +47,9 @@ bool take_kmsg_header(LogLine& line) {
   if (rest.empty() || !is_number(rest.substr(0, 1))) return false;
   auto header = take_until(rest, ';');
   if (header.size() == line.message.size()) return false;
-  if (!is_number(take_until(header, ',')) || !is_number(take_until(header, ','))) return false;
+  const auto priority = take_until(header, ',');
+  const auto sequence = take_until(header, ',');
+  if (!is_number(priority) || !is_number(sequence)) return false;
   const auto microseconds = leading_number<Nanos>(header).value_or(-1);
   if (microseconds < 0 || microseconds > kLatestTime / 1000) return false;
   set_stamp(line, {microseconds * 1000, Clock::boot});

@@ -25,7 +25,7 @@ class LogLineParser {
   bool needs_every_line() const { return relative_; }
 
  private:
-  LogLine parse_prefixes(std::string_view line);
+  LogLine parse_prefixes(std::string_view text);
   bool take_bracket(LogLine& line);
   bool take_bare_time(LogLine& line) const;
 

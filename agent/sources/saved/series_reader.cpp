@@ -42,14 +42,16 @@ Batch SeriesReader::read_batch(OpenChunk& open, std::size_t size) {
   return batch;
 }
 
-void SeriesReader::request_batch(OpenChunk& open) const {
-  open.batch = std::async(ahead_.launch, read_batch, std::ref(open), ahead_.batch_size);
+void SeriesReader::request_batch(OpenChunk& open, std::size_t size) const {
+  open.batch = std::async(ahead_.launch, read_batch, std::ref(open), size);
 }
 
 void SeriesReader::open_more() {
   while (open_.size() < ahead_.chunks && next_chunk_ < chunks_.size()) {
     open_.push_back({std::move(chunks_[next_chunk_++])});
-    request_batch(open_.back());
+    // A chunk that waits for its turn gets only one batch meanwhile, so that one is large.
+    constexpr std::size_t kHeadStart = 8;
+    request_batch(open_.back(), ahead_.batch_size * (open_.size() > 1 ? kHeadStart : 1));
   }
 }
 
@@ -60,7 +62,7 @@ std::optional<Batch> SeriesReader::next() {
     open_.pop_front();
     open_more();
   } else {
-    request_batch(open_.front());
+    request_batch(open_.front(), ahead_.batch_size);
   }
   return batch;
 }

@@ -44,7 +44,7 @@ class SeriesReader {
   };
 
   static Batch read_batch(OpenChunk& open, std::size_t size);
-  void request_batch(OpenChunk& open) const;
+  void request_batch(OpenChunk& open, std::size_t size) const;
   void open_more();
 
   ChunkSeries chunks_;
