@@ -17,19 +17,18 @@ namespace {
 constexpr Nanos kRotationTimeout = 8 * kSecond;
 constexpr Nanos kDestroyTimeout = 3 * kSecond;
 
-std::uint64_t stream_bytes(const std::string& directory) {
-  std::uint64_t bytes = 0;
+void add_stream_sizes(const std::string& directory, SpooledSession::StreamSizes& sizes) {
   const std::string prefix = directory + "/";
   for (const std::string& entry : list_directory(directory)) {
     struct stat info {};
-    if (entry == "metadata" || entry == "index" || lstat((prefix + entry).c_str(), &info) != 0) continue;
+    std::string path = prefix + entry;
+    if (entry == "metadata" || entry == "index" || lstat(path.c_str(), &info) != 0) continue;
     if (S_ISDIR(info.st_mode)) {
-      bytes += stream_bytes(prefix + entry);
-    } else if (const auto size = static_cast<std::uint64_t>(info.st_size); size > 0) {
-      bytes += size - std::min(size, leading_empty_bytes(prefix + entry));
+      add_stream_sizes(path, sizes);
+    } else if (info.st_size > 0) {
+      sizes.emplace_back(std::move(path), info.st_size);
     }
   }
-  return bytes;
 }
 
 // Archives are named BEGIN-END-NUMBER by the wall clock, which may step; the number does not.
@@ -86,8 +85,15 @@ Result<> SpooledSession::close() {
   return is_open() ? destroy_session(std::exchange(name_, {}), kDestroyTimeout) : Result<>();
 }
 
-std::uint64_t SpooledSession::unread_bytes() const {
-  return is_open() ? stream_bytes(options_.output + "/" + name_) : 0;
+std::uint64_t SpooledSession::unread_bytes() {
+  StreamSizes sizes;
+  if (is_open()) add_stream_sizes(options_.output + "/" + name_, sizes);
+  // There is a file for each CPU, so they are opened only when one has changed.
+  if (sizes == last_sizes_) return unread_bytes_;
+  last_sizes_ = std::move(sizes);
+  unread_bytes_ = 0;
+  for (const auto& [path, size] : last_sizes_) unread_bytes_ += size - std::min(size, leading_empty_bytes(path));
+  return unread_bytes_;
 }
 
 std::vector<std::string> SpooledSession::spooled_sessions() const {

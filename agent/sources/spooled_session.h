@@ -14,6 +14,8 @@ std::string session_prefix(const std::string& state_directory);
 
 class SpooledSession {
  public:
+  using StreamSizes = std::vector<std::pair<std::string, std::uint64_t>>;
+
   // The options' name is the start of the real name, and their output is the spool.
   explicit SpooledSession(SessionOptions options) : options_(std::move(options)) {}
 
@@ -27,7 +29,7 @@ class SpooledSession {
   Result<> close();
 
   // In the chunk that is being written.
-  std::uint64_t unread_bytes() const;
+  std::uint64_t unread_bytes();
   // Oldest first, with all that sessions which have ended left behind.
   std::vector<std::string> finished_chunks() const;
   // Call it once the finished chunks are gone. True if there were any such sessions.
@@ -39,6 +41,8 @@ class SpooledSession {
 
   SessionOptions options_;
   std::string name_;
+  StreamSizes last_sizes_;
+  std::uint64_t unread_bytes_ = 0;
 };
 
 }  // namespace cmwatch
