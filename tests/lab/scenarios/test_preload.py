@@ -21,7 +21,7 @@ STOCK_PROGRAMS = [
     ("rping -s -q -C 2 -p {port}", "rping -c -q -C 2 -v -a {address} -p {port}", "rdma-ping-1"),  # rdma_establish
     ("ucmatose -c 4 -C 2 -m -p {port}", "ucmatose -c 4 -C 2 -m -s {address} -p {port}", "return status 0"),
     ("rdma_server -p {port}", "rdma_client -s {address} -p {port}", "end 0"),
-    ("udaddy -C 1 -p {port}", "udaddy -C 1 -s {address} -p {port}", "return status 0"),
+    ("udaddy -C 1", "udaddy -C 1 -s {address}", "return status 0"),
     ("rstream -C 1 -I 1 -S 64 -p {port}", "rstream -C 1 -I 1 -S 64 -s {address} -p {port}", "custom"),
     ("ib_write_bw -R -F -n 5 -s 64 -p {port}", "ib_write_bw -R -F -n 5 -s 64 -p {port} {address}", "BW average"),
     ("fi_pingpong -p verbs -e msg -I 2 -S 64 -B {port}", "fi_pingpong -p verbs -e msg -I 2 -S 64 -P {port} {address}",
@@ -29,6 +29,7 @@ STOCK_PROGRAMS = [
     ("cmtime -c 8 -p {port}", "cmtime -c 8 -s {address} -p {port}", "destroy"),
     ("io_demo -p {port}", "io_demo -i 2 -p {port} {address}", "Connected to server"),  # UCX's client and server
 ]
+FIXED_PORTS = {"udaddy": 7174}
 ENDLESS_SERVERS = {"cmtime", "io_demo"}
 UCX_SETTINGS = {"UCX_SOCKADDR_TLS_PRIORITY": "rdmacm", "UCX_TLS": "rc_verbs,ud_verbs", "UCX_NET_DEVICES": f"{DEVICE}:1"}
 
@@ -51,8 +52,8 @@ def test_stock_programs_work_and_count_as_the_kernel_does(start_agent, spawn, ne
     agent = start_agent("--no-kernel")
     before = kernel_established()
     for server_command, client_command, success in STOCK_PROGRAMS:
-        values = {"address": ADDRESS, "port": new_port()}
         program = server_command.split()[0]
+        values = {"address": ADDRESS, "port": FIXED_PORTS.get(program) or new_port()}
         earlier = kernel_established()
         server = spawn(*RUN, *server_command.format(**values).split())
         wait_until_serving(program, values["port"])
