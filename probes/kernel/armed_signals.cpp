@@ -21,7 +21,10 @@ void ArmedSignals::refresh(const EventSink& losses) {
   count_missed_hits(losses);
   interrupted = false;
   for (const Signal& signal : kprobes()) interrupted |= refresh_kprobe(signal);
-  if (interrupted) losses(loss_event(monotonic_now(), Source::kprobe, 0, "a module was unloaded, or a kprobe was off"));
+  if (!interrupted) return;
+  for (const Source source : {Source::kprobe, Source::tracefs}) {  // removing the old kprobe emptied the buffer
+    losses(loss_event(monotonic_now(), source, 0, "a module was unloaded, or a kprobe was off"));
+  }
 }
 
 // True if the signal had been armed and was found off.
@@ -73,6 +76,19 @@ void ArmedSignals::disarm_kprobe(const Signal& signal) {
   instance_.remove_kprobe(signal);
   forget(signal);
   missed_.erase(signal.name);
+}
+
+bool ArmedSignals::resume_kprobe(const Signal& signal) {
+  const std::uint64_t generation = module_generation(signal.module);
+  const bool same_module = std::exchange(tried_generation_[&signal], generation) == generation;
+  if (same_module && instance_.is_enabled(signal).has_value()) return enable(signal);
+  disarm_kprobe(signal);
+  return arm_kprobe(signal);
+}
+
+void ArmedSignals::suspend_kprobe(const Signal& signal) {
+  instance_.disable(signal);
+  forget(signal);
 }
 
 bool ArmedSignals::enable(const Signal& signal) {

@@ -20,9 +20,10 @@ class ArmedSignals {
 
   // Drain the buffers first: record types are given out again after an unload. Gaps and missed hits go to `losses`.
   void refresh(const EventSink& losses);
-  // For a kprobe that is wanted for a moment only.
-  bool arm_kprobe(const Signal& signal);
-  void disarm_kprobe(const Signal& signal);
+  // For a kprobe that is wanted for a moment only. It stays defined, because the kernel empties our buffer when an
+  // event that was used in it is removed.
+  bool resume_kprobe(const Signal& signal);
+  void suspend_kprobe(const Signal& signal);
 
   const Armed* find(std::uint16_t type) const;
   Event tracepoint_coverage() const;
@@ -30,6 +31,8 @@ class ArmedSignals {
   bool is_armed(const Signal& signal) const { return types_.contains(&signal); }
 
  private:
+  bool arm_kprobe(const Signal& signal);
+  void disarm_kprobe(const Signal& signal);
   bool enable(const Signal& signal);
   void forget(const Signal& signal);
   bool refresh_tracepoint(const Signal& signal);

@@ -127,7 +127,7 @@ void Tracer::learn_device_addresses() {
   const bool only_removals =
       std::includes(devices_learnt_.begin(), devices_learnt_.end(), devices.begin(), devices.end());
   devices_learnt_ = devices;
-  if (only_removals || !signals_.arm_kprobe(device_lookup())) return;
+  if (only_removals || !signals_.resume_kprobe(device_lookup())) return;
 
   device_by_address_.clear();
   for (const auto& [device, inode] : devices) {
@@ -143,7 +143,7 @@ void Tracer::learn_device_addresses() {
     drain();
   }
   device_being_read_.clear();
-  signals_.disarm_kprobe(device_lookup());
+  signals_.suspend_kprobe(device_lookup());
 }
 
 }  // namespace cmwatch::kernel
