@@ -22,7 +22,8 @@ def pytest_configure(config):
     if os.environ.get("CMWATCH_IN_NAMESPACES"):
         return
     cached_kernel("6.12")  # there is no network inside
-    kept = [f"{name}={value}" for name, value in os.environ.items() if name.startswith(("CMWATCH", "PYTEST", "XDG"))]
+    prefixes = ("CMWATCH", "PYTEST", "TSAN", "XDG")
+    kept = [f"{name}={value}" for name, value in os.environ.items() if name.startswith(prefixes)]
     os.execvp("env", ["env", *(["sudo"] if os.geteuid() else []), "env", *kept, "CMWATCH_IN_NAMESPACES=1",
                       f"CMWATCH_BUILD={BUILD}", f"HOME={os.path.expanduser('~')}",
                       "unshare", "--pid", "--fork", "--mount", "--net", "--ipc", "--mount-proc", "--kill-child",

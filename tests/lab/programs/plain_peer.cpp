@@ -52,8 +52,11 @@ void expect(rdma_event_channel* channel, rdma_cm_event_type type) {
   rdma_cm_id* listener = new_id(channel);
   require(rdma_bind_addr(listener, address) == 0 && rdma_listen(listener, deaf ? 1 : 0) == 0, "rdma_listen");
   std::puts("listening");
-  while (deaf) ::pause();
   while (true) {
+    if (deaf) {
+      ::pause();
+      continue;
+    }
     const rdma_cm_event event = next_event(channel);
     if (event.event == RDMA_CM_EVENT_CONNECT_REQUEST) {
       create_qp(event.id);
