@@ -32,8 +32,11 @@ void Acceptor::bind(sockaddr_storage address) {
   if (error == 0) return;
   AddressText text{};
   format_address(as_sockaddr(address), text);
-  const char* hint = error == ENODEV || error == EADDRNOTAVAIL ? " (no RDMA device has that address)" : "";
-  throw_errno(std::string("cannot listen on ") + text.data() + hint, error);
+  const std::string doing = std::string("cannot listen on ") + text.data();
+  // The kernel gives this errno too when the port is taken and either side is a wildcard.
+  if (error == EADDRNOTAVAIL && is_wildcard(text.data())) throw_errno(doing, EADDRINUSE);
+  if (error == EADDRNOTAVAIL) throw_errno(doing + " (no RDMA device has that address, or the port is taken)", error);
+  throw_errno(error == ENODEV ? doing + " (no RDMA device has that address)" : doing, error);
 }
 
 void Acceptor::on_cm_event(const rdma_cm_event& event) {

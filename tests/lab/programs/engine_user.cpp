@@ -176,8 +176,10 @@ void removal(const Target& target) {
   const Listener listener = loop.engine.listen("", target.port);
   const Pair before = loop.connect(target);
   say("connected");
-  CHECK(loop.await(EventType::disconnected, before.client.id()).failure == Failure::device_removed);
-  CHECK(loop.await(EventType::disconnected, before.server.id()).failure == Failure::device_removed);
+  // The kernel tells the ends in turn, and the first one's disconnect request can reach the second before it does.
+  const Failure client = loop.await(EventType::disconnected, before.client.id()).failure;
+  const Failure server = loop.await(EventType::disconnected, before.server.id()).failure;
+  CHECK(client == Failure::device_removed || server == Failure::device_removed);
   // The test closes our input when the device is back. Until then the engine has to keep running, to let go of it.
   std::atomic<bool> back{false};
   const std::jthread reader([&back] { back = std::getchar() == EOF; });

@@ -113,12 +113,15 @@ def test_device_removal_and_return(start_agent, flags, spawn, device, new_port):
     wait_for(lambda: server.output().count("listening on") == 2, describe=server.output)
     cmwatch("ping", ADDRESS, "--port", port)
 
-    agent.expect(DISCONNECTS, "outcome", {"device_removed": 2, "clean": 4})
+    # Both ends were on the device, and the first to be destroyed may have disconnected the other in time.
+    endings = agent.wait_until(lambda metrics: metrics(DISCONNECTS) == 6).by(DISCONNECTS, "outcome")
+    assert endings in ({"device_removed": 2, "clean": 4}, {"device_removed": 1, "clean": 5})
     agent.expect(CONNECTS, "side outcome", established(3))
     agent.expect("rdma_cm_device_removals_total", "device", {DEVICE: 1})
     agent.stop()
     assert [line["device"] for line in agent.findings("device_removed")] == [DEVICE]
-    assert select(recorded_events(agent.state / "traces"), "remove", "device") == [(DEVICE,)] * 3
+    told = select(recorded_events(agent.state / "traces"), "remove", "device")
+    assert told in ([(DEVICE,)] * 3, [(DEVICE,)] * 2)  # the listener, and one end or both
 
 
 @both_authorities
