@@ -11,6 +11,7 @@ from connections import (CONNECTS, DISCONNECTS, REJECTS, STUCK, TIMEOUTS, both_a
                          recorded_events, select)
 from rig import ADDRESS, ADDRESS6, DEAD_PEER, DEVICE, NO_SUCH_HOST
 from support import BUILD, CMWATCH, cmwatch, wait_for
+from whole_host import assert_traced_run_replays
 
 ENGINE_USER = rig.PROGRAMS / "engine_user"
 
@@ -50,7 +51,7 @@ def test_each_outcome_counts_once(start_agent, flags, spawn, new_port):
     agent.expect("rdma_cm_qp_events_total", "device event", {(DEVICE, "sq_drained"): 1})
     agent.expect("rdma_cm_connect_duration_seconds_count", "phase", {"addr": 10, "route": 10, "handshake": 14})
     agent.expect("rdma_cm_connections", "state", {})
-    agent.stop()
+    assert_traced_run_replays(agent)
 
     rejects = {(line["cause"], line["destination"], line["device"], line["process"])
                for line in agent.findings("rejected")}
@@ -91,7 +92,7 @@ def test_library_features_and_stock_peers(start_agent, flags, spawn, new_port):
     agent.expect(CONNECTS, "side outcome", {
         ("active", "established"): active, ("passive", "established"): passive, ("active", "rejected"): 1})
     agent.expect(REJECTS, "side reason", {("active", "stale_conn"): 1})
-    agent.stop()
+    assert_traced_run_replays(agent)
     sizes = Counter(select(recorded_events(agent.state / "traces"), "inline_thresh", "inline_send", "inline_recv"))
     assert sizes == {("8192", "2048"): 1, ("2048", "8192"): 1, ("1024", "1024"): 4, ("4096", "4096"): 132}
     assert not any(b"top secret" in file.read_bytes() for file in agent.state.glob("traces/**/*") if file.is_file())
@@ -118,7 +119,7 @@ def test_device_removal_and_return(start_agent, flags, spawn, device, new_port):
     assert endings in ({"device_removed": 2, "clean": 4}, {"device_removed": 1, "clean": 5})
     agent.expect(CONNECTS, "side outcome", established(3))
     agent.expect("rdma_cm_device_removals_total", "device", {DEVICE: 1})
-    agent.stop()
+    assert_traced_run_replays(agent)
     assert [line["device"] for line in agent.findings("device_removed")] == [DEVICE]
     told = select(recorded_events(agent.state / "traces"), "remove", "device")
     assert told in ([(DEVICE,)] * 3, [(DEVICE,)] * 2)  # the listener, and one end or both
@@ -140,7 +141,7 @@ def test_destroy_timeout_storm(start_agent, flags, spawn, plug, port, kernel_tim
     agent.expect(STUCK, "cause", {})
     agent.expect(TIMEOUTS, "device cause", {(DEVICE, "kernel"): kernel_timeouts()})
     agent.expect(CONNECTS, "side outcome", {("active", "abandoned"): 80})
-    agent.stop()
+    assert_traced_run_replays(agent)
     printed = agent.findings("destroy_timeout")
     suppressed = sum(line["count"] for line in agent.findings("suppressed") if line["of"] == "destroy_timeout")
     assert len(printed) <= 20 and len(printed) + suppressed == 80

@@ -11,6 +11,7 @@ import rig
 from connections import CONNECTS, REJECTS, STUCK, TIMEOUTS, established, recorded_events, select
 from rig import ADDRESS, DEAD_PEER, DEVICE
 from support import CMWATCH, Metrics, cmwatch, wait_for
+from whole_host import assert_traced_run_replays
 
 RUN = [CMWATCH, "run", "--"]
 CM_USER = rig.PROGRAMS / "cm_user"
@@ -75,6 +76,7 @@ def test_stock_programs_work_and_count_as_the_kernel_does(start_agent, spawn, ne
     agent.expect(CONNECTS, "side outcome", established(kernel_established() - before))
     agent.expect("rdma_cm_connections", "state", {})
     assert agent.metrics()("cmwatch_events_lost_total") == 0
+    assert_traced_run_replays(agent)
 
 
 @pytest.mark.both_kernels
@@ -88,7 +90,7 @@ def test_habits_of_applications_do_no_harm(start_agent, spawn, port, new_port):
     assert rig.run(*RUN, *calls) == rig.run(*calls)
 
     agent.expect(REJECTS, "side reason", {("active", "invalid_service_id"): 5})
-    agent.stop()
+    assert_traced_run_replays(agent)
     cmwatch("agent", "--cleanup", "--state-dir", agent.state)  # LTTng now closes what it takes for its own
     closer.stdin.close()
     assert closer.wait(60) == 0, closer.output()
@@ -119,7 +121,7 @@ def test_the_two_hangs_are_told_apart_and_count_once(agent, spawn, plug, port, n
     agent.expect(CONNECTS, "side outcome", {
         **established(1), ("active", "rejected"): 1, ("passive", "rejected"): 1, ("active", "abandoned"): 1})
     agent.expect("rdma_cm_call_failures_total", "call", {"create_qp": 1})
-    agent.stop()
+    assert_traced_run_replays(agent)
 
     hangs = {line["cause"]: line for line in agent.findings("destroy_timeout")}
     assert hangs["kernel"]["pid"] == in_kernel.pid and hangs["unacked_events"]["pid"] == unacked.pid

@@ -2,6 +2,7 @@
 import contextlib
 import os
 import subprocess
+import time
 from pathlib import Path
 
 import rig
@@ -52,6 +53,17 @@ def probe_pid():
 def assert_no_loss(metrics):
     assert metrics.by("cmwatch_events_lost_total", "source") == {}
     assert metrics.by("cmwatch_source_gaps_total", "source") == {}
+
+
+def assert_traced_run_replays(agent):
+    """For traced programs, whose last calls reach the agent a rotation or two after the outcomes that tests await."""
+    def unchanged():
+        before = agent.metrics().counters()
+        time.sleep(3)
+        return agent.metrics().counters() == before
+
+    wait_for(unchanged)
+    assert_replays(agent)
 
 
 def assert_replays(agent):
