@@ -8,7 +8,7 @@
 #include "probes/common/clock.h"
 #include "probes/common/files.h"
 #include "probes/common/unix_socket.h"
-#include "tests/unit/scratch_directory.h"
+#include "tests/unit/file_tree.h"
 
 namespace cmwatch {
 namespace {
@@ -65,7 +65,7 @@ class ProbeClientTest : public testing::Test {
     return seen;
   }
 
-  ScratchDirectory directory;
+  FileTree directory;
   std::string socket = directory.path() + "/kernel.sock";
   UniqueFd listener = listen_unix(socket, 0600).or_throw();
   UniqueFd connection;

@@ -3,7 +3,7 @@
 #include <fmt/format.h>
 #include <gmock/gmock.h>
 
-#include "tests/unit/scratch_directory.h"
+#include "tests/unit/file_tree.h"
 
 namespace cmwatch {
 namespace {
@@ -25,7 +25,7 @@ class SysfsSourceTest : public testing::Test {
                        e.value);
   }
 
-  ScratchDirectory root;
+  FileTree root;
   SysfsSource source{root.path()};
 };
 
