@@ -289,12 +289,9 @@ void KernelTracker::on_destroy(const Event& event) {
 // The kernel's tracepoint also fires for duplicate and stale requests. Only a reject just before it, with no stale
 // connection before that, means that nobody listened.
 void KernelTracker::on_no_listener(const Event& event) {
-  constexpr int kRejectIssued = 0;
-  constexpr int kNoListener = 1;
-  constexpr int kStale = 2;
   int& last = context_of(event).no_listener_code;
   const bool refused = last == kRejectIssued && event.code == kNoListener;
-  last = last == kStale && event.code == kRejectIssued ? -1 : event.code;
+  last = last == kStaleConnection && event.code == kRejectIssued ? -1 : event.code;
   const Subject subject{.device = devices_.sole_device()};
   if (!refused || !ledger_.admits(subject)) return;
   ledger_.metrics().add(Metric::no_listener, {ledger_.device_label(subject.device)});

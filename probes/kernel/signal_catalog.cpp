@@ -1,15 +1,12 @@
 #include "probes/kernel/signal_catalog.h"
 
 #include "probes/events/address.h"
+#include "probes/events/status.h"
 
 namespace cmwatch::kernel {
 namespace {
 
 using Fill = void (*)(const Record&, Event&);
-
-// Codes of Kind::cm_no_listener. The kernel's "no listener" also covers duplicate and stale requests; only the
-// sequence on one thread tells them apart.
-enum NoListenerStep : std::uint8_t { kRejectIssued = 0, kNoListener = 1, kStaleConnection = 2 };
 
 // Every destroy that hangs keeps one of these slots. This is the kernel's maximum.
 constexpr const char* kLongLivedReturn = "r4096";

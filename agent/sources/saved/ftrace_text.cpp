@@ -6,6 +6,7 @@
 
 #include "agent/sources/saved/log_time.h"
 #include "probes/events/address.h"
+#include "probes/events/status.h"
 #include "probes/events/text.h"
 
 namespace cmwatch {
@@ -108,9 +109,9 @@ constexpr std::array<Mapping, 24> kMappings{{
     {"cm_add_one", Kind::cm_device_added},
     {"cm_remove_one", Kind::cm_device_removed},
     {"icm_send_rej", Kind::cm_reject_reason},
-    {"icm_issue_rej", Kind::cm_no_listener, 0},
-    {"icm_no_listener_err", Kind::cm_no_listener, 1},
-    {"icm_staleconn_err", Kind::cm_no_listener, 2},
+    {"icm_issue_rej", Kind::cm_no_listener, kRejectIssued},
+    {"icm_no_listener_err", Kind::cm_no_listener, kNoListener},
+    {"icm_staleconn_err", Kind::cm_no_listener, kStaleConnection},
     {"xprtrdma_inline_thresh", Kind::inline_thresh},
     {"xprtrdma_connect", Kind::rpcrdma_transport},
     {"xprtrdma_disconnect", Kind::rpcrdma_transport},
