@@ -4,7 +4,7 @@ project('cmwatch', 'cpp',
   default_options: ['cpp_std=c++20', 'warning_level=2', 'buildtype=debugoptimized'])
 
 cpp = meson.get_compiler('cpp')
-add_project_arguments('-Wshadow', '-DCMWATCH_VERSION="@0@"'.format(meson.project_version()), language: 'cpp')
+add_project_arguments('-Wshadow', '-fno-plt', '-DCMWATCH_VERSION="@0@"'.format(meson.project_version()), language: 'cpp')
 
 # Every include is written from the top of the tree, so the include rules can be checked by path.
 root = include_directories('.')

@@ -69,8 +69,7 @@ void ApplicationTracker::consume(const Event& event) {
     case Kind::connect_begin: {
       const Side side = to_enum<Side>(event.detail).value_or(Side::active);
       Entry& entry = begin(event, IdState::connecting, side);
-      if (side == Side::passive) lifecycle_.requested(entry);
-      waiting_ = true;
+      if (side == Side::passive) requested(event, entry);
       break;
     }
     case Kind::progress:
@@ -121,6 +120,12 @@ void ApplicationTracker::consume(const Event& event) {
   note_step(event);
 }
 
+void ApplicationTracker::requested(const Event& event, Entry& entry) {
+  lifecycle_.requested(entry);
+  unanswered_.insert(key_of(event));
+  if (unanswered_.size() > 2 * ledger_.options().max_ids) check_stalls();  // half of them are gone
+}
+
 void ApplicationTracker::note_step(const Event& event) {
   if (!ledger_.options().timeline || ledger_.authority().at(Source::tracefs, event.time)) return;
   if (const Entry* entry = find(event)) ledger_.step(entry->serial, entry->subject, step_text(event));
@@ -141,8 +146,7 @@ void ApplicationTracker::progress(const Event& event) {
       return;
     }
     case Step::request_sent:
-      waiting_ = true;
-      return lifecycle_.requested(find_or_adopt(event, IdState::connecting, Side::active));
+      return requested(event, find_or_adopt(event, IdState::connecting, Side::active));
     case Step::reply_sent:
       return;
     case Step::listening:
@@ -166,6 +170,7 @@ void ApplicationTracker::connect(const Event& event) {
   Entry* known = find(event);
   // The runtime ends each attempt once, so an end on an id that is not connecting belongs to a new life.
   Entry& entry = known && known->state == IdState::connecting ? *known : begin(event, IdState::connecting, *side);
+  unanswered_.erase(key_of(event));
   entry.side = *side;
   entry.datagram = event.extra != 0;
   if (*outcome == Outcome::established) entry.request = event.value > 0 ? event.time - event.value : 0;
@@ -190,8 +195,8 @@ void ApplicationTracker::connect(const Event& event) {
 void ApplicationTracker::call(const Event& event, Entry* entry) {
   const auto function = to_enum<Call>(event.code);
   if (!function) return ledger_.anomaly("bad_value");
-  const Subject unlisted = entry ? Subject{} : owned_connection_of(event);
-  const Subject& subject = entry ? entry->subject : unlisted;
+  std::optional<Subject> unlisted;
+  const Subject& subject = entry ? entry->subject : unlisted.emplace(owned_connection_of(event));
   if (entry != nullptr && event.status != 0) {
     entry->failed_call = *function;
     entry->failed_errno = event.status;
@@ -226,24 +231,32 @@ void ApplicationTracker::call(const Event& event, Entry* entry) {
 void ApplicationTracker::process_exited(const Event& event) {
   constexpr std::size_t kMaxGathered = 4096;
   exited_.emplace(event.pid_namespace, event.pid);
-  waiting_ = true;
   if (exited_.size() >= kMaxGathered || ids_.size() < kMaxGathered) advance();
 }
 
 void ApplicationTracker::advance() {
-  if (!std::exchange(waiting_, false)) return;
+  end_ids_of_exited();
+  check_stalls();
+}
+
+void ApplicationTracker::end_ids_of_exited() {
+  if (exited_.empty()) return;
   for (auto at = ids_.begin(); at != ids_.end();) {
-    Entry& entry = at->second;
-    if (exited_.contains({at->first.pid_namespace, at->first.pid})) {
-      lifecycle_.destroyed(entry);
-      at = ids_.erase(at);
-      continue;
-    }
-    lifecycle_.check_stall(entry);
-    waiting_ = waiting_ || (entry.state == IdState::connecting && entry.request != 0 && !entry.stalled);
-    ++at;
+    const bool exited = exited_.contains({at->first.pid_namespace, at->first.pid});
+    if (exited) lifecycle_.destroyed(at->second);
+    at = exited ? ids_.erase(at) : std::next(at);
   }
   exited_.clear();
+}
+
+void ApplicationTracker::check_stalls() {
+  std::erase_if(unanswered_, [&](const Key& key) {
+    const auto known = ids_.find(key);
+    if (known == ids_.end()) return true;
+    Entry& entry = known->second;
+    lifecycle_.check_stall(entry);
+    return entry.state != IdState::connecting || entry.request == 0 || entry.stalled;
+  });
 }
 
 void ApplicationTracker::count_into(Census& census) const {

@@ -1,6 +1,8 @@
 // Follows the ids of traced applications, from the rdma_cm provider's events.
 #pragma once
 
+#include <unordered_set>
+
 #include "agent/analysis/destroy_tracker.h"
 #include "agent/analysis/device_tracker.h"
 #include "agent/analysis/lifecycle.h"
@@ -15,7 +17,7 @@ class ApplicationTracker {
   void consume(const Event& event);
   void process_exited(const Event& event);
   void advance();
-  bool waits_for_time() const { return waiting_; }
+  bool waits_for_time() const { return !unanswered_.empty() || !exited_.empty(); }
   void count_into(Census& census) const;
 
  private:
@@ -27,8 +29,11 @@ class ApplicationTracker {
     bool operator==(const Key&) const = default;
   };
   struct KeyHash {
+    // A process numbers its ids in order and mostly uses them so. Neighbours get neighbouring buckets, for the cache.
     std::size_t operator()(const Key& key) const noexcept {
-      return (key.id * 0x9e3779b97f4a7c15) ^ (std::uint64_t{key.pid} << 24) ^ key.pid_namespace;
+      constexpr std::uint64_t kRun = 256;
+      const std::uint64_t run = key.id / kRun ^ (std::uint64_t{key.pid} << 24) ^ (key.pid_namespace << 32);
+      return run * 0x9e3779b97f4a7c15 + key.id % kRun;
     }
   };
   struct Entry : Connection {
@@ -43,7 +48,10 @@ class ApplicationTracker {
   void progress(const Event& event);
   void connect(const Event& event);
   void call(const Event& event, Entry* entry);
+  void requested(const Event& event, Entry& entry);
   void note_step(const Event& event);
+  void end_ids_of_exited();
+  void check_stalls();
 
   Ledger& ledger_;
   Lifecycle lifecycle_;
@@ -51,7 +59,7 @@ class ApplicationTracker {
   DeviceTracker& devices_;
   std::unordered_map<Key, Entry, KeyHash> ids_;
   std::set<std::pair<std::uint64_t, std::uint32_t>> exited_;
-  bool waiting_ = false;
+  std::unordered_set<Key, KeyHash> unanswered_;  // so that a sweep need not walk every connection
 };
 
 }  // namespace cmwatch

@@ -36,6 +36,10 @@ enum class Slot : std::uint8_t {
   extra,
 };
 
+// In the order of their slots.
+constexpr std::array kTexts{&Event::source,  &Event::destination, &Event::device,
+                            &Event::process, &Event::workload,    &Event::text};
+
 struct Binding {
   std::uint64_t index;
   Slot slot;
@@ -136,14 +140,23 @@ Plan plan_for(const bt_event* event) {
   return plan;
 }
 
+// Keeps the strings' room.
+void reset(Event& event) {
+  event.origin = Origin::agent;
+  event.replayed = false;
+  event.pid = event.tid = 0;
+  event.pid_namespace = event.id = 0;
+  event.code = event.detail = event.status = 0;
+  event.value = event.extra = 0;
+  for (const auto member : kTexts) (event.*member).clear();
+}
+
 void store_text(Event& event, Slot slot, std::string_view text) {
-  constexpr std::array kMembers{&Event::source,  &Event::destination, &Event::device,
-                                &Event::process, &Event::workload,    &Event::text};
   if (slot == Slot::unacked_event) {
     const auto type = from_name<CmEvent>(text);
     event.status = type ? number(*type) : -1;
   } else {
-    (event.*kMembers[static_cast<std::size_t>(slot)]).assign(text.substr(0, slot == Slot::text ? 65536 : 256));
+    (event.*kTexts[static_cast<std::size_t>(slot)]).append(text.substr(0, slot == Slot::text ? 65536 : 256));
   }
 }
 
@@ -248,6 +261,7 @@ bool CtfDecoder::decode(const bt_message* message, Event& event) {
   }
   recorded = std::clamp<Nanos>(recorded, 0, kLatestTime);
 
+  reset(event);
   event.kind = *plan.kind;
   event.time = monotonic;
   if (!store(event, bt_event_borrow_payload_field_const(raw), plan.payload)) {

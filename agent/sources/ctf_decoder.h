@@ -17,7 +17,7 @@ class CtfDecoder {
   explicit CtfDecoder(TraceClock clock);
   ~CtfDecoder();
 
-  // Fills in a fresh `event`. False for anything but an event of the rdma_cm or cmwatch provider. An rdma_cm event
+  // Overwrites `event`. False for anything but an event of the rdma_cm or cmwatch provider. An rdma_cm event
   // always has an application's origin, whatever it claims.
   bool decode(const bt_message* message, Event& event);
   // When LTTng wrote the last event; a host event's own time is earlier.

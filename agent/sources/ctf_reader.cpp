@@ -73,10 +73,12 @@ class CtfReader::Graph {
   void read(std::vector<Event>& batch, std::size_t limit) {
     batch_ = &batch;
     limit_ = limit;
+    filled_ = 0;
     if (!ended_ && bt_graph_run_once(graph_.get()) != BT_GRAPH_RUN_ONCE_STATUS_OK) {
       warnings.push_back("the rest of " + trace_ + " was skipped: " + take_error());
       ended_ = true;
     }
+    batch.resize(filled_);
   }
 
   std::vector<std::string> warnings;
@@ -85,10 +87,14 @@ class CtfReader::Graph {
   std::uint64_t discarded = 0;
 
  private:
+  using Message = Handle<const bt_message, bt_message_put_ref>;
+  using Head = std::pair<std::uint64_t, std::size_t>;  // a stream's next clock value, and its index
+
   struct Stream {
     Handle<bt_message_iterator, bt_message_iterator_put_ref> iterator;
-    std::vector<std::pair<Nanos, Event>> events;
+    std::vector<std::pair<std::uint64_t, Message>> events;
     std::size_t next = 0;
+    bool has_clock = false;
   };
 
   static Graph& of(bt_self_component_sink* self) {
@@ -186,23 +192,24 @@ class CtfReader::Graph {
       const auto status = bt_message_iterator_next(stream.iterator.get(), &messages, &count);
       if (status < 0) skip_stream(index);
       if (status != BT_MESSAGE_ITERATOR_NEXT_STATUS_OK) return false;
-      for (std::uint64_t i = 0; i < count; ++i) {
-        const Handle<const bt_message, bt_message_put_ref> message(messages[i]);
-        auto& [recorded_at, event] = stream.events.emplace_back();
-        if (decoder_->decode(message.get(), event)) {
-          recorded_at = decoder_->recorded_at();
-          has_host_events = has_host_events || decoder_->was_host_event();
-          continue;
-        }
-        stream.events.pop_back();
-        std::uint64_t lost = 0;
-        if (bt_message_get_type(message.get()) == BT_MESSAGE_TYPE_DISCARDED_EVENTS &&
-            bt_message_discarded_events_get_count(message.get(), &lost) == BT_PROPERTY_AVAILABILITY_AVAILABLE) {
-          discarded += lost;
-        }
-      }
+      for (std::uint64_t i = 0; i < count; ++i) take(stream, Message(messages[i]));
     }
     return true;
+  }
+
+  void take(Stream& stream, Message message) {
+    const bt_message_type type = bt_message_get_type(message.get());
+    std::uint64_t lost = 0;
+    if (type == BT_MESSAGE_TYPE_EVENT && stream.has_clock) {
+      const bt_clock_snapshot* time = bt_message_event_borrow_default_clock_snapshot_const(message.get());
+      stream.events.emplace_back(bt_clock_snapshot_get_value(time), std::move(message));
+    } else if (type == BT_MESSAGE_TYPE_STREAM_BEGINNING) {
+      stream.has_clock =
+          bt_message_stream_beginning_borrow_stream_class_default_clock_class_const(message.get()) != nullptr;
+    } else if (type == BT_MESSAGE_TYPE_DISCARDED_EVENTS &&
+               bt_message_discarded_events_get_count(message.get(), &lost) == BT_PROPERTY_AVAILABILITY_AVAILABLE) {
+      discarded += lost;
+    }
   }
 
   void start(bt_self_component_sink* self) {
@@ -217,18 +224,30 @@ class CtfReader::Graph {
       if (refill(i)) heap_.emplace_back(streams_[i].events[0].first, i);
     }
     std::make_heap(heap_.begin(), heap_.end(), std::greater{});
-    hostname = decoder_->hostname();
+  }
+
+  // Into the batch's old events, whose strings have room already.
+  void decode_next(Stream& stream) {
+    const Message message = std::move(stream.events[stream.next++].second);
+    if (filled_ == batch_->size()) batch_->emplace_back();
+    if (!decoder_->decode(message.get(), (*batch_)[filled_])) return;
+    if (filled_++ == 0) hostname = decoder_->hostname();
+    has_host_events = has_host_events || decoder_->was_host_event();
   }
 
   void consume(bt_self_component_sink* self) {
     if (!std::exchange(started_, true)) start(self);
-    while (!heap_.empty() && batch_->size() < limit_) {
+    while (!heap_.empty() && filled_ < limit_) {
       std::pop_heap(heap_.begin(), heap_.end(), std::greater{});
-      const std::size_t index = heap_.back().second;
-      Stream& stream = streams_[index];
-      batch_->push_back(std::move(stream.events[stream.next++].second));
-      if (stream.next < stream.events.size() || refill(index)) {
-        heap_.back().first = stream.events[stream.next].first;
+      Head& head = heap_.back();
+      Stream& stream = streams_[head.second];
+      bool more = true;
+      do {  // a CPU's events come in runs
+        decode_next(stream);
+        more = stream.next < stream.events.size() || refill(head.second);
+        if (more) head.first = stream.events[stream.next].first;
+      } while (more && filled_ < limit_ && head <= heap_.front());
+      if (more) {
         std::push_heap(heap_.begin(), heap_.end(), std::greater{});
       } else {
         heap_.pop_back();
@@ -245,9 +264,10 @@ class CtfReader::Graph {
   Handle<bt_graph, bt_graph_put_ref> graph_;
   std::unique_ptr<CtfDecoder> decoder_;
   std::vector<Stream> streams_;
-  std::vector<std::pair<Nanos, std::size_t>> heap_;
+  std::vector<Head> heap_;
   std::vector<Event>* batch_ = nullptr;
   std::size_t limit_ = 0;
+  std::size_t filled_ = 0;
   bool started_ = false;
   bool ended_ = false;
 };
@@ -277,7 +297,6 @@ CtfReader& CtfReader::operator=(CtfReader&&) noexcept = default;
 CtfReader::~CtfReader() = default;
 
 bool CtfReader::read(std::vector<Event>& batch, std::size_t limit) {
-  batch.clear();
   graph_->read(batch, limit);
   return !batch.empty();
 }

@@ -22,8 +22,9 @@ class CtfReader {
   CtfReader& operator=(CtfReader&&) noexcept;
   ~CtfReader();
 
-  // Replaces `batch` with up to `limit` events, in the order that they were written. False at the end.
-  bool read(std::vector<Event>& batch, std::size_t limit = 2048);
+  // Replaces `batch` with up to `limit` events, in the order that they were written. False at the end. Passing the
+  // same batch again saves allocations.
+  bool read(std::vector<Event>& batch, std::size_t limit = 512);
 
   // These grow as the trace is read.
   const std::vector<std::string>& warnings() const;

@@ -9,12 +9,13 @@ from harness import (EVENTS_PER_CONNECTION, Figure, load, losses, output, runnin
 from support import CMWATCH, Metrics
 
 ONE_CORE, TWO_CORES = ["taskset", "-c", "0"], ["taskset", "-c", "0,1"]
+# Five fields of each event, as the loop that the target was set against reads. Ours reads a dozen.
 BT2_LOOP = """
-import bt2, collections, sys
-outcomes = collections.Counter()
+import bt2, sys
 for message in bt2.TraceCollectionMessageIterator(sys.argv[1:]):
-    if type(message) is bt2._EventMessageConst and message.event.name == "rdma_cm:connect":
-        outcomes[int(message.event["outcome"])] += 1
+    if type(message) is bt2._EventMessageConst:
+        fields = message.event.payload_field
+        row = int(fields["pid"]), int(fields["id"]), str(fields["src"]), str(fields["dst"]), str(fields["device"])
 """
 MTAIL_PROGRAM = """
 counter destroy_timeouts
@@ -51,7 +52,7 @@ def ctf() -> Iterator[Figure]:
         require_count(chunks, "rdma_cm_connects_total", connections)
         ours, theirs = [CMWATCH, "analyze", *chunks], ["babeltrace2", "-o", "dummy", *chunks]
         one, dummy_one, two, dummy_two = side_by_side(
-            [ONE_CORE + ours, ONE_CORE + theirs, TWO_CORES + ours, TWO_CORES + theirs], rounds=3)
+            [ONE_CORE + ours, ONE_CORE + theirs, TWO_CORES + ours, TWO_CORES + theirs], rounds=9)
         python = seconds([*ONE_CORE, sys.executable, "-c", BT2_LOOP, *chunks])
 
     events = connections * EVENTS_PER_CONNECTION

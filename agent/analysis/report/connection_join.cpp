@@ -17,8 +17,22 @@ constexpr Nanos kTolerance = kMillisecond;
 }  // namespace
 
 void ConnectionJoin::add(const std::string& host, const Attempt& attempt) {
+  if (attempt.subject.source.empty() || attempt.subject.destination.empty()) return;
+  if (added_ == 0) only_host_ = &host;
+  if (&host == only_host_) {
+    backlog_.resize(std::min(added_ + 1, kGeneration));
+    backlog_[added_++ % kGeneration] = attempt;
+    return;
+  }
+  if (const std::string* first_host = std::exchange(only_host_, nullptr)) {
+    for (std::size_t i = added_ - backlog_.size(); i < added_; ++i) pair(*first_host, backlog_[i % kGeneration]);
+    backlog_ = std::deque<Attempt>();
+  }
+  pair(host, attempt);
+}
+
+void ConnectionJoin::pair(const std::string& host, const Attempt& attempt) {
   const Subject& subject = attempt.subject;
-  if (subject.source.empty() || subject.destination.empty()) return;
   const bool is_active = attempt.side == Side::active;
   std::string key = is_active ? subject.source + ' ' + subject.destination : subject.destination + ' ' + subject.source;
   End end{&host,

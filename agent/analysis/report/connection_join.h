@@ -1,6 +1,7 @@
 // Pairs an attempt on one host with its other end on another, and compares the two clocks.
 #pragma once
 
+#include <deque>
 #include <map>
 #include <string>
 #include <tuple>
@@ -36,9 +37,14 @@ class ConnectionJoin {
     Nanos smallest = kLatestTime;
   };
 
+  void pair(const std::string& host, const Attempt& attempt);
   void join(const End& active, const End& passive, std::string_view addresses);
   void compare_clocks(const End& active, const End& passive);
 
+  // One host has nothing to pair with, so its latest attempts only wait in a ring until a second shows.
+  const std::string* only_host_ = nullptr;
+  std::deque<Attempt> backlog_;
+  std::size_t added_ = 0;
   // When `recent_` is full it replaces `older_`.
   Unpaired recent_;
   Unpaired older_;

@@ -22,6 +22,7 @@ class MergedStream final : public EventStream {
 
   static bool is_later(const Head& a, const Head& b);
   void refill(std::size_t stream);
+  SavedEvent next_of_last_stream();
   bool is_repeat(const SavedEvent& saved);
 
   std::vector<std::unique_ptr<EventStream>> streams_;

@@ -19,6 +19,7 @@ saved_text = declare_dependency(
 saved_input = declare_dependency(
   dependencies: [saved_text, sources, threads],
   link_with: static_library('saved_input',
+    'chunk_reader.cpp',
     'chunk_series.cpp',
     'inputs.cpp',
     'merged_stream.cpp',

@@ -65,17 +65,16 @@ class SeriesStream final : public EventStream {
   }
 
   void read_batch() {
-    events_.clear();
     position_ = 0;
-    while (events_.empty()) {
-      auto batch = reader_.next();
+    do {
+      auto batch = reader_.next(std::exchange(events_, {}));
       if (!batch) return;
       events_ = std::move(batch->events);
       if (!events_.empty()) host_ = batch->host;
       has_host_events_ = has_host_events_ || batch->has_host_events;
       readable_ = readable_ || batch->readable;
       if (batch->finished) finish_chunk(*batch->finished, *batch);
-    }
+    } while (events_.empty());
   }
 
   void finish_chunk(const Chunk& chunk, const Batch& last) {
