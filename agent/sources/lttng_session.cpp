@@ -29,7 +29,7 @@ void size_buffers(const SessionOptions& options, lttng_channel_attr& attributes)
   attributes.overwrite = 0;
   attributes.num_subbuf = kSubBuffers;
   attributes.subbuf_size = std::max(std::bit_floor(kib * kKib / kSubBuffers), static_cast<std::size_t>(getpagesize()));
-  attributes.switch_timer_interval = kFlushPeriod / 1000;
+  attributes.switch_timer_interval = static_cast<unsigned>(options.flush_period / 1000);
   if (options.max_chunk_bytes == 0) return;
   attributes.tracefile_count = 4;
   attributes.tracefile_size = std::max<std::uint64_t>(options.max_chunk_bytes / cpus / 4, 2 * attributes.subbuf_size);

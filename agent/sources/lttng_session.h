@@ -19,6 +19,7 @@ struct SessionOptions {
   std::string filter{};
   std::size_t buffer_kib = 0;       // for each CPU and user; 0: by the number of CPUs
   std::size_t max_chunk_bytes = 0;  // roughly, for each user; past it the oldest events are overwritten. 0: no limit
+  Nanos flush_period = kFlushPeriod;
   bool only_this_process = false;
 };
 

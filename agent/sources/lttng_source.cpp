@@ -1,5 +1,10 @@
 #include "agent/sources/lttng_source.h"
 
+#include <poll.h>
+#include <sys/eventfd.h>
+
+#include <array>
+
 #include "agent/sources/session_daemon.h"
 #include "probes/common/clock.h"
 
@@ -9,12 +14,13 @@ namespace {
 using std::chrono::nanoseconds;
 
 constexpr Nanos kPollPeriod = 250 * kMillisecond;
-constexpr Nanos kCheckPeriod = 2 * kSecond;
+constexpr Nanos kCheckPeriod = 2 * kSecond - kPollPeriod;  // so that an idle host checks at every second tick
 // A wedged buffer writes nothing, and looks like a quiet one until a rotation fails.
 constexpr Nanos kIdleRotationPeriod = 20 * kSecond;
 constexpr Nanos kHostRotationPeriod = 30 * kSecond;
 constexpr std::uint64_t kHostRotationBytes = std::uint64_t{8} << 20;
 constexpr std::size_t kHostBufferKib = 2048;  // one thread writes there
+constexpr Nanos kHostFlushPeriod = kSecond;   // no metric waits for these events
 constexpr Nanos kStall = 12 * kSecond;
 constexpr std::uint64_t kLeastFreeBytes = std::uint64_t{1} << 20;
 
@@ -24,6 +30,7 @@ SessionOptions session_options(const LttngOptions& options, bool host) {
           .events = host ? "cmwatch:*" : "rdma_cm:*",
           .buffer_kib = host ? std::min(default_buffer_kib(), kHostBufferKib) : options.buffer_kib,
           .max_chunk_bytes = options.max_chunk_bytes,
+          .flush_period = host ? kHostFlushPeriod : kFlushPeriod,
           .only_this_process = host};
 }
 
@@ -37,7 +44,8 @@ LttngSource::LttngSource(LttngOptions options, Recording& recording, LttngSinks 
       applications_(session_options(options_, false)),
       host_(session_options(options_, true)),
       last_host_rotation_(monotonic_now()),
-      heartbeat_(monotonic_now()) {
+      heartbeat_(monotonic_now()),
+      wake_(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)) {
   sinks_.applications = [this, deliver = std::move(sinks_.applications)](std::span<const Event> batch) {
     heartbeat_ = monotonic_now();  // a long backlog is not a stall
     deliver(batch);
@@ -62,9 +70,9 @@ void LttngSource::begin_reading() {
 }
 
 std::uint64_t LttngSource::request_flush() {
-  const std::lock_guard lock(mutex_);
-  changed_.notify_all();
-  return ++flushes_requested_;
+  const std::uint64_t request = ++flushes_requested_;
+  eventfd_write(wake_.get(), 1);
+  return request;
 }
 
 bool LttngSource::check_stalled() {
@@ -76,6 +84,7 @@ bool LttngSource::check_stalled() {
 bool LttngSource::stop(Nanos timeout) {
   std::unique_lock lock(mutex_);
   stopping_ = true;
+  eventfd_write(wake_.get(), 1);
   changed_.notify_all();
   return changed_.wait_for(lock, nanoseconds(timeout), [&] { return stopped_; });
 }
@@ -109,8 +118,8 @@ void LttngSource::run() {
   while (!stopping_) {
     lock.unlock();
     cycle();
+    rest();
     lock.lock();
-    changed_.wait_for(lock, nanoseconds(kPollPeriod), [&] { return stopping_ || flushes_requested_ > flushes_done_; });
   }
   lock.unlock();
   static_cast<void>(host_.close());
@@ -140,6 +149,17 @@ void LttngSource::cycle() {
     rotate_host(forced);
   }
   flushes_done_ = flush;
+}
+
+// A busy host rotates at a steady pace. An idle one sleeps until its next tick, or until LTTng writes.
+void LttngSource::rest() {
+  const Nanos now = monotonic_now();
+  const int changes = now - last_rotation_ >= kSecond ? applications_.change_fd() : -1;
+  const Nanos timeout = changes >= 0 ? std::max<Nanos>(next_tick_ - now, 0) : kPollPeriod;
+  std::array<pollfd, 2> ready{{{wake_.get(), POLLIN, 0}, {changes, POLLIN, 0}}};
+  ::poll(ready.data(), ready.size(), static_cast<int>(timeout / kMillisecond) + 1);
+  eventfd_t wakes = 0;
+  if (ready[0].revents != 0) eventfd_read(wake_.get(), &wakes);
 }
 
 void LttngSource::open_sessions() {

@@ -43,6 +43,7 @@ class LttngSource {
  private:
   void run();
   void cycle();
+  void rest();
   void open_sessions();
   void check_sessions();
   void read_applications(bool forced);
@@ -66,6 +67,7 @@ class LttngSource {
   Nanos read_until_ = 0;
 
   std::atomic<Nanos> heartbeat_;
+  UniqueFd wake_;
   std::atomic<std::uint64_t> flushes_requested_{0};
   std::atomic<std::uint64_t> flushes_done_{0};
   std::mutex mutex_;

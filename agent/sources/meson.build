@@ -19,6 +19,7 @@ sources = declare_dependency(
     'ctf_decoder.cpp',
     'ctf_reader.cpp',
     'ctf_salvage.cpp',
+    'directory_watch.cpp',
     'inventory_worker.cpp',
     'lttng_session.cpp',
     'netlink_source.cpp',

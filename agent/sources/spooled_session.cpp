@@ -17,14 +17,16 @@ namespace {
 constexpr Nanos kRotationTimeout = 8 * kSecond;
 constexpr Nanos kDestroyTimeout = 3 * kSecond;
 
-void add_stream_sizes(const std::string& directory, SpooledSession::StreamSizes& sizes) {
+void add_stream_sizes(const std::string& directory, SpooledSession::StreamSizes& sizes,
+                      std::set<std::string>& directories) {
+  directories.insert(directory);
   const std::string prefix = directory + "/";
   for (const std::string& entry : list_directory(directory)) {
     struct stat info {};
     std::string path = prefix + entry;
     if (entry == "metadata" || entry == "index" || lstat(path.c_str(), &info) != 0) continue;
     if (S_ISDIR(info.st_mode)) {
-      add_stream_sizes(path, sizes);
+      add_stream_sizes(path, sizes, directories);
     } else if (info.st_size > 0) {
       sizes.emplace_back(std::move(path), info.st_size);
     }
@@ -86,9 +88,13 @@ Result<> SpooledSession::close() {
 }
 
 std::uint64_t SpooledSession::unread_bytes() {
+  // There is a file for each CPU, so they are listed only after a write, and opened only when one has grown.
+  if (!watch_.changed() && watched_session_ == name_) return unread_bytes_;
   StreamSizes sizes;
-  if (is_open()) add_stream_sizes(options_.output + "/" + name_, sizes);
-  // There is a file for each CPU, so they are opened only when one has changed.
+  std::set<std::string> directories;
+  if (is_open()) add_stream_sizes(options_.output + "/" + name_, sizes, directories);
+  watch_.watch(directories);
+  watched_session_ = name_;
   if (sizes == last_sizes_) return unread_bytes_;
   last_sizes_ = std::move(sizes);
   unread_bytes_ = 0;

@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "agent/sources/directory_watch.h"
 #include "agent/sources/lttng_session.h"
 
 namespace cmwatch {
@@ -30,6 +31,8 @@ class SpooledSession {
 
   // In the chunk that is being written.
   std::uint64_t unread_bytes();
+  // Readable once that may have changed, or -1 if only asking tells.
+  int change_fd() const { return is_open() && watched_session_ == name_ ? watch_.fd() : -1; }
   // Oldest first, with all that sessions which have ended left behind.
   std::vector<std::string> finished_chunks() const;
   // Call it once the finished chunks are gone. True if there were any such sessions.
@@ -41,6 +44,8 @@ class SpooledSession {
 
   SessionOptions options_;
   std::string name_;
+  DirectoryWatch watch_;
+  std::string watched_session_;
   StreamSizes last_sizes_;
   std::uint64_t unread_bytes_ = 0;
 };

@@ -1,5 +1,6 @@
 unit_sources = files(
   'analyzer_test.cpp',
+  'directory_watch_test.cpp',
   'inventory_worker_test.cpp',
   'engine_test.cpp',
   'properties_test.cpp',
