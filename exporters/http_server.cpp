@@ -1,4 +1,4 @@
-// httplib parses, answers and compresses. Accepting is ours, because httplib's queue of connections has no bound.
+// httplib parses and answers. Accepting is ours, because httplib's queue of connections has no bound.
 #include "exporters/http_server.h"
 
 #include <netdb.h>
@@ -12,6 +12,7 @@
 #include <thread>
 
 #include "exporters/basic_auth.h"
+#include "exporters/gzip.h"
 #include "exporters/http_connection.h"
 #include "probes/events/text.h"
 
@@ -92,12 +93,15 @@ class Responder : httplib::Server {
   }
 
  private:
-  // Ranges would multiply the page, and httplib prefers Brotli at its slowest setting.
+  static constexpr const char* kOurEncoding = "Cmwatch-Encoding";
+
+  // Ranges would multiply the page. httplib compresses at slow settings, so it must not learn what the client accepts.
   static void simplify(httplib::Request& request) {
     request.ranges.clear();
-    const bool gzip = contains(request.get_header_value("Accept-Encoding"), "gzip");
+    const bool accepts_gzip = contains(request.get_header_value("Accept-Encoding"), "gzip");
     request.headers.erase("Accept-Encoding");
-    if (gzip) request.set_header("Accept-Encoding", "gzip");
+    request.headers.erase(kOurEncoding);
+    if (accepts_gzip) request.set_header(kOurEncoding, "gzip");
   }
 
   static void reply(httplib::Response& response, int status, const char* text) {
@@ -126,6 +130,10 @@ class Responder : httplib::Server {
       return reply(response, 401, "a user name and password are required\n");
     }
     response.body = handlers_.metrics();
+    if (request.has_header(kOurEncoding)) {
+      response.body = gzip(response.body);
+      response.set_header("Content-Encoding", "gzip");
+    }
     response.set_header("Content-Type", "text/plain; version=0.0.4; charset=utf-8");
     response.status = 200;
   }

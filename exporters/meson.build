@@ -15,11 +15,12 @@ exporters = declare_dependency(
     'utc_time.cpp',
     dependencies: [events, common, fmt, json, prometheus, systemd]))
 
-http_libraries = [dependency('cpp-httplib'), dependency('openssl'), dependency('libcrypt'), threads]
+http_libraries = [dependency('cpp-httplib'), dependency('openssl'), dependency('libcrypt'), dependency('zlib'), threads]
 http_server = declare_dependency(
   dependencies: [events, common, http_libraries],
   link_with: static_library('http_server',
     'basic_auth.cpp',
+    'gzip.cpp',
     'http_connection.cpp',
     'http_server.cpp',
     dependencies: [events, common, http_libraries]))

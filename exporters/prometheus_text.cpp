@@ -4,6 +4,7 @@
 #include <prometheus/metric_family.h>
 #include <prometheus/text_serializer.h>
 
+#include <algorithm>
 #include <limits>
 
 #include "probes/events/text.h"
@@ -14,6 +15,8 @@ namespace {
 prometheus::ClientMetric convert(const MetricSpec& spec, const std::string& host, std::string_view values,
                                  const Series& series) {
   prometheus::ClientMetric metric;
+  metric.label.reserve(2 + static_cast<std::size_t>(std::count(spec.labels.begin(), spec.labels.end(), ',')));
+  metric.histogram.bucket.reserve(series.buckets.size());
   if (!host.empty()) metric.label.push_back({"host", printable(host)});
   for (std::string_view names = spec.labels; !names.empty();) {
     metric.label.push_back(
