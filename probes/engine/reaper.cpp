@@ -1,5 +1,7 @@
 #include "probes/engine/reaper.h"
 
+#include <utility>
+
 #include "probes/common/signals.h"
 
 namespace cmwatch::engine {
@@ -15,6 +17,7 @@ void Reaper::Pool::serve() {
     auto job = std::move(jobs.front());
     jobs.pop_front();
     ++busy;
+    keep_a_thread_free();
     lock.unlock();
     job();
     job = nullptr;
@@ -25,28 +28,27 @@ void Reaper::Pool::serve() {
   thread_left.notify_all();
 }
 
+// One at a time, so that a burst of destroys which end quickly shares a few threads.
+void Reaper::Pool::keep_a_thread_free() {
+  if (jobs.empty() || busy < threads || threads >= max_threads) return;
+  if (start_background_thread("cmwatch-destroy", [pool = shared_from_this()] { pool->serve(); })) ++threads;
+}
+
 void Reaper::submit(std::function<void()> job) {
   const std::lock_guard lock(pool_->mutex);
   pool_->jobs.push_back(std::move(job));
-  const bool all_taken = pool_->busy + pool_->jobs.size() > pool_->threads;
-  if (all_taken && pool_->threads < max_threads_ &&
-      start_background_thread("cmwatch-destroy", [pool = pool_] { pool->serve(); })) {
-    ++pool_->threads;
-  }
+  pool_->keep_a_thread_free();
   pool_->work.notify_one();
 }
 
 void Reaper::finish() {
-  {
-    const std::lock_guard lock(pool_->mutex);
-    pool_->finishing = true;
-    ++pool_->threads;
-  }
-  pool_->work.notify_all();
   std::unique_lock lock(pool_->mutex);
-  pool_->thread_left.wait(lock, [this] { return pool_->threads == 1; });
+  pool_->finishing = true;
+  pool_->work.notify_all();
+  pool_->thread_left.wait(lock, [this] { return pool_->threads == 0; });
+  const auto left = std::exchange(pool_->jobs, {});  // only if no thread could be started
   lock.unlock();
-  pool_->serve();  // jobs are left only if no thread could be started
+  for (const auto& job : left) job();
 }
 
 }  // namespace cmwatch::engine

@@ -11,7 +11,7 @@ namespace cmwatch::engine {
 
 class Reaper {
  public:
-  explicit Reaper(std::size_t max_threads) : max_threads_(max_threads) {}
+  explicit Reaper(std::size_t max_threads) { pool_->max_threads = max_threads; }
   Reaper(const Reaper&) = delete;
   Reaper& operator=(const Reaper&) = delete;
   ~Reaper() { finish(); }
@@ -23,19 +23,20 @@ class Reaper {
 
  private:
   // Shared with the threads, which are detached.
-  struct Pool {
+  struct Pool : std::enable_shared_from_this<Pool> {
     std::mutex mutex;
     std::condition_variable work;
     std::condition_variable thread_left;
     std::deque<std::function<void()>> jobs;
+    std::size_t max_threads = 0;
     std::size_t threads = 0;
     std::size_t busy = 0;
     bool finishing = false;
 
     void serve();
+    void keep_a_thread_free();
   };
 
-  std::size_t max_threads_;
   std::shared_ptr<Pool> pool_ = std::make_shared<Pool>();
 };
 
