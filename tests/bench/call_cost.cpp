@@ -1,5 +1,5 @@
-// Run under the preload probe. Prints the nanoseconds of a bare call, of the wrapped call, and of the one
-// tracepoint that the wrapper emits.
+// Run under the preload probe. Prints the nanoseconds of a bare call, of the wrapped call, of the one tracepoint
+// that the wrapper emits, and of reading the clock.
 #include <dlfcn.h>
 #include <rdma/rdma_cma.h>
 #include <unistd.h>
@@ -59,11 +59,14 @@ int main() {
   std::vector<double> bare_times;
   std::vector<double> wrapped_times;
   std::vector<double> tracepoint_times;
+  std::vector<double> clock_times;
   for (int round = 0; round < kRounds; ++round) {
     bare_times.push_back(time_batch([&] { bare(&id, 1); }));
     wrapped_times.push_back(time_batch([&] { rdma_resolve_route(&id, 1); }));
     tracepoint_times.push_back(time_batch([&] { provider->emit(self, label, record); }));
+    clock_times.push_back(time_batch(monotonic_now));
     usleep(kDrainTime);
   }
-  std::printf("%f %f %f\n", median(bare_times), median(wrapped_times), median(tracepoint_times));
+  std::printf("%f %f %f %f\n", median(bare_times), median(wrapped_times), median(tracepoint_times),
+              median(clock_times));
 }

@@ -12,13 +12,12 @@ import subprocess
 import time
 from collections.abc import Iterator
 
-from harness import Command, Figure, idle_percent, output, percentile, running_agent, seconds
+from harness import PROGRAMS, Command, Figure, idle_percent, output, percentile, running_agent
 from support import CMWATCH, wait_for
 
 ADDRESS = "192.0.2.1"
 PORT = 7471
 CONNECTIONS = 100
-ROUNDS = 3
 RDMA_PS_TCP = 0x106
 CMTIME_SERVER = ["cmtime", "-p", PORT, "-c", CONNECTIONS]
 CMTIME_CLIENT = ["cmtime", "-s", ADDRESS, "-p", PORT, "-c", CONNECTIONS]
@@ -53,25 +52,32 @@ def paired(what: str, ratios: list[float], at_most: float | None = None, at_leas
                   f"{len(ratios)} pairs, {min(ratios):.2f} to {max(ratios):.2f}")
 
 
+def typical_cmtime_seconds(*prefix: str) -> float:
+    cmtime_seconds(*prefix)  # the emulator translates the code, and LTTng makes the user's buffers
+    return statistics.median(cmtime_seconds(*prefix) for _ in range(3))
+
+
 def cmtime() -> Iterator[Figure]:
-    cmtime_seconds()  # the emulator translates the code once
-    ratios = []
-    for _ in range(ROUNDS):
-        bare = cmtime_seconds()
+    kernel_probe, all_probes = [], []
+    for _ in range(3):
+        bare = typical_cmtime_seconds()
         with running_agent(kernel=True):
-            ratios.append(cmtime_seconds(CMWATCH, "run", "--") / bare)
-    yield paired("cmtime: time with all probes over none", ratios, at_most=1.03)
+            kernel_probe.append(typical_cmtime_seconds() / bare)
+            all_probes.append(typical_cmtime_seconds(CMWATCH, "run", "--") / bare)
+    yield paired("cmtime: time with the kernel probe over none", kernel_probe)
+    yield paired("cmtime: time with all probes over none", all_probes, at_most=1.03)
+
+
+def engine_seconds(queue_depth: int) -> float:
+    server = [PROGRAMS / "engine_rate", PORT, queue_depth]
+    with listening(server):
+        return float(output([*server, ADDRESS, CONNECTIONS]))
 
 
 def engine() -> Iterator[Figure]:
-    ping = [CMWATCH, "ping", ADDRESS, "--port", PORT, "--count", CONNECTIONS, "--parallel", CONNECTIONS]
-    ratios = []
-    for _ in range(1 + ROUNDS):
-        with listening(CMTIME_SERVER):
-            raw = seconds(CMTIME_CLIENT)
-        with listening([CMWATCH, "listen", ADDRESS, "--port", PORT]):
-            ratios.append(raw / seconds(ping))
-    yield paired("Engine's connection rate over cmtime's", ratios[1:], at_least=1)
+    rounds = [(cmtime_seconds(), engine_seconds(1), engine_seconds(16)) for _ in range(12)][1:]
+    yield paired("Engine's rate over cmtime's, same queues", [raw / same for raw, same, _ in rounds], at_least=1)
+    yield paired("Engine's rate over cmtime's, 16-deep queues", [raw / deep for raw, _, deep in rounds])
 
 
 def be_rejected(librdmacm: ctypes.CDLL) -> float:

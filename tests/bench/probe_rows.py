@@ -9,20 +9,20 @@ PRELOADED = {**os.environ, "LD_PRELOAD": str(PRELOAD)}
 EVENTS_OF_CALL_COST = 1 + 2 * 101 * 1000
 
 
-def call_cost() -> tuple[float, float]:
-    """Nanoseconds that the wrapper adds, and of its tracepoint alone."""
-    bare, wrapped, tracepoint = map(float, output([PROGRAMS / "call_cost"], env=PRELOADED).split())
-    return wrapped - bare, tracepoint
+def call_cost() -> tuple[float, float, float]:
+    """Nanoseconds that the wrapper adds, of its tracepoint alone, and of one reading of the clock."""
+    bare, wrapped, tracepoint, clock = map(float, output([PROGRAMS / "call_cost"], env=PRELOADED).split())
+    return wrapped - bare, tracepoint, clock
 
 
 def wrapped_call() -> Iterator[Figure]:
     yield Figure("Added to a wrapped call, no session", call_cost()[0], "ns", at_most=50)
     with running_agent() as agent:
-        added, tracepoint = call_cost()
+        added, tracepoint, clock = call_cost()
         if losses(settled(agent, "rdma_cm_call_duration_seconds_count", EVENTS_OF_CALL_COST)):
             raise RuntimeError("events were discarded, so the times are too low")
     yield Figure("Added to a wrapped call, over its bare tracepoint", added / tracepoint, "x", at_most=1.5,
-                 detail=f"{added:.0f} ns and {tracepoint:.0f} ns")
+                 detail=f"{added:.0f} ns and {tracepoint:.0f} ns; the clock takes {clock:.0f} ns")
 
 
 def start_up() -> Iterator[Figure]:
