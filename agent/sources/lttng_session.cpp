@@ -83,7 +83,7 @@ int configure(const SessionOptions& options) {
 
 }  // namespace
 
-std::size_t default_buffer_kib() { return std::clamp<std::size_t>(32 * kKib / possible_cpus(), 128, 8 * kKib); }
+std::size_t default_buffer_kib() { return std::clamp<std::size_t>(32 * kKib / possible_cpus(), 128, 4 * kKib); }
 
 Result<> create_session(const SessionOptions& options) {
   const Handle<lttng_session_descriptor, lttng_session_descriptor_destroy> descriptor(
