@@ -5,8 +5,8 @@
 #include <algorithm>
 #include <nlohmann/json.hpp>
 
-#include "exporters/utc_time.h"
 #include "probes/events/text.h"
+#include "probes/events/time_text.h"
 
 namespace cmwatch {
 namespace {

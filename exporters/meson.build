@@ -12,7 +12,6 @@ exporters = declare_dependency(
     'prometheus_text.cpp',
     'snapshot.cpp',
     'status_page.cpp',
-    'utc_time.cpp',
     dependencies: [events, common, fmt, json, prometheus, systemd]))
 
 http_libraries = [dependency('cpp-httplib'), dependency('openssl'), dependency('libcrypt'), dependency('zlib'), threads]

@@ -97,6 +97,14 @@ class Agent:
         self.stop()
         cmwatch("agent", "--cleanup", "--state-dir", self.state)
 
+    def spooled_streams(self):
+        return [file for file in (self.state / "run/spool").glob("*-apps-*/**/cm_*[0-9]") if file.stat().st_size]
+
+    def corrupt_unread_chunk(self):
+        for stream in wait_for(self.spooled_streams):
+            with stream.open("r+b") as file:
+                file.write(b"\xff" * 64)
+
     def get(self, path):
         with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(self.url + path, timeout=30) as reply:
             return reply.read().decode()

@@ -7,9 +7,9 @@
 
 #include "agent/sources/scratch_directory.h"
 #include "exporters/status_page.h"
-#include "exporters/utc_time.h"
 #include "probes/common/clock.h"
 #include "probes/common/files.h"
+#include "probes/events/time_text.h"
 
 namespace cmwatch {
 namespace {

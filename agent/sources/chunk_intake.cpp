@@ -10,6 +10,7 @@
 #include "probes/common/clock.h"
 #include "probes/common/files.h"
 #include "probes/events/text.h"
+#include "probes/events/time_text.h"
 
 namespace cmwatch {
 namespace {

@@ -8,33 +8,13 @@
 #include <filesystem>
 #include <fstream>
 
+#include "agent/sources/ctf_packet.h"
 #include "probes/common/files.h"
 
 namespace cmwatch {
 namespace {
 
-constexpr std::uint32_t kPacketMagic = 0xc1fc1fc1;
 constexpr std::uint64_t kPage = 4096;  // packets are padded to pages
-constexpr std::uint64_t kLargestPacket = std::uint64_t{256} << 20;
-
-struct [[gnu::packed]] PacketHeader {
-  std::uint32_t magic;
-  std::uint8_t uuid[16];
-  std::uint32_t stream_class;
-  std::uint64_t stream;
-  std::uint64_t begin;
-  std::uint64_t end;
-  std::uint64_t content_bits;
-  std::uint64_t packet_bits;
-  std::uint64_t sequence;
-  std::uint64_t discarded;
-  std::uint32_t cpu;
-
-  bool sound() const {
-    return magic == kPacketMagic && begin <= end && content_bits >= 8 * sizeof(PacketHeader) &&
-           content_bits <= packet_bits && packet_bits % 8 == 0 && packet_bits / 8 <= kLargestPacket;
-  }
-};
 
 // Returns what was wrong with the file, if anything.
 std::string copy_sound_packets(const std::string& from, const std::string& to) {

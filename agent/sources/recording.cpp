@@ -4,12 +4,12 @@
 #include <sys/statvfs.h>
 
 #include <algorithm>
-#include <array>
 #include <cstdio>
 
 #include "agent/sources/scratch_directory.h"
 #include "probes/common/clock.h"
 #include "probes/common/files.h"
+#include "probes/events/time_text.h"
 
 namespace cmwatch {
 namespace {
@@ -33,15 +33,6 @@ std::uint64_t free_bytes(const std::string& path) {
   struct statvfs disk {};
   // Some file systems give no size at all.
   return statvfs(path.c_str(), &disk) == 0 && disk.f_blocks != 0 ? disk.f_bavail * disk.f_frsize : UINT64_MAX;
-}
-
-std::string file_stamp(Nanos wall) {
-  const std::time_t seconds = wall / kSecond;
-  std::tm parts{};
-  gmtime_r(&seconds, &parts);
-  std::array<char, 32> text{};
-  std::strftime(text.data(), text.size(), "%Y%m%dT%H%M%S.", &parts);
-  return text.data() + std::to_string(1000 + wall % kSecond / kMillisecond).substr(1) + "Z";
 }
 
 void keep_newest(const std::string& directory, std::size_t keep) {

@@ -5,11 +5,11 @@
 #include <algorithm>
 
 #include "agent/sources/ctf_salvage.h"
-#include "agent/sources/recording.h"
 #include "agent/sources/scratch_directory.h"
 #include "probes/common/clock.h"
 #include "probes/common/files.h"
 #include "probes/events/text.h"
+#include "probes/events/time_text.h"
 
 namespace cmwatch {
 namespace {

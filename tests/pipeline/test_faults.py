@@ -26,10 +26,6 @@ def assert_recovers_and_says_so(agent, start_emitter):
     agent.wait_until(lambda metrics: metrics(CONNECTS, outcome="unreachable") == 2)
 
 
-def spooled_streams(agent):
-    return [file for file in (agent.state / "run/spool").glob("*-apps-*/**/cm_*[0-9]") if file.stat().st_size]
-
-
 @pytest.mark.parametrize("during_rotation", [False, True])
 def test_agent_killed(agent, start_emitter, during_rotation):
     app = start_emitter()
@@ -135,9 +131,7 @@ def test_full_disk(start_agent, start_emitter):
 def test_corrupt_chunk(agent, start_emitter):
     agent.stop()
     start_emitter().connect(count=50)
-    for stream in wait_for(lambda: spooled_streams(agent)):
-        with stream.open("r+b") as file:
-            file.write(b"\xff" * 64)
+    agent.corrupt_unread_chunk()
     assert_recovers_and_says_so(agent.start(), start_emitter)
     assert list((agent.state / "run/quarantine").iterdir())
     agent.stop()

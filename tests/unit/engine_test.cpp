@@ -49,6 +49,17 @@ TEST(Reaper, AStuckJobDoesNotHoldUpTheNext) {
   release.count_down();
 }
 
+TEST(Reaper, EveryStuckJobOfABurstGetsAThread) {
+  constexpr int kJobs = 100;
+  std::latch release(1);
+  std::promise<void> last;
+  Reaper reaper(kJobs + 1);
+  for (int i = 0; i < kJobs; ++i) reaper.submit([&] { release.wait(); });
+  reaper.submit([&] { last.set_value(); });
+  EXPECT_EQ(last.get_future().wait_for(std::chrono::seconds(30)), std::future_status::ready);
+  release.count_down();
+}
+
 TEST(Reaper, JobsPastTheCapWaitTheirTurn) {
   std::latch both_stuck(2);
   std::latch release(1);

@@ -1,5 +1,6 @@
 unit_sources = files(
   'analyzer_test.cpp',
+  'connection_join_test.cpp',
   'directory_watch_test.cpp',
   'inventory_worker_test.cpp',
   'engine_test.cpp',
@@ -20,6 +21,7 @@ unit_tests = executable('unit_tests', unit_sources,
     engine_parts,
     kernel_probe,
     rdmacm.partial_dependency(compile_args: true),
+    report_builder,
     sources,
   ])
 test('unit', unit_tests, timeout: 300)

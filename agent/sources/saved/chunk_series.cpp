@@ -4,24 +4,14 @@
 #include <sys/stat.h>
 
 #include <algorithm>
-#include <array>
 #include <limits>
 #include <map>
 
+#include "agent/sources/ctf_packet.h"
 #include "probes/common/files.h"
 
 namespace cmwatch {
 namespace {
-
-// How each packet of LTTng's starts. Asking babeltrace2 would cost as much as reading a quiet chunk.
-struct PacketStart {
-  std::uint32_t magic;
-  std::array<char, 16> trace_uuid;
-  std::uint32_t stream_class;
-  std::uint64_t stream;
-  std::uint64_t begin;
-};
-constexpr std::uint32_t kPacketMagic = 0xc1fc1fc1;
 
 struct Placement {
   std::string series;
@@ -29,19 +19,19 @@ struct Placement {
   std::uint64_t bytes = 0;
 };
 
-// A trace without such a packet is a series of its own.
+// Asking babeltrace2 would cost as much as reading a quiet chunk. A trace without a packet is a series of its own.
 Placement place(const std::string& trace) {
   Placement placement{trace};
   const std::string directory = trace + "/";
   for (const std::string& file : list_directory(trace)) {
     const UniqueFd fd(::open((directory + file).c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK));
     struct stat status {};
-    PacketStart packet{};
+    PacketHeader packet{};
     if (!fd || ::fstat(fd.get(), &status) != 0 || !S_ISREG(status.st_mode)) continue;
     placement.bytes += static_cast<std::uint64_t>(status.st_size);
-    if (::read(fd.get(), &packet, sizeof packet) != sizeof packet || packet.magic != kPacketMagic) continue;
-    placement.series.assign(packet.trace_uuid.data(), packet.trace_uuid.size());
-    placement.begin = std::min(placement.begin, packet.begin);
+    if (::read(fd.get(), &packet, sizeof packet) != sizeof packet || packet.magic != PacketHeader::kMagic) continue;
+    placement.series.assign(packet.trace_uuid, sizeof packet.trace_uuid);
+    placement.begin = std::min(placement.begin, std::uint64_t{packet.begin});
   }
   return placement;
 }

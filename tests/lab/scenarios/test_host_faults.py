@@ -35,3 +35,17 @@ def test_timeouts_count_on_a_full_disk_after_a_corrupt_checkpoint(tmp_path, spaw
             agent.wait_until(lambda metrics: metrics("rdma_cm_destroy_timeouts_total") == kernel_timeouts())
     finally:
         rig.run("umount", "--lazy", agent.state)
+
+
+def test_timeouts_count_past_a_corrupt_chunk(agent, spawn, new_port, plug, kernel_timeouts):
+    agent.stop()
+    rig.run(agent.command[0], "ping", rig.ADDRESS, "--port", new_port(), status=1)
+    agent.corrupt_unread_chunk()
+    agent.start()
+    clients = plug.hang_destroys(spawn, new_port(), processes=4)
+    metrics = agent.expect("rdma_cm_destroys_stuck", "device", {rig.DEVICE: len(clients)})
+    assert metrics("cmwatch_source_gaps_total", source="lttng") > 0
+    assert list((agent.state / "run/quarantine").iterdir())
+    plug.release()
+    agent.expect("rdma_cm_destroys_stuck", "device", {})
+    agent.wait_until(lambda metrics: metrics("rdma_cm_destroy_timeouts_total") == kernel_timeouts())
