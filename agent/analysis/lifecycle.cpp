@@ -79,7 +79,7 @@ void Lifecycle::end_attempt(Connection& connection, Outcome outcome, int status,
     peers_.answered(subject);
   } else if (connection.side == Side::active && !connection.stalled &&
              went_unanswered(connection, outcome, status, now)) {
-    peers_.silent(subject);
+    peers_.silent(subject, std::max(connection.request, connection.begin));
   }
 }
 
@@ -163,7 +163,7 @@ void Lifecycle::check_stall(Connection& connection) {
                   .reason = "not established after " + format_duration(waited) + "; the kernel waits a minute or more",
                   .next_check = active ? "check that the peer is up and that its server is accepting"
                                        : "check that this server accepts requests, and that the client is still up"});
-  if (active) peers_.silent(connection.subject);
+  if (active) peers_.silent(connection.subject, connection.request);
 }
 
 Census::Tally& Census::tally_of(const std::string& device) { return tallies_[device]; }

@@ -171,6 +171,20 @@ TEST(Diagnosis, OneDeadPeerIsNotAllPeersFailing) {
   EXPECT_EQ(run.of_kind(FindingKind::all_peers_failing).size(), 1U);
 }
 
+TEST(Diagnosis, APeerThatAnswersOtherAttemptsIsSlowAndNotDown) {
+  RecordedAnalysis run;
+  const auto ask = [&](int second, std::initializer_list<int> ids) {
+    for (const int id : ids) run.feed(from_app(second, Kind::progress, id, number(Step::request_sent), 0, "192.0.2.9"));
+  };
+  ask(1, {1, 2, 3, 4});
+  run.feed(from_app(5, Kind::connect, 4, number(Outcome::established), 0, "192.0.2.9"));
+  ask(12, {5, 6, 7});
+  EXPECT_EQ(run.of_kind(FindingKind::connect_stalled).size(), 3U);
+  EXPECT_TRUE(run.of_kind(FindingKind::peer_down).empty());
+  ask(23, {8});
+  EXPECT_EQ(run.of_kind(FindingKind::peer_down).size(), 1U);
+}
+
 TEST(Diagnosis, AStallShowsLongBeforeTheKernelGivesUp) {
   RecordedAnalysis run;
   run.up(Source::tracefs);
