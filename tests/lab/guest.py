@@ -3,6 +3,7 @@
 import argparse
 import contextlib
 import os
+import re
 import shlex
 import shutil
 import signal
@@ -23,6 +24,13 @@ ROOT = HERE.parent.parent
 BUILD = Path(os.environ.get("CMWATCH_BUILD", ROOT / "build")).resolve()
 KERNELS = list(METAPACKAGES)
 GUEST_ADDRESS = "10.0.2.15"  # where forwarded connections arrive
+
+
+class EmulatorFault(GuestError):
+    """QEMU before 8.1 can go on running a breakpoint that the kernel set for a moment, while it patched itself."""
+
+    # The breakpoint's byte, cc, would be just before the marked one.
+    CONSOLE = re.compile(r"int3: 0000 .*?Code: [0-9a-f ]* (?!cc)[0-9a-f]{2} <", re.S)
 
 
 class Machine:
@@ -57,7 +65,8 @@ class Machine:
                     raise GuestError(f"the job did not end in {timeout:g} s. Console:\n{self.console()[-4000:]}")
                 time.sleep(0.2)
         if not (self._control / "status").exists():
-            raise GuestError(f"the guest stopped before its job ended. Console:\n{self.console()[-4000:]}")
+            error = EmulatorFault if EmulatorFault.CONSOLE.search(self.console()) else GuestError
+            raise error(f"the guest stopped before its job ended. Console:\n{self.console()[-4000:]}")
         return int((self._control / "status").read_text())
 
 

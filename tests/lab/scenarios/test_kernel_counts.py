@@ -9,7 +9,7 @@ import pytest
 import rig
 from support import Agent, cmwatch, wait_for
 from whole_host import (CONNECTIONS, CONNECTS, DISCONNECTS, PEER, assert_no_loss, assert_replays, connect, disconnect,
-                        established, serve, watching)
+                        serve, watching)
 
 pytestmark = pytest.mark.both_kernels
 DEAD_PEER_CLIENTS = 3
@@ -108,13 +108,24 @@ def test_a_neighbour_changes_under_a_connection(agent, spawn, port):
 
 def test_2048_connections_at_once(agent, spawn, new_port):
     ports = [new_port() for _ in range(64)]
-    with adds(agent, CONNECTS, "device side outcome", established(2048)):
-        servers = [spawn("ucmatose", "-C", 0, "-c", 32, "-p", port) for port in ports]
-        wait_for(lambda: len(rig.cm_ids("LISTEN")) == len(ports))
-        clients = [spawn("ucmatose", "-C", 0, "-c", 32, "-p", port, "-s", rig.ADDRESS) for port in ports]
-        for process in clients + servers:
-            assert process.wait(300) == 0, process.output()
-    metrics = agent.wait_until(lambda metrics: set(metrics.by(CONNECTIONS, "state")) <= {"connecting"})
+    before, retries = agent.metrics(), rig.cm_counter("tx_retries", "req")
+    servers = [spawn("ucmatose", "-C", 0, "-c", 32, "-p", port) for port in ports]
+    wait_for(lambda: len(rig.cm_ids("LISTEN")) == len(ports), 120)
+    clients = [spawn("ucmatose", "-C", 0, "-c", 32, "-p", port, "-s", rig.ADDRESS) for port in ports]
+    for client in clients:
+        assert client.wait(300) == 0, client.output()
+    # A busy guest can handle a request after its retransmission has come and gone. Its server refuses it as a 33rd.
+    for server in servers:
+        assert server.wait(300) == 0 or "failing connection request" in server.output(), server.output()
+    retries = rig.cm_counter("tx_retries", "req") - retries
+
+    def added(metrics, **labels):
+        return metrics(CONNECTS, device=rig.DEVICE, **labels) - before(CONNECTS, device=rig.DEVICE, **labels)
+
+    metrics = agent.wait_until(lambda metrics: set(metrics.by(CONNECTIONS, "state")) <= {"connecting"} and [
+        added(metrics, side=side, outcome="established") for side in ("active", "passive")] == [2048, 2048])
+    assert added(metrics, side="active") - added(metrics, outcome="unreachable") == 2048
+    assert added(metrics, side="passive") - 2048 <= retries
     assert metrics(DISCONNECTS) == metrics(CONNECTS, outcome="established")
     assert_no_loss(metrics)
 
