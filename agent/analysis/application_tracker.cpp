@@ -255,7 +255,7 @@ void ApplicationTracker::check_stalls() {
     if (known == ids_.end()) return true;
     Entry& entry = known->second;
     lifecycle_.check_stall(entry);
-    return entry.state != IdState::connecting || entry.request == 0 || entry.stalled;
+    return !may_stall(entry);
   });
 }
 

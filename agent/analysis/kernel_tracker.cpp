@@ -352,7 +352,7 @@ void KernelTracker::advance() {
   if (!std::exchange(waiting_, false)) return;
   for (auto& [key, entry] : ids_) {
     if (!entry.distrusted) lifecycle_.check_stall(entry);
-    waiting_ = waiting_ || (entry.state == IdState::connecting && entry.request != 0 && !entry.stalled);
+    waiting_ = waiting_ || may_stall(entry);
   }
 }
 

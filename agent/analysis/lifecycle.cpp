@@ -150,7 +150,7 @@ void Lifecycle::neighbour_changed(const Connection& connection) {
 }
 
 void Lifecycle::check_stall(Connection& connection) {
-  if (connection.state != IdState::connecting || connection.request == 0 || connection.stalled) return;
+  if (!may_stall(connection)) return;
   const Nanos waited = ledger_.time() - connection.request;
   if (waited < kStall) return;
   connection.stalled = true;

@@ -38,6 +38,11 @@ inline bool is_connected(const Connection& connection) {
   return connection.state == IdState::established || connection.state == IdState::disconnecting;
 }
 
+// Waiting for an answer, and not yet reported as stalled.
+inline bool may_stall(const Connection& connection) {
+  return connection.state == IdState::connecting && connection.request != 0 && !connection.stalled;
+}
+
 // Adds connections to a snapshot's gauges and to its list of pending attempts.
 class Census {
  public:
