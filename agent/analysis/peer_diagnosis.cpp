@@ -13,7 +13,6 @@ constexpr Nanos kWindow = 300 * kSecond;
 constexpr std::uint64_t kSilencesForDeadPeer = 3;
 constexpr std::size_t kPeersForLocalFault = 3;
 constexpr std::size_t kMaxSilentPeers = 64;
-constexpr std::size_t kAnswersInGeneration = 2048;
 
 }  // namespace
 
@@ -26,21 +25,14 @@ void PeerDiagnosis::answered(const Subject& subject) {
   device.last_answer = last_answer_ = ledger_.time();
   std::string address(host_of(subject.destination));
   device.silent_peers.erase(address);
-  if (recent_answers_.size() >= kAnswersInGeneration) older_answers_ = std::exchange(recent_answers_, {});
-  recent_answers_[std::move(address)] = ledger_.time();
-}
-
-bool PeerDiagnosis::answered_after(const std::string& address, Nanos time) const {
-  for (const auto* answers : {&recent_answers_, &older_answers_}) {
-    if (const auto last = answers->find(address); last != answers->end()) return last->second > time;
-  }
-  return false;
+  answers_.put(std::move(address), ledger_.time());
 }
 
 void PeerDiagnosis::silent(const Subject& subject, Nanos asked) {
   const Nanos now = ledger_.time();
   const std::string address(host_of(subject.destination));
-  if (address.empty() || answered_after(address, asked)) return;
+  const Nanos* answered_at = answers_.find(address);
+  if (address.empty() || (answered_at != nullptr && *answered_at > asked)) return;
   Device& device = device_of(subject);
   auto& peers = device.silent_peers;
   std::erase_if(peers, [&](const auto& item) { return now - item.second.last_silence > kWindow; });

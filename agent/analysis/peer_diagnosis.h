@@ -3,9 +3,9 @@
 
 #include <map>
 #include <optional>
-#include <unordered_map>
 
 #include "agent/analysis/ledger.h"
+#include "probes/events/recent_map.h"
 
 namespace cmwatch {
 
@@ -30,14 +30,11 @@ class PeerDiagnosis {
   };
 
   Device& device_of(const Subject& subject);
-  bool answered_after(const std::string& address, Nanos time) const;
 
   Ledger& ledger_;
   std::map<std::string_view, Device> devices_;  // by label, so it is bounded
   std::optional<Nanos> last_answer_;
-  // When each address last answered. When `recent_answers_` is full it replaces `older_answers_`.
-  std::unordered_map<std::string, Nanos> recent_answers_;
-  std::unordered_map<std::string, Nanos> older_answers_;
+  RecentMap<std::string, Nanos, 2048> answers_;  // when each address last answered
 };
 
 }  // namespace cmwatch

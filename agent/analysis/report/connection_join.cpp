@@ -9,7 +9,6 @@
 namespace cmwatch {
 namespace {
 
-constexpr std::size_t kGeneration = 16'384;
 constexpr std::size_t kMaxHostPairs = 10'000;
 constexpr std::size_t kMaxListed = 20;
 constexpr Nanos kTolerance = kMillisecond;
@@ -42,14 +41,12 @@ void ConnectionJoin::pair(const std::string& host, const Attempt& attempt) {
           attempt.request != 0 ? attempt.request : attempt.begin,
           attempt.end};
 
-  auto other = recent_.extract(key);
-  if (!other) other = older_.extract(key);
-  if (other && other.mapped().side != attempt.side) {
-    if (other.mapped().host != &host) join(is_active ? end : other.mapped(), is_active ? other.mapped() : end, key);
+  const auto other = unpaired_.take(key);
+  if (other && other->side != attempt.side) {
+    if (other->host != &host) join(is_active ? end : *other, is_active ? *other : end, key);
     return;
   }
-  if (recent_.size() >= kGeneration) older_ = std::exchange(recent_, {});
-  recent_.emplace(std::move(key), std::move(end));
+  unpaired_.put(std::move(key), std::move(end));
 }
 
 void ConnectionJoin::join(const End& active, const End& passive, std::string_view addresses) {

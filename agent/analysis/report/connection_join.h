@@ -5,10 +5,10 @@
 #include <map>
 #include <string>
 #include <tuple>
-#include <unordered_map>
 
 #include "agent/analysis/observer.h"
 #include "exporters/report/report.h"
+#include "probes/events/recent_map.h"
 
 namespace cmwatch {
 
@@ -21,6 +21,8 @@ class ConnectionJoin {
   std::vector<ClockSkew> clock_skew() const;
 
  private:
+  static constexpr std::size_t kGeneration = 16'384;
+
   struct End {
     const std::string* host;
     std::string owner;
@@ -29,7 +31,6 @@ class ConnectionJoin {
     Nanos request;
     Nanos end;
   };
-  using Unpaired = std::unordered_map<std::string, End>;  // by the active side's "source destination"
 
   struct ClockEvidence {
     std::uint64_t connections = 0;
@@ -45,9 +46,7 @@ class ConnectionJoin {
   const std::string* only_host_ = nullptr;
   std::deque<Attempt> backlog_;
   std::size_t added_ = 0;
-  // When `recent_` is full it replaces `older_`.
-  Unpaired recent_;
-  Unpaired older_;
+  RecentMap<std::string, End, kGeneration> unpaired_;  // by the active side's "source destination"
   std::map<std::tuple<std::string_view, std::string_view, Outcome, Outcome>, JoinedConnections> joined_;
   std::map<std::pair<std::string_view, std::string_view>, ClockEvidence> clocks_;  // by (ahead, behind)
 };

@@ -41,17 +41,8 @@ void MergedStream::refill(std::size_t stream) {
   std::push_heap(heap_.begin(), heap_.end(), is_later);
 }
 
-SavedEvent MergedStream::next_of_last_stream() {
-  for (;;) {
-    const SavedEvent saved = streams_[to_refill_.front()]->next();
-    if (saved.event == nullptr) to_refill_.clear();
-    if (!is_repeat(saved)) return saved;
-  }
-}
-
 SavedEvent MergedStream::next() {
   for (;;) {
-    if (heap_.empty() && to_refill_.size() == 1) return next_of_last_stream();
     // Only now: reading on would have ended the life of the last result.
     for (const std::size_t stream : to_refill_) refill(stream);
     to_refill_.clear();
@@ -65,13 +56,11 @@ SavedEvent MergedStream::next() {
 }
 
 bool MergedStream::is_repeat(const SavedEvent& saved) {
-  constexpr std::size_t kGeneration = 4096;
-  if (saved.copy == 0 || saved.event == nullptr) return false;
+  if (saved.copy == 0) return false;
   const std::size_t hash = hash_of_line(saved);
-  if (const auto old = older_.find(hash); old != older_.end()) return old->second != saved.copy;
-  const bool repeat = recent_.try_emplace(hash, saved.copy).first->second != saved.copy;
-  if (recent_.size() >= kGeneration) older_ = std::exchange(recent_, {});
-  return repeat;
+  if (const std::uint64_t* first = copies_.find(hash)) return *first != saved.copy;
+  copies_.put(hash, saved.copy);
+  return false;
 }
 
 }  // namespace cmwatch

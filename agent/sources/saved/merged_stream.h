@@ -1,9 +1,8 @@
 // Several streams as one, in order of time.
 #pragma once
 
-#include <unordered_map>
-
 #include "agent/sources/saved/event_stream.h"
+#include "probes/events/recent_map.h"
 
 namespace cmwatch {
 
@@ -18,19 +17,15 @@ class MergedStream final : public EventStream {
     SavedEvent saved;
     std::size_t stream;
   };
-  using Copies = std::unordered_map<std::size_t, std::uint64_t>;  // a line's hash: the copy that it came from
 
   static bool is_later(const Head& a, const Head& b);
   void refill(std::size_t stream);
-  SavedEvent next_of_last_stream();
   bool is_repeat(const SavedEvent& saved);
 
   std::vector<std::unique_ptr<EventStream>> streams_;
   std::vector<Head> heap_;
   std::vector<std::size_t> to_refill_;
-  // When `recent_` is full it replaces `older_`.
-  Copies recent_;
-  Copies older_;
+  RecentMap<std::size_t, std::uint64_t, 4096> copies_;  // a line's hash: the copy that it came from
 };
 
 }  // namespace cmwatch

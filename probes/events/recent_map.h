@@ -1,0 +1,40 @@
+// A map that forgets its oldest entries. It keeps at least the last `Generation`, and at most twice as many.
+#pragma once
+
+#include <optional>
+#include <unordered_map>
+#include <utility>
+
+namespace cmwatch {
+
+template <typename Key, typename Value, std::size_t Generation>
+class RecentMap {
+ public:
+  const Value* find(const Key& key) const {
+    for (const Map* map : {&recent_, &older_}) {
+      if (const auto found = map->find(key); found != map->end()) return &found->second;
+    }
+    return nullptr;
+  }
+
+  void put(Key key, Value value) {
+    if (recent_.size() >= Generation) older_ = std::exchange(recent_, {});
+    recent_.insert_or_assign(std::move(key), std::move(value));
+  }
+
+  // Removes the entry that find() gives.
+  std::optional<Value> take(const Key& key) {
+    auto entry = recent_.extract(key);
+    if (!entry) entry = older_.extract(key);
+    if (!entry) return std::nullopt;
+    return std::move(entry.mapped());
+  }
+
+ private:
+  using Map = std::unordered_map<Key, Value>;
+
+  Map recent_;
+  Map older_;
+};
+
+}  // namespace cmwatch
