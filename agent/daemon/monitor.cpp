@@ -50,8 +50,13 @@ void Monitor::remember(const Event& event) {
   if (event.is<DeviceListed>()) standing_[device_key() + "index"] = event;
   if (event.is<QpWatch>()) standing_[device_key() + "qps"] = event;
   if (const auto* port = event.as<PortListed>()) standing_[device_key() + std::to_string(port->port)] = event;
-  // Netlink will say how it is now.
+  // Netlink will say how it is now. Repeated in a later chunk, the old state would end the fault in a replay.
   if (const auto* change = event.as<PortEvent>()) standing_.erase(device_key() + std::to_string(change->port));
+  if (const auto* logged = event.as<LoggedSign>(); logged != nullptr && logged->sign == Sign::qp1_failed) {
+    std::erase_if(standing_, [&](const auto& item) {
+      return item.first.starts_with(device_key()) && item.second.template is<PortListed>();
+    });
+  }
   if (event.is<DeviceRemoved>())
     std::erase_if(standing_,
                   [&](const auto& item) { return item.first.starts_with(device_key()) && item.first != device_key(); });

@@ -69,8 +69,8 @@ void PortTracker::listed(const Event& event, const PortListed& state) {
     diagnosis_.hold(
         {{FaultCause::qp1_error}, subject, event.time, "netlink shows QP1 in state ERR, on a port that is up"},
         state.port);
-  } else if (!state.qp1_failed) {
-    diagnosis_.release({FaultCause::qp1_error, subject.device, state.port}, "netlink shows no QP1 in error");
+  } else if (!state.qp1_failed && !state.qp1_unknown) {
+    diagnosis_.release({FaultCause::qp1_error, subject.device, state.port}, "netlink shows QP1 ready to send");
   }
 }
 

@@ -26,10 +26,12 @@ class PortLister {
     const Nanos now = monotonic_now();
     for (const auto& [index, device] : rdma_netlink::devices().value_or({})) {
       for (const auto& [port, up] : rdma_netlink::ports_up(index).value_or({})) {
-        const bool qp1_failed = rdma_netlink::qp1_state(index, port).value_or(IBV_QPS_RTS) == IBV_QPS_ERR;
-        ports.push_back({.origin = Origin::netlink,
-                         .device = device,
-                         .payload = PortListed{static_cast<std::uint8_t>(port), up, qp1_failed}});
+        const std::uint8_t qp1 = rdma_netlink::qp1_state(index, port).value_or(IBV_QPS_UNKNOWN);
+        const PortListed state{.port = static_cast<std::uint8_t>(port),
+                               .up = up,
+                               .qp1_failed = qp1 == IBV_QPS_ERR,
+                               .qp1_unknown = qp1 != IBV_QPS_ERR && qp1 != IBV_QPS_RTS};
+        ports.push_back({.origin = Origin::netlink, .device = device, .payload = state});
       }
     }
     if (std::exchange(previous_, ports) == ports && !force) return;
@@ -95,9 +97,11 @@ void PortSchedule::notice(const Event& event) {
     hears_events_ = coverage->up && (coverage->abilities & ability::kPortEvents) != 0;
   if (const auto* port = event.as<PortListed>()) qp1_failed_ = qp1_failed_ || (port->up && port->qp1_failed);
   const auto* sent = event.as<MadCompleted>();
+  const auto* logged = event.as<LoggedSign>();
   due_ = due_ || (coverage != nullptr && coverage->source != Source::netlink) || event.is<Loss>() ||
          event.is<PortEvent>() || event.is<DeviceSeen>() || event.is<DeviceAdded>() ||
-         (sent != nullptr && sent->status != WcStatus::success);
+         (sent != nullptr && sent->status != WcStatus::success) ||
+         (logged != nullptr && logged->sign == Sign::qp1_failed);
 }
 
 void PortSchedule::poll(Nanos now, const EventSink& sink) {

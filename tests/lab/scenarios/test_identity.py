@@ -166,5 +166,7 @@ def test_a_device_that_is_moved_into_a_pod(start_agent, spawn, new_port):
     assert agent.findings("device_removed") == []
     # The move is no fault. But Soft-RoCE's QP1 may then fail to start, which is one, and the kernel says so.
     qp1_failed = re.search(r"rxe1: Couldn't .*QP1", rig.run("dmesg"))
-    faults = [(fault["cause"], fault["device"]) for fault in assert_faults_replay(agent)]
-    assert faults == ([("qp1_error", "rxe1")] if qp1_failed else [])
+    faults = assert_faults_replay(agent)
+    assert [(fault["cause"], fault["device"]) for fault in faults] == ([("qp1_error", "rxe1")] if qp1_failed else [])
+    if "GSI" not in rig.run("rdma", "resource", "show", "qp", "link", "rxe1/1"):
+        assert [fault["end"] for fault in faults] == [None]

@@ -1,13 +1,10 @@
 """What every scenario of a diagnosis asserts: the blame, the owner, no other blame, the end, and the same offline."""
 import json
-import time
-from collections import Counter
 from datetime import datetime
 
 from support import cmwatch, wait_for
 
 IDENTITY = "blame", "cause", "device", "peer"
-RELAPSE_SECONDS = 3  # the agent waits so long before it announces an end; a replay that runs out does not
 
 
 def identity(fault):
@@ -62,14 +59,10 @@ class Verdicts:
 
 def assert_faults_replay(agent):
     """Stops the agent. Its recording gives the faults that it logged, and the same ends. Returns them."""
-    announced_until = time.time() - RELAPSE_SECONDS - 1  # and a tick
     agent.stop()
     report = analyzed(agent.state / "traces")
     offline = report["faults"]
     print("replayed:", json.dumps([report["losses"], offline]))
-    assert Counter(map(identity, offline)) == Counter(map(identity, agent.findings("fault")))
-    ended = [fault for fault in offline if fault["end"] is not None]
-    due = [fault for fault in ended if fault["end"] < announced_until]
-    logged = Counter(map(identity, agent.findings("fault_end")))
-    assert Counter(map(identity, due)) <= logged <= Counter(map(identity, ended))
+    for kind, faults in ("fault", offline), ("fault_end", [fault for fault in offline if fault["end"] is not None]):
+        assert sorted(map(identity, faults), key=str) == sorted(map(identity, agent.findings(kind)), key=str)
     return offline
