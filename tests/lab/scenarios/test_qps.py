@@ -1,4 +1,5 @@
 """QPs that programs connect without the CM. Each scenario ends by replaying the agent's recording."""
+import contextlib
 import errno
 import json
 import signal
@@ -67,6 +68,21 @@ def start_sending(program, spawn, peer, port):
     return client, job
 
 
+@contextlib.contextmanager
+def about_to_send(program, client, peer):
+    """A ping-pong that is cut off while it awaits the answer waits for ever, and no QP of this host fails."""
+    def peer_is_done():
+        before = jobs.port_counter("rcvd_pkts")
+        peer.run("sleep", 1)
+        return jobs.port_counter("rcvd_pkts") == before
+
+    if program == "ibv_rc_pingpong":
+        client.send_signal(signal.SIGSTOP)
+        wait_for(peer_is_done)
+    yield
+    client.send_signal(signal.SIGCONT)
+
+
 def programs(in_ci, *marks):
     return pytest.mark.parametrize("program", [
         pytest.param(program, marks=marks if program == in_ci else pytest.mark.matrix_only) for program in jobs.STOCK])
@@ -88,7 +104,8 @@ def test_an_unresolvable_peer(agent, spawn, peer, port, faults, program):
 def test_an_mtu_black_hole(agent, spawn, peer, port, faults, program):
     watching(agent)
     client, job = start_sending(program, spawn, peer, port)
-    rig.run("ip", "link", "set", "cable", "mtu", 600)
+    with about_to_send(program, client, peer):
+        rig.run("ip", "link", "set", "cable", "mtu", 600)
     faults.callback(rig.run, "ip", "link", "set", "cable", "mtu", 1500)
     assert_one_fault(agent, client, job, "retry_exceeded", B, "retry_exceeded")
 
@@ -97,7 +114,8 @@ def test_an_mtu_black_hole(agent, spawn, peer, port, faults, program):
 def test_a_peer_that_loses_power(agent, spawn, peer, port, program):
     watching(agent)
     client, job = start_sending(program, spawn, peer, port)
-    peer.power_off()
+    with about_to_send(program, client, peer):
+        peer.power_off()
     assert_one_fault(agent, client, job, "retry_exceeded", B, "retry_exceeded")
 
 
