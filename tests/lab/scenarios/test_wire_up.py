@@ -8,6 +8,8 @@ from whole_host import CONNECTIONS, CONNECTS, DISCONNECTS, assert_no_loss, watch
 
 # 128 of them on two emulated processors would starve lttng-sessiond, which the agent rightly reports as a gap.
 RANK = ["nice", "ucmatose", "-C", 0, "-c", 32]
+# The scheduler shares the processors between sessions first, and `nice` counts only within one.
+ONE_SESSION = {"start_new_session": False, "process_group": 0}
 
 
 # A guest that shares its processors falls behind the CM's timers, and drowns in retransmissions.
@@ -18,9 +20,9 @@ def test_2048_connections_at_once(agent, spawn, new_port):
     ports = [new_port() for _ in range(64)]
     verdicts = Verdicts(watching(agent))
     retries = rig.cm_counter("tx_retries", "req")
-    servers = [spawn(*RANK, "-p", port) for port in ports]
+    servers = [spawn(*RANK, "-p", port, **ONE_SESSION) for port in ports]
     wait_for(lambda: len(rig.cm_ids("LISTEN")) == len(ports), 120)
-    clients = [spawn(*RANK, "-p", port, "-s", rig.ADDRESS) for port in ports]
+    clients = [spawn(*RANK, "-p", port, "-s", rig.ADDRESS, **ONE_SESSION) for port in ports]
     for client in clients:
         assert client.wait(300) == 0, client.output()
     # A busy guest can handle a request after its retransmission has come and gone. Its server refuses it as a 33rd.
