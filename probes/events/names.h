@@ -57,6 +57,8 @@
 #define CMWATCH_QP_FAILURES(X) X(setup) X(retry_exceeded) X(rnr_retry_exceeded) X(other)
 /* What a dump listed: nothing to go by; the QPs in error; all but a few that it may have skipped; all. */
 #define CMWATCH_QP_DUMPS(X) X(failed) X(errors) X(most) X(all)
+/* QP1 carries the CM's messages. It is unknown if it is hidden, on its way up, or was never made. */
+#define CMWATCH_QP1_STATES(X) X(ready) X(failed) X(unknown)
 #define CMWATCH_ID_STATES(X) X(idle) X(listening) X(connecting) X(established) X(disconnecting) X(closed)
 
 #define CMWATCH_ENUMERATOR(label) label,
@@ -68,8 +70,9 @@
 
 namespace cmwatch {
 
+// No array, so that storing or naming an enum that has no list does not compile.
 template <typename Enum>
-inline constexpr auto kNames = std::array<std::string_view, 0>{};
+inline constexpr auto kNames = nullptr;
 
 CMWATCH_NAMED_ENUM(Origin, CMWATCH_ALL_ORIGINS);
 CMWATCH_NAMED_ENUM(Source, CMWATCH_SOURCES);
@@ -92,6 +95,7 @@ CMWATCH_NAMED_ENUM(Refusal, CMWATCH_REFUSALS);
 CMWATCH_NAMED_ENUM(QpState, CMWATCH_QP_STATES);
 CMWATCH_NAMED_ENUM(QpFailure, CMWATCH_QP_FAILURES);
 CMWATCH_NAMED_ENUM(QpDump, CMWATCH_QP_DUMPS);
+CMWATCH_NAMED_ENUM(Qp1, CMWATCH_QP1_STATES);
 
 constexpr bool is_closing(QpState state) { return state == QpState::err || state == QpState::reset; }
 

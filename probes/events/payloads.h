@@ -444,10 +444,8 @@ struct DeviceListed {
 struct PortListed {
   std::uint8_t port = 0;
   bool up = false;
-  bool qp1_failed = false;   // QP1 carries the CM's messages
-  bool qp1_unknown = false;  // it is hidden, on its way up, or was never made
-  CMWATCH_STORED(PortListed, CMWATCH_IN(value, port), CMWATCH_IN(code, up), CMWATCH_IN(detail, qp1_failed),
-                 CMWATCH_IN(extra, qp1_unknown))
+  Qp1 qp1 = Qp1::ready;
+  CMWATCH_STORED(PortListed, CMWATCH_IN(value, port), CMWATCH_IN(code, up), CMWATCH_IN(detail, qp1))
 };
 
 struct DeviceSeen {

@@ -261,7 +261,7 @@ TEST_F(Verdict, ALinkThatIsDownExplainsANeighbourThatIsGone) {
 TEST_F(Verdict, AQp1LeftInErrorKeepsTheLinksFaultOpen) {
   feed(link(2, AsyncEvent::port_err));
   feed(link(7, AsyncEvent::port_active));
-  feed(about_device(7.5, PortListed{.port = 1, .up = true, .qp1_failed = true}));
+  feed(about_device(7.5, PortListed{.port = 1, .up = true, .qp1 = Qp1::failed}));
   feed(tick(500));
   EXPECT_THAT(lasting(), ElementsAre("port_down"));
   feed(about_device(501, DeviceRemoved{}));
@@ -271,7 +271,7 @@ TEST_F(Verdict, AQp1LeftInErrorKeepsTheLinksFaultOpen) {
 
 TEST_F(Verdict, AQp1ThatWasNeverMadeIsNotOverUntilNetlinkShowsOneThatWorks) {
   feed({.time = seconds(2), .origin = Origin::kmsg, .device = "hca", .payload = LoggedSign{.sign = Sign::qp1_failed}});
-  feed(about_device(3, PortListed{.port = 1, .up = true, .qp1_unknown = true}));
+  feed(about_device(3, PortListed{.port = 1, .up = true, .qp1 = Qp1::unknown}));
   feed(tick(500));
   EXPECT_THAT(lasting(), ElementsAre("qp1_error"));
   EXPECT_THAT(ended, IsEmpty());

@@ -8,6 +8,7 @@ unit_sources = files(
   'inventory_worker_test.cpp',
   'kernel_log_test.cpp',
   'engine_test.cpp',
+  'port_schedule_test.cpp',
   'properties_test.cpp',
   'vocabulary_test.cpp',
   'workload_test.cpp',

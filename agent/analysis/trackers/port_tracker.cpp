@@ -65,11 +65,11 @@ void PortTracker::listed(const Event& event, const PortListed& state) {
   Port& port = device->ports[state.port];
   if (event.time < port.changed) return;  // an event has overtaken it
   set_state(subject, port, state.up, "netlink shows it down");
-  if (state.up && state.qp1_failed) {
+  if (state.up && state.qp1 == Qp1::failed) {
     diagnosis_.hold(
         {{FaultCause::qp1_error}, subject, event.time, "netlink shows QP1 in state ERR, on a port that is up"},
         state.port);
-  } else if (!state.qp1_failed && !state.qp1_unknown) {
+  } else if (state.qp1 == Qp1::ready) {
     diagnosis_.release({FaultCause::qp1_error, subject.device, state.port}, "netlink shows QP1 ready to send");
   }
 }

@@ -2,6 +2,8 @@
 
 #include <infiniband/verbs.h>
 
+#include <algorithm>
+
 #include "agent/sources/netlink/netlink_source.h"
 #include "agent/sources/netlink/rdma_netlink.h"
 #include "probes/common/clock.h"
@@ -18,6 +20,12 @@ constexpr Nanos kPortPeriod = 10 * kSecond;
 constexpr Nanos kBusySysfsPeriod = kSecond;
 constexpr Nanos kIdleSysfsPeriod = 5 * kSecond;
 
+Qp1 qp1_of(std::uint32_t device, std::uint32_t port) {
+  const std::uint8_t state = rdma_netlink::qp1_state(device, port).value_or(IBV_QPS_UNKNOWN);
+  if (state == IBV_QPS_RTS) return Qp1::ready;
+  return state == IBV_QPS_ERR ? Qp1::failed : Qp1::unknown;
+}
+
 class PortLister {
  public:
   void operator()(const EventSink& sink, bool force) {
@@ -26,11 +34,7 @@ class PortLister {
     const Nanos now = monotonic_now();
     for (const auto& [index, device] : rdma_netlink::devices().value_or({})) {
       for (const auto& [port, up] : rdma_netlink::ports_up(index).value_or({})) {
-        const std::uint8_t qp1 = rdma_netlink::qp1_state(index, port).value_or(IBV_QPS_UNKNOWN);
-        const PortListed state{.port = static_cast<std::uint8_t>(port),
-                               .up = up,
-                               .qp1_failed = qp1 == IBV_QPS_ERR,
-                               .qp1_unknown = qp1 != IBV_QPS_ERR && qp1 != IBV_QPS_RTS};
+        const PortListed state{.port = static_cast<std::uint8_t>(port), .up = up, .qp1 = qp1_of(index, port)};
         ports.push_back({.origin = Origin::netlink, .device = device, .payload = state});
       }
     }
@@ -95,7 +99,7 @@ void PortSchedule::notice(const Event& event) {
   const auto* coverage = event.as<Coverage>();
   if (coverage != nullptr && coverage->source == Source::kprobe)
     hears_events_ = coverage->up && (coverage->abilities & ability::kPortEvents) != 0;
-  if (const auto* port = event.as<PortListed>()) qp1_failed_ = qp1_failed_ || (port->up && port->qp1_failed);
+  follow_qp1(event);
   const auto* sent = event.as<MadCompleted>();
   const auto* logged = event.as<LoggedSign>();
   due_ = due_ || (coverage != nullptr && coverage->source != Source::netlink) || event.is<Loss>() ||
@@ -104,11 +108,31 @@ void PortSchedule::notice(const Event& event) {
          (logged != nullptr && logged->sign == Sign::qp1_failed);
 }
 
+void PortSchedule::follow_qp1(const Event& event) {
+  if (const auto* logged = event.as<LoggedSign>(); logged != nullptr && logged->sign == Sign::qp1_failed)
+    failed_qp1s_[{event.device, 1}] = false;  // until the listing that is now due has found the port
+  if (const auto* port = event.as<PortListed>()) {
+    const std::pair key(event.device, port->port);
+    if (port->qp1 == Qp1::ready) {
+      failed_qp1s_.erase(key);
+    } else if ((port->up && port->qp1 == Qp1::failed) || failed_qp1s_.contains(key)) {
+      failed_qp1s_[key] = port->up;
+    }
+  }
+  const auto* seen = event.as<DeviceSeen>();
+  if (event.is<DeviceRemoved>() || (seen != nullptr && !seen->present))
+    std::erase_if(failed_qp1s_, [&](const auto& item) { return item.first.first == event.device; });
+}
+
+bool PortSchedule::awaits_qp1() const {
+  return std::any_of(failed_qp1s_.begin(), failed_qp1s_.end(), [](const auto& item) { return item.second; });
+}
+
 void PortSchedule::poll(Nanos now, const EventSink& sink) {
-  const bool polls = !hears_events_ || qp1_failed_;
+  const bool polls = !hears_events_ || awaits_qp1();
   if (!worker_.busy() && now - last_ >= (due_ ? kSecond / 2 : polls ? kPortPeriod : kLatestTime)) {
-    worker_.start(due_ || qp1_failed_, last_ == 0 ? kInventoryPatience : 20 * kMillisecond);
-    due_ = qp1_failed_ = false;
+    worker_.start(due_ || awaits_qp1(), last_ == 0 ? kInventoryPatience : 20 * kMillisecond);
+    due_ = false;
     last_ = now;
   }
   worker_.collect(now, sink);

@@ -1,6 +1,8 @@
 // When sysfs and netlink are read.
 #pragma once
 
+#include <map>
+
 #include "agent/sources/host_source.h"
 #include "agent/sources/netlink/inventory_worker.h"
 #include "agent/sources/netlink/sysfs_source.h"
@@ -44,12 +46,16 @@ class PortSchedule final : public HostSource {
 
   void poll(Nanos now, const EventSink& sink) override;
   void notice(const Event& event) override;
+  // Nothing announces that a QP1 works again.
+  bool awaits_qp1() const;
 
  private:
+  void follow_qp1(const Event& event);
+
   InventoryWorker worker_;
   bool hears_events_ = false;
   bool due_ = true;
-  bool qp1_failed_ = false;  // nothing announces that it works again
+  std::map<std::pair<std::string, std::uint8_t>, bool> failed_qp1s_;  // by device and port: whether it is up
   Nanos last_ = 0;
 };
 
