@@ -66,7 +66,7 @@ class Link : public Endpoint {
   std::vector<sockaddr_storage> addresses_;  // the first is being tried
   Nanos give_up_at_ = 0;                     // 0: when the kernel does
   Nanos deadline_ = 0;
-  int stale_retries_ = 0;
+  std::vector<std::uint32_t> stale_qp_numbers_;  // one for each retry
   std::string peer_private_data_;
   InlineSizes agreed_{0, 0};
   bool writer_waits_ = false;

@@ -98,7 +98,12 @@ void Link::create_queue_pair() {
   try {
     if (!device_) device_ = core_->devices().open(id_->verbs);
     const InlineSizes sizes{settings_.inline_send, settings_.inline_receive};
-    queue_pair_ = std::make_shared<QueuePair>(device_, serial_, sizes, settings_.queue_depth);
+    // A device may hand out the number that it has just got back, which the peer would refuse again.
+    std::vector<std::shared_ptr<QueuePair>> made;
+    do {
+      made.push_back(std::make_shared<QueuePair>(device_, serial_, sizes, settings_.queue_depth));
+    } while (std::ranges::count(stale_qp_numbers_, made.back()->native()->qp_num) > 0);
+    queue_pair_ = made.back();
   } catch (const std::system_error& error) {
     trace_.emit(timer.stop(error.code().value()));
     throw;
@@ -259,11 +264,11 @@ void Link::attempt_failed(Outcome outcome, int status, std::string peer_data) {
   trace_.end_attempt(outcome, status);
   const bool time_left = side_ == Side::active && (give_up_at_ == 0 || monotonic_now() < give_up_at_);
   const bool other_address = outcome == Outcome::addr_error && addresses_.size() > 1;
-  // The peer drops its stale connection as it rejects ours.
   const bool stale = outcome == Outcome::rejected && reject_reason(status) == RejectReason::stale_conn &&
-                     stale_retries_++ < budget_.cm_retries.value_or(kMaxCmRetries);
+                     std::ssize(stale_qp_numbers_) < budget_.cm_retries.value_or(kMaxCmRetries);
   if (time_left && (other_address || stale)) {
     if (other_address) addresses_.erase(addresses_.begin());
+    if (stale) stale_qp_numbers_.push_back(queue_pair_->native()->qp_num);
     release_id();
     return resolve_address();
   }

@@ -89,11 +89,11 @@ def test_library_features_and_stock_peers(start_agent, flags, spawn, new_port):
     # Both ends of 1 + 1 + 2 + 64 connections, and one end of three more. Only the kernel sees their other ends:
     # the raw client in "stale", rdma_client and rdma_server.
     active, passive = (69, 70) if flags else (71, 71)
-    # 5.10's Soft-RoCE gives a QP's number out again at once, so there other connects are stale too.
-    stale = rig.cm_counter("rx_msgs", "rej") - rejects_before if rig.KERNEL == "5.10" else 1
+    # One retry is enough, even where a QP's number is given out again at once, as by 5.10's Soft-RoCE.
+    assert rig.cm_counter("rx_msgs", "rej") - rejects_before == 1
     agent.expect(CONNECTS, "side outcome", {
-        ("active", "established"): active, ("passive", "established"): passive, ("active", "rejected"): stale})
-    agent.expect(REJECTS, "side reason", {("active", "stale_conn"): stale})
+        ("active", "established"): active, ("passive", "established"): passive, ("active", "rejected"): 1})
+    agent.expect(REJECTS, "side reason", {("active", "stale_conn"): 1})
     assert_traced_run_replays(agent)
     sizes = Counter(select(recorded_events(agent.state / "traces"), "inline_thresh", "inline_send", "inline_recv"))
     assert sizes == {("8192", "2048"): 1, ("2048", "8192"): 1, ("1024", "1024"): 4, ("4096", "4096"): 132}
