@@ -120,6 +120,30 @@ TEST_F(Verdict, WithCompletionsAloneARequestThatNeverCompletesIsAStall) {
   EXPECT_THAT(lasting(), IsEmpty());
 }
 
+TEST_F(Verdict, WithCompletionsAloneTheLastRequestThatLeftBeforeAStallBlamesNoPeer) {
+  up(Source::tracefs, ability::kSendCompletions);
+  request_in_kernel(*this, 1, 1, kPeer);
+  feed(completion(1, 1));
+  request_in_kernel(*this, 1.1, 2, kPeer);
+  feed(from_kernel(7.8, 1, IdDestroyed{}));
+  EXPECT_THAT(opened, IsEmpty());
+  feed(from_kernel(7.9, 2, IdDestroyed{}));
+  EXPECT_THAT(lasting(), ElementsAre("sends_stuck"));
+  EXPECT_EQ(opened.size(), 1U);
+}
+
+TEST_F(Verdict, WithCompletionsAloneARequestThatWasNeverPostedHidesNoSilence) {
+  up(Source::tracefs, ability::kSendCompletions);
+  request_in_kernel(*this, 1, 1, kPeer);
+  feed(completion(1, 1));
+  request_in_kernel(*this, 1.1, 2, kPeer);
+  feed(from_kernel(1.2, 2, IdDestroyed{}));
+  feed(completion(5.8, 1, true));
+  feed(tick(12));
+  EXPECT_THAT(lasting(), ElementsAre("silent"));
+  EXPECT_EQ(opened.size(), 1U);
+}
+
 TEST_F(Verdict, WithCompletionsAloneAGapIsNoStall) {
   up(Source::tracefs, ability::kSendCompletions);
   feed(completion(0.5, 9));

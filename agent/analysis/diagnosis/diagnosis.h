@@ -105,6 +105,7 @@ class Diagnosis {
   OpenFault* open_or_join(const Evidence& evidence);
   bool posts_are_hidden() const;
   bool may_not_have_left(const Evidence& evidence) const;
+  bool request_is_overdue(const std::string& device) const;
   void take_over(OpenFault& local);
   void adopt_lost(const OpenFault& silence);
   void report_peer_down(const OpenFault& silence, const Subject& subject);

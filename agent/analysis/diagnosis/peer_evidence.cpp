@@ -108,6 +108,11 @@ bool Diagnosis::may_not_have_left(const Evidence& evidence) const {
   return sent == last_sent_.end() || sent->second.time < evidence.since + (retry_overdue ? kEarliestRetry : 0);
 }
 
+bool Diagnosis::request_is_overdue(const std::string& device) const {
+  const auto sent = last_sent_.find(ledger_.known_device_label(device));
+  return posts_are_hidden() && sent != last_sent_.end() && sent->second.next_request <= ledger_.time() - kSendStall;
+}
+
 // A device that has never completed a CM message may be iWARP's, which sends none.
 void Diagnosis::request_made(const std::string& device) {
   if (last_sent_.empty()) return;
@@ -117,11 +122,9 @@ void Diagnosis::request_made(const std::string& device) {
 
 // A request can also fail before it is posted, so another one counts only if this one's retry is missing too.
 void Diagnosis::request_waits(const Subject& subject, Nanos asked) {
-  const auto sent = last_sent_.find(ledger_.known_device_label(subject.device));
-  if (sent == last_sent_.end() || !posts_are_hidden() || device_fault(subject, true) != nullptr) return;
-  const Nanos since = sent->second.next_request;
-  if (since > ledger_.time() - kSendStall) return;
+  if (!request_is_overdue(subject.device) || device_fault(subject, true) != nullptr) return;
   if (!may_not_have_left({{FaultCause::silent, Certainty::suspected}, subject, asked})) return;
+  const Nanos since = last_sent_.at(ledger_.known_device_label(subject.device)).next_request;
   OpenFault* fault = open_or_join(
       {{FaultCause::sends_stuck, Certainty::suspected},
        subject,
@@ -138,6 +141,8 @@ OpenFault* Diagnosis::weigh_silence(const Evidence& evidence) {
         subject.destination.empty() ? nullptr : contacts_.find(std::string(host_of(subject.destination)));
     if (is_this_host(subject) || (contact != nullptr && contact->heard > evidence.since) || may_not_have_left(evidence))
       return nullptr;
+    // The device may have stalled just after this request left.
+    if (evidence.suggests.certainty == Certainty::suspected && request_is_overdue(subject.device)) return nullptr;
   }
   const OpenFault* before = same_fault(evidence.suggests.cause, subject);
   const bool was_observed = before != nullptr && before->certainty == Certainty::observed;
