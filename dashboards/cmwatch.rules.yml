@@ -29,9 +29,20 @@ groups:
           runbook_url: file:///usr/share/cmwatch/dashboards/runbooks/CmwatchBlind.md
           dashboard_url: /d/cmwatch-host?var-instance={{ $labels.instance | urlquery }}
 
+      - alert: CmwatchQpsUnseen
+        expr: count by (job, instance) (cmwatch_qps_unseen > 0)
+        for: 15m
+        labels:
+          severity: warning
+        annotations:
+          summary: A cmwatch agent cannot see the QPs on its host.
+          description: "{{ $labels.instance }} has QPs, and a failure there would name no job or peer."
+          runbook_url: file:///usr/share/cmwatch/dashboards/runbooks/CmwatchQpsUnseen.md
+          dashboard_url: /d/cmwatch-host?var-instance={{ $labels.instance | urlquery }}
+
       - alert: CmwatchPartialCoverage
         expr: |
-          cmwatch_coverage{signal=~"connections|destroy_timeouts"} == 1
+          cmwatch_coverage{signal=~"connections|destroy_timeouts|kernel_signals"} == 1
           and on (job, instance) rdma_cm_device_info
         for: 30m
         labels:

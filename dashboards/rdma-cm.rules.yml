@@ -38,7 +38,7 @@ groups:
           dashboard_url: /d/cmwatch-host?var-instance={{ $labels.instance | urlquery }}
 
       # The second term is for a counter that is new, as above, and the third for a host that is already stuck at its
-      # first scrape.
+      # first scrape. Any user can make a program hang by itself, so only the kernel's hang pages.
       - alert: RdmaCmDestroyTimeout
         expr: |
           increase(rdma_cm_destroy_timeouts_total[5m]) > 0
@@ -48,7 +48,7 @@ groups:
           )
           or rdma_cm_destroys_stuck > 0
         labels:
-          severity: critical
+          severity: '{{ if eq $labels.cause "kernel" }}critical{{ else }}warning{{ end }}'
         annotations:
           summary: Destroying an RDMA CM id timed out.
           description: >-
@@ -61,7 +61,7 @@ groups:
         expr: max_over_time(rdma_cm_destroys_stuck[2m]) > 0  # the window bridges a restart of the agent
         for: 7m
         labels:
-          severity: critical
+          severity: '{{ if eq $labels.cause "kernel" }}critical{{ else }}warning{{ end }}'
         annotations:
           summary: An RDMA CM destroy is not returning.
           description: >-

@@ -82,7 +82,8 @@ void encode_row(const ConnectionRow& row, std::string& out) {
 }
 
 void encode_end(const ConnectionList& list, std::string& out) {
-  out += fmt::format("{}{}\t{}\t{}\n", kEnd, list.connections_coverage, list.qps_coverage, list.time);
+  out +=
+      fmt::format("{}{}\t{}\t{}\t{:d}\n", kEnd, list.connections_coverage, list.qps_coverage, list.time, list.only_own);
 }
 
 Result<ConnectionList> decode_connections(std::string_view reply, const std::function<bool(const Subject&)>& wanted) {
@@ -97,6 +98,7 @@ Result<ConnectionList> decode_connections(std::string_view reply, const std::fun
     list.connections_coverage = take_number<int>(line);
     list.qps_coverage = take_number<int>(line);
     list.time = take_number<Nanos>(line);
+    list.only_own = take_number<int>(line) != 0;
     const auto order = [](const ConnectionRow& row) {
       return std::tuple(std::string_view(row.subject.device), host_of(row.subject.destination), row.since, row.qp);
     };
@@ -122,12 +124,13 @@ void print_connections_text(const ConnectionList& list, std::FILE* out) {
   for (const ConnectionRow& row : list.rows) print(cells_of(row, list));
   print_limit(out, list.connections_coverage, "Connections made with the CM");
   print_limit(out, list.qps_coverage, "QPs");
+  if (list.only_own) fmt::print(out, "Only your own are shown. Root and the agent's group see everyone's.\n");
 }
 
 void print_connections_json(const ConnectionList& list, std::FILE* out) {
   using nlohmann::json;
-  fmt::print(out, R"({{"version": 1, "coverage": {{"connections": {}, "qps": {}}}, "connections": [)",
-             list.connections_coverage, list.qps_coverage);
+  fmt::print(out, R"({{"version": 1, "only_own": {}, "coverage": {{"connections": {}, "qps": {}}}, "connections": [)",
+             list.only_own, list.connections_coverage, list.qps_coverage);
   const char* separator = "\n";
   for (const ConnectionRow& row : list.rows) {
     const Subject& subject = row.subject;

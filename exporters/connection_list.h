@@ -15,6 +15,7 @@ struct ConnectionList {
   int connections_coverage = 0;  // as in cmwatch_coverage
   int qps_coverage = 0;
   Nanos time = 0;
+  bool only_own = false;  // other users' are left out
   std::vector<ConnectionRow> rows{};
 };
 

@@ -95,6 +95,7 @@ std::string sight_text(const json& status) {
   for (const auto& [source, state] : status.at("sources").items()) {
     const std::string detail = text(state, "detail");
     if (state.at("up")) up += (up.empty() ? "" : ", ") + source;
+    if (state.at("up") && !detail.empty()) down += fmt::format("  {} is partly down: {}\n", source, detail);
     if (!state.at("up")) down += fmt::format("  {} is down{}\n", source, detail.empty() ? "" : ": " + detail);
   }
   return out + "\nSources up: " + (up.empty() ? "none" : up) + "\n" + down;
@@ -116,6 +117,7 @@ json series_json(const MetricSet& metrics, Metric metric) {
 json status_json(const Snapshot& snapshot, Nanos now, bool with_stacks) {
   json status{
       {"version", kStatusVersion}, {"stuck", json::array()}, {"pending", json::array()}, {"top_peers", json::array()}};
+  status["only_own"] = snapshot.only_own;
   status["faults"] = json::array();
   for (const Fault& fault : snapshot.faults) {
     json item = fault_json(fault, wall_now() - now);
@@ -175,6 +177,9 @@ std::string status_text(const json& status) {
   if (const json qps = status.value("qps", json::object()); !qps.empty()) {
     out += fmt::format("QPs: {} ready, {} in error\n", qps.value("ready", 0), qps.value("error", 0));
   }
+  if (status.value("only_own", false))
+    return out + "Of other users' faults and connections you see none; root and the agent's group do.\n" +
+           sight_text(status);
   out += heading("Top failing peers", status.at("top_peers").size(), coverage.at("connections"));
   for (const json& item : status.at("top_peers"))
     out += fmt::format("  {:>8}  {}\n", item.at("failures").dump(), text(item, "peer"));

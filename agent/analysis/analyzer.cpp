@@ -54,7 +54,8 @@ class Analyzer::Parts {
 
   bool waits_for_time() const {
     return kernel_.waits_for_time() || applications_.waits_for_time() || destroys_.waits_for_time() ||
-           devices_.waits_for_time() || sends_.waits_for_time() || qps_.waits_for_time() || diagnosis_.waits_for_time();
+           devices_.waits_for_time() || ports_.waits_for_time() || sends_.waits_for_time() || qps_.waits_for_time() ||
+           diagnosis_.waits_for_time();
   }
 
   bool sees_destroys() const { return destroy_coverage(ledger_.authority(), false) > 0; }
@@ -112,8 +113,15 @@ class Analyzer::Parts {
     qps_.list([&](const ConnectionRow& row) {
       const bool waits = row.state == IdState::connecting || row.state == IdState::disconnecting;
       if (row.subject.device == fault.device && (hits_all || waits) && ledger_.selects(row.subject))
-        fault.add_owner(row.subject.owner(), 0);
+        fault.add_owner(row.subject, 0);
     });
+  }
+
+  bool is_in_use(const std::string& device) {
+    bool used = qps_.has_ready_qps(device);
+    kernel_.ids().for_each(
+        [&](const KernelId& id) { used = used || (id.state != IdState::closed && id.subject.device == device); });
+    return used;
   }
 
   static bool keeps_time(const Event& event) {
@@ -166,6 +174,7 @@ class Analyzer::Parts {
       applications_.advance();
     } else {
       kernel_.advance();
+      ports_.advance();
     }
     destroys_.advance(applications);
     devices_.release_findings(event.time - kOwnerWait);
@@ -206,9 +215,9 @@ class Analyzer::Parts {
   Diagnosis diagnosis_{ledger_, [this](Fault& fault) { name_users(fault); }};
   DestroyTracker destroys_{ledger_, diagnosis_};
   DeviceTracker devices_{ledger_, diagnosis_};
-  PortTracker ports_{ledger_, diagnosis_};
+  PortTracker ports_{ledger_, diagnosis_, [this](const std::string& device) { return is_in_use(device); }};
   KernelTracker kernel_{ledger_, diagnosis_, destroys_, devices_, ports_};
-  SendTracker sends_{ledger_, diagnosis_, kernel_};
+  SendTracker sends_{ledger_, diagnosis_, kernel_, ports_};
   QpTracker qps_{ledger_, diagnosis_, kernel_, devices_};
   ApplicationTracker applications_{ledger_, diagnosis_, destroys_, devices_, ports_};
   LogTracker logs_{ledger_, diagnosis_};

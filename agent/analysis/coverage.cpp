@@ -34,7 +34,7 @@ void add_zeros(MetricSet& metrics, std::string_view device, const Levels& levels
       metrics.at(metric, {device});
     }
   }
-  for (const Cause cause : all<Cause>()) {
+  for (const Cause cause : {Cause::kernel, Cause::unacked_events}) {
     if ((cause == Cause::kernel ? levels.destroy_timeouts : levels.applications) == 0) continue;
     metrics.at(Metric::destroy_timeouts, {device, cause});
     metrics.at(Metric::destroys_stuck, {device, cause});
@@ -86,6 +86,10 @@ void describe_coverage(const Ledger& ledger, const Sight& sight, Snapshot& snaps
                         up(Source::tracefs, ability::kSendCompletions))},
         {"ports",
          level(port_events && !sight.devices_hidden, port_events || (sight.ports_listed && up(Source::netlink)))},
+        {"kernel_signals",
+         level(up(Source::tracefs) && up(Source::kprobe) && !up(Source::tracefs, ability::kSomeRefused) &&
+                   !up(Source::kprobe, ability::kSomeRefused),
+               up(Source::tracefs) || up(Source::kprobe))},
         {"inventory", level(up(Source::netlink) && !sight.devices_hidden, up(Source::netlink))}}) {
     metrics.set(Metric::coverage, {signal}, value);
   }

@@ -24,12 +24,16 @@ Subject connection_of(const Event& event) {
 
 void set_owner(Subject& subject, const Event& event) {
   subject.pid = event.pid;
+  subject.uid = event.uid;
+  subject.is_claim = event.is_claim();
   subject.process = printable(event.process, kLongestName);
   subject.workload = printable(event.workload, 2 * kLongestName);
 }
 
 void copy_owner(Subject& to, const Subject& from) {
   to.pid = from.pid;
+  to.uid = from.uid;
+  to.is_claim = from.is_claim;
   to.process = from.process;
   to.workload = from.workload;
 }
@@ -83,7 +87,10 @@ std::string_view Ledger::capped(LabelValues& values, std::string_view value, std
 std::string_view Ledger::device_label(std::string_view device) {
   const std::size_t before = devices_.size();
   const bool share_spent = from_application_ && 2 * devices_from_applications_ >= options_.max_devices;
-  const auto label = capped(devices_, device, share_spent ? 0 : options_.max_devices, Anomaly::device_capped);
+  // Virtual functions never keep out a physical one, even one that comes after them.
+  const bool is_late = before >= options_.max_devices && known_devices_.is_physical(device);
+  const auto cap = options_.max_devices + (is_late ? known_devices_.virtual_among(devices_) : 0);
+  const auto label = capped(devices_, device, share_spent && !is_late ? 0 : cap, Anomaly::device_capped);
   if (from_application_) devices_from_applications_ += devices_.size() - before;
   return label;
 }

@@ -17,6 +17,16 @@ std::string configured_state_dir() {
   }
 }
 
+// Another user may be filling the backlog.
+Result<UniqueFd> connect_in_turn(const std::string& path) {
+  auto socket = connect_unix(path);
+  for (int tries = 0; !socket && socket.error().code == EAGAIN && tries < 5000; ++tries) {
+    poll(nullptr, 0, 1);
+    socket = connect_unix(path);
+  }
+  return socket;
+}
+
 Result<std::string> read_reply(int agent, AgentPage page) {
   // The other pages may wait for LTTng, or behind a long list for someone else.
   const int patience_ms = page == AgentPage::status ? 10'000 : 30'000;
@@ -43,7 +53,9 @@ std::vector<std::string> likely_state_dirs(const std::optional<std::string>& giv
 Result<std::string> ask_agent(const std::vector<std::string>& state_dirs, AgentPage page) {
   Error error;
   for (const std::string& place : state_dirs) {
-    const auto socket = connect_unix(socket_path(place, page));
+    auto socket = connect_unix(socket_path(place, page));
+    if (!socket && socket.error().code == EACCES && page != AgentPage::evidence)
+      socket = connect_in_turn(socket_path(place, page, true));
     if (socket) return read_reply(socket->get(), page);
     error = socket.error();
   }

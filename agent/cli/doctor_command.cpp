@@ -93,8 +93,18 @@ void check_devices(Checklist& report) {
         if (event.is<IdListed>()) ++ids;
       },
       true);
+  report.ok("QP queries", rdma_netlink::kernel_guards_qp_queries()
+                              ? "the kernel has the fix for CVE-2026-92512"
+                              : "the kernel lacks the fix for CVE-2026-92512, so the agent asks less; see qps.md");
   if (why_down.empty()) return report.ok("RDMA netlink", counted(ids, "CM id"));
   report.warn("RDMA netlink", why_down, "allow AF_NETLINK sockets, in the network namespace that has the devices");
+}
+
+std::string tracepoint_remedy() {
+  if (kernel::module_generation("rdma_cm") == 0)
+    return "`modprobe rdma_cm`, and run the probe as root with tracefs writable";
+  return "use an rdma_cm that has its tracepoints: OFED leaves them out on Oracle's UEK, and the kernel's own modules "
+         "or Oracle's RHCK have them";
 }
 
 void check_tracefs(Checklist& report, const Config& config) {
@@ -106,7 +116,7 @@ void check_tracefs(Checklist& report, const Config& config) {
   if (path_exists(top + "events/rdma_cma")) {
     report.ok("tracefs", "has the rdma_cma tracepoints");
   } else {
-    report.warn("tracefs", "has no rdma_cma tracepoints", "`modprobe rdma_cm`, from a build that has its tracepoints");
+    report.warn("tracefs", "has no rdma_cma tracepoints", tracepoint_remedy());
   }
   if (!config.kprobes) {
     report.warn("kprobe", "switched off: destroy timeouts are a lower bound", "set kernel.kprobes to true");
@@ -145,8 +155,11 @@ std::map<Source, Coverage> ask_probe(const std::string& socket) {
   return coverage;
 }
 
-std::string remedy_for(Source source) {
-  if (source == Source::tracefs) return "`modprobe rdma_cm`, and run the probe as root with tracefs writable";
+std::string remedy_for(const Coverage& state) {
+  const Source source = state.source;
+  if (state.up) return "nothing on this host; the rest works, and kernel-probe.md says what each signal gives";
+  if (source == Source::tracefs)
+    return contains(state.why_down, "rdma_cm ") ? tracepoint_remedy() : "run the probe as root with tracefs writable";
   if (source == Source::kmsg) return "give the probe /dev/kmsg and CAP_SYSLOG";
   return "set kernel.kprobes to true, on a kernel with CONFIG_KPROBE_EVENTS and no confidentiality lockdown";
 }
@@ -163,8 +176,11 @@ void check_kernel(Checklist& report, const Config& config) {
       report.ok("kernel probe", "serves " + config.kernel_socket);
     }
     for (const auto& [source, state] : coverage) {
-      if (state.up) report.ok(name(source), "delivering");
-      if (!state.up) report.warn(name(source), state.why_down, remedy_for(source));
+      if (state.up && (state.abilities & ability::kSomeRefused) == 0) {
+        report.ok(name(source), "delivering");
+      } else {
+        report.warn(name(source), state.why_down, remedy_for(state));
+      }
     }
   } else {
     report.warn("kernel probe", connection.error().message,
@@ -220,7 +236,7 @@ void check_qps(Checklist& report, const nlohmann::json& status) {
   if (!status.at("sources").at("kprobe").at("up").get<bool>()) limits.insert(limits.begin(), "the kprobes are down");
   if (limits.empty()) limits.emplace_back("some device has not been listed");
   report.warn("connected QPs", fmt::format("{}: {}", level == 0 ? "blind" : "partly seen", fmt::join(limits, "; ")),
-              "owners and peers need the kernel probe and BTF, and causes need the driver's counters; see qps.md");
+              "owners and peers need the kernel probe, and causes need the driver's counters; see qps.md");
 }
 
 void check_running_agent(Checklist& report, const Config& config) {

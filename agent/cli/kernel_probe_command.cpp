@@ -42,8 +42,10 @@ UniqueFd listen_for(const Account& reader, const std::string& socket) {
 
 // What works is the agent's to report. Only what is missing is worth a line here, and only where there is RDMA.
 void log_coverage(const Coverage& coverage) {
-  if (coverage.up || !path_exists("/sys/class/infiniband")) return;
-  std::fputs(fmt::format("cmwatch kernel-probe: {} is down: {}\n", name(coverage.source), printable(coverage.why_down))
+  const bool whole = coverage.up && (coverage.abilities & ability::kSomeRefused) == 0;
+  if (whole || !path_exists("/sys/class/infiniband")) return;
+  std::fputs(fmt::format("cmwatch kernel-probe: {} is {}: {}\n", name(coverage.source),
+                         coverage.up ? "partly down" : "down", printable(coverage.why_down, 1024))
                  .c_str(),
              stderr);
 }
@@ -71,11 +73,12 @@ int run_kernel_probe(const KernelProbeArguments& arguments) {
     pods.share();
   };
   const auto wanted = config.qps ? kernel::Kprobes::all : kernel::Kprobes::all_but_qps;
-  kernel::KernelProbe probe(listen_for(service_account(config), config.kernel_socket),
-                            {.kprobes = config.kprobes ? wanted : kernel::Kprobes::none,
-                             .buffer_kib = config.kernel_buffer_kib,
-                             .heartbeat = each_second,
-                             .coverage_changed = log_coverage});
+  const Account agent = service_account(config);
+  kernel::KernelProbe probe(
+      listen_for(agent, config.kernel_socket),
+      {.tracer = {config.kprobes ? wanted : kernel::Kprobes::none, config.kernel_buffer_kib, agent.uid},
+       .heartbeat = each_second,
+       .coverage_changed = log_coverage});
   sd_notify(0, "READY=1");
   probe.run(stop.get());
   sd_notify(0, "STOPPING=1");

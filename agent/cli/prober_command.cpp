@@ -9,6 +9,21 @@
 #include "probes/runtime/tracer.h"
 
 namespace cmwatch {
+namespace {
+
+// A peer that cannot be accepted would be told that this host refuses it. One that is turned away as busy blames
+// nobody.
+void fit_answers(ProberConfig& prober, std::uint64_t locked_memory) {
+  constexpr std::uint64_t kForEachAnswer = 192 << 10;  // its buffers, and the queues that mlx5 pins
+  const std::size_t room = locked_memory / kForEachAnswer;
+  if (prober.port == 0 || room >= prober.max_answers) return;
+  std::fprintf(stderr,
+               "the limit on locked memory, %ju KiB, has room for %zu of prober.max_answers; raise it (`ulimit -l`)\n",
+               static_cast<std::uintmax_t>(locked_memory >> 10), room);
+  prober.max_answers = room;
+}
+
+}  // namespace
 
 int run_prober(const ProberArguments& arguments) {
   Config config = load_config(arguments.config);
@@ -20,7 +35,7 @@ int run_prober(const ProberArguments& arguments) {
   std::signal(SIGPIPE, SIG_IGN);
   // Each connection takes a descriptor or some locked memory.
   raise_descriptor_limit();
-  raise_locked_memory_limit();
+  fit_answers(config.prober, raise_locked_memory_limit());
   std::optional<HttpServer> http;
   if (config.listen != "none") http.emplace(HttpServer::bind(config.http).or_throw());
   if (geteuid() == 0) {

@@ -2,6 +2,7 @@
 
 #include <poll.h>
 
+#include "agent/sources/netlink/port_schedule.h"
 #include "agent/sources/netlink/schedules.h"
 #include "agent/sources/qps/qp_source.h"
 #include "probes/common/clock.h"
@@ -20,11 +21,12 @@ HostSources::HostSources(const Config& config, std::string run_directory, Monito
     kernel_ = kernel.get();
     sources_.push_back(std::move(kernel));
   }
-  sources_.push_back(std::make_unique<InventorySchedule>());
-  sources_.push_back(std::make_unique<PortSchedule>());
+  const auto gates = std::make_shared<QueryGates>(config.qps ? config.qp_queries_per_second : 0);
+  sources_.push_back(std::make_unique<InventorySchedule>(gates));
+  sources_.push_back(std::make_unique<PortSchedule>(gates));
   sources_.push_back(std::make_unique<QpSource>(
-      QpSourceOptions{.queries_per_second = config.qps ? config.qp_queries_per_second : 0,
-                      .max_devices = config.analysis.max_devices,
+      QpSourceOptions{.max_devices = config.analysis.max_devices,
+                      .max_qps = config.analysis.max_qps,
                       .spent =
                           [&monitor](const std::string& device, Query query, double count) {
                             monitor.count(Metric::device_queries, {device, query}, count);
@@ -32,7 +34,8 @@ HostSources::HostSources(const Config& config, std::string run_directory, Monito
                       .held_back =
                           [&monitor](const std::string& device, Delay why, double seconds) {
                             monitor.count(Metric::device_query_delay, {device, why}, seconds);
-                          }}));
+                          }},
+      gates));
 }
 
 void HostSources::catch_up() {

@@ -16,14 +16,18 @@ IncidentHook::IncidentHook(const Config& config, Monitor& monitor, LogWriter& lo
   for (const char* result : {"ok", "failed", "timed_out", "skipped"}) monitor_.count(Metric::hook_runs, {result}, 0);
 }
 
-void IncidentHook::start(std::string input) {
+void IncidentHook::start(Gravity gravity, std::string input) {
   if (config_.hook.empty()) return;
   const Nanos now = monotonic_now();
-  if (running_ || (last_start_ && now - *last_start_ < config_.hook_cooldown)) {
+  const bool cools_down = std::any_of(last_start_.lower_bound(gravity), last_start_.end(),
+                                      [&](const auto& run) { return now - run.second < config_.hook_cooldown; });
+  if (cools_down || (running_ && running_for_ >= gravity)) {
     log_.note(Severity::info, "the hook is skipped: it is still running or cooling down");
     return monitor_.count(Metric::hook_runs, {"skipped"});
   }
-  last_start_ = now;
+  thread_ = {};
+  last_start_[gravity] = now;
+  running_for_ = gravity;
   running_ = true;
   thread_ = std::jthread([this, input = std::move(input)](const std::stop_token& stop) {
     const auto [result, problem] = run(input, stop);
@@ -50,7 +54,7 @@ std::pair<const char*, std::string> IncidentHook::run(const std::string& input, 
     return {"ok", ""};
   }
   hook->stop(kSecond);
-  return {"timed_out", stop.stop_requested() ? "was stopped with the agent"
+  return {"timed_out", stop.stop_requested() ? "was stopped, for a worse incident or with the agent"
                                              : "was killed after " + format_duration(config_.hook_timeout)};
 }
 

@@ -13,8 +13,8 @@ class IncidentHook {
  public:
   IncidentHook(const Config& config, Monitor& monitor, LogWriter& log);
 
-  // Returns at once.
-  void start(std::string input);
+  // Returns at once, unless it has to stop the hook of a lesser incident first.
+  void start(Gravity gravity, std::string input);
 
  private:
   std::pair<const char*, std::string> run(const std::string& input, const std::stop_token& stop) const;
@@ -22,7 +22,8 @@ class IncidentHook {
   const Config& config_;
   Monitor& monitor_;
   LogWriter& log_;
-  std::optional<Nanos> last_start_;
+  std::map<Gravity, Nanos> last_start_;
+  Gravity running_for_ = Gravity::of_a_program;
   std::atomic<bool> running_{false};
   std::jthread thread_;
 };

@@ -49,6 +49,21 @@ std::string dump(const nlohmann::json& value) {
   return value.dump(2, ' ', false, nlohmann::json::error_handler_t::replace) + "\n";
 }
 
+// The least grave go first, and of those the oldest. Past `max_age`, a bundle's gravity no longer protects it.
+void prune_bundles(const std::string& directory, std::size_t keep, Nanos max_age) {
+  std::vector<std::pair<Gravity, std::string>> bundles;
+  for (const std::string& bundle : list_directory(directory)) {
+    const std::string path = directory + "/" + bundle;
+    const auto incident =
+        nlohmann::json::parse(read_file(path + "/incident.json", 64 << 20).value_or({}), nullptr, false);
+    const bool counts = bundle > file_stamp(wall_now() - max_age) && incident.is_object() &&
+                        incident.contains("cause") && incident["cause"].is_string();
+    bundles.emplace_back(counts ? gravity_of(incident["cause"].get<std::string>()) : Gravity::of_a_program, path);
+  }
+  std::sort(bundles.begin(), bundles.end());
+  for (std::size_t i = 0; i + keep < bundles.size(); ++i) remove_tree(bundles[i].second);
+}
+
 }  // namespace
 
 std::string evidence_page(const Monitor& monitor, LttngSource& lttng) {
@@ -75,9 +90,12 @@ IncidentRecorder::IncidentRecorder(const Config& config, const StateDirectory& s
     const std::lock_guard lock(mutex_);
     // The hang's evidence will have its fault's too.
     std::erase_if(waiting_, [&](const Waiting& earlier) {
-      return incident.fault != 0 && earlier.incident.fault == incident.fault;
+      return incident.fault != 0 && earlier.incident.fault == incident.fault &&
+             earlier.incident.gravity() <= incident.gravity();
     });
-    if (waiting_.size() < kMaxWaiting || !incident.blame) waiting_.push_back({incident, wall_now()});
+    const auto is_lesser = [&](const Waiting& other) { return other.incident.gravity() < incident.gravity(); };
+    waiting_.insert(std::ranges::find_if(waiting_, is_lesser), {incident, wall_now()});
+    if (waiting_.size() > kMaxWaiting) waiting_.pop_back();
     changed_.notify_all();
   });
 }
@@ -116,13 +134,19 @@ void IncidentRecorder::save(const Waiting& waiting, const std::stop_token& stop)
         std::exchange(last_saved_, {runs_hook(waiting.incident) ? 0 : waiting.incident.fault, stamp});
     const bool replaces = earlier_fault != 0 && earlier_fault == waiting.incident.fault;
     if (replaces) remove_tree(state_.incidents() + "/" + earlier);
-    log_.note(Severity::info, "saved the evidence in " + state_.name() + "/incidents/" + stamp +
-                                  (replaces ? ", in place of " + earlier : ""));
+    prune_bundles(state_.incidents(), config_.max_incidents, config_.recording_max_age);
+    if (path_exists(state_.incidents() + "/" + stamp)) {
+      log_.note(Severity::info, "saved the evidence in " + state_.name() + "/incidents/" + stamp +
+                                    (replaces ? ", in place of " + earlier : ""));
+    } else {
+      incident["bundle"] = nullptr;
+      log_.note(Severity::info, "kept no evidence: each bundle that incidents.keep allows is of a worse incident");
+    }
   } else {
     incident["bundle"] = nullptr;
     log_.note(Severity::error, "could not save the evidence: " + written.error().message);
   }
-  if (runs_hook(waiting.incident)) hook_.start(dump(incident));
+  if (runs_hook(waiting.incident)) hook_.start(waiting.incident.gravity(), dump(incident));
 }
 
 Result<> IncidentRecorder::write_bundle(const std::string& bundle, const std::string& description) const {
@@ -142,7 +166,6 @@ Result<> IncidentRecorder::write_bundle(const std::string& bundle, const std::st
     if (error) remove_tree(copy);
   }
   if (std::rename(draft.c_str(), bundle.c_str()) != 0) return errno_error("cannot make " + bundle);
-  keep_newest(state_.incidents(), config_.max_incidents);
   return {};
 }
 

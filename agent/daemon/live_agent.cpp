@@ -84,8 +84,8 @@ class LiveAgent {
 
   bool sees_anything() const { return monitor_.sees_destroys(); }
 
-  void offer(AgentPage page, mode_t mode, std::function<std::string()> content) {
-    auto listener = listen_unix(socket_path(state_.path(), page), mode);
+  void offer(AgentPage page, bool own, StatusServer::Page content) {
+    auto listener = listen_unix(socket_path(state_.path(), page, own), own ? 0666 : 0660);
     if (listener) {
       pages_.emplace_back(std::move(*listener), std::move(content));
     } else {
@@ -95,9 +95,12 @@ class LiveAgent {
   }
 
   void announce() {
-    offer(AgentPage::status, 0666, [this] { return status_json(monitor_.snapshot(), monotonic_now(), false).dump(); });
-    offer(AgentPage::connections, 0666, [this] { return monitor_.connections_page(); });
-    offer(AgentPage::evidence, 0660, [this] { return evidence_page(monitor_, lttng_); });
+    const auto status = [](const Snapshot& snapshot) { return status_json(snapshot, monotonic_now(), false).dump(); };
+    offer(AgentPage::status, false, [=, this](uid_t) { return status(monitor_.snapshot()); });
+    offer(AgentPage::status, true, [=, this](uid_t uid) { return status(as_seen_by(uid, monitor_.snapshot())); });
+    offer(AgentPage::connections, false, [this](uid_t) { return monitor_.connections_page(std::nullopt); });
+    offer(AgentPage::connections, true, [this](uid_t uid) { return monitor_.connections_page(uid); });
+    offer(AgentPage::evidence, false, [this](uid_t) { return evidence_page(monitor_, lttng_); });
     // Tells `cmwatch run` that its events will be read.
     const std::string audience = private_daemon_ ? std::to_string(getuid()) : "all";
     presence_ = listen_unix("@cmwatch-agent-" + audience, 0).value_or({});

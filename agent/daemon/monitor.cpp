@@ -52,11 +52,6 @@ void Monitor::remember(const Event& event) {
   if (const auto* port = event.as<PortListed>()) standing_[device_key() + std::to_string(port->port)] = event;
   // Netlink will say how it is now. Repeated in a later chunk, the old state would end the fault in a replay.
   if (const auto* change = event.as<PortEvent>()) standing_.erase(device_key() + std::to_string(change->port));
-  if (const auto* logged = event.as<LoggedSign>(); logged != nullptr && logged->sign == Sign::qp1_failed) {
-    std::erase_if(standing_, [&](const auto& item) {
-      return item.first.starts_with(device_key()) && item.second.template is<PortListed>();
-    });
-  }
   if (event.is<DeviceRemoved>())
     std::erase_if(standing_,
                   [&](const auto& item) { return item.first.starts_with(device_key()) && item.first != device_key(); });
@@ -137,13 +132,15 @@ Snapshot Monitor::snapshot() const {
   return snapshot;
 }
 
-std::string Monitor::connections_page() const {
+std::string Monitor::connections_page(std::optional<std::uint32_t> uid) const {
   std::string page;
   const std::lock_guard lock(mutex_);
-  analyzer_.list([&](const ConnectionRow& row) { encode_row(row, page); });
+  analyzer_.list([&](const ConnectionRow& row) {
+    if (!uid || row.subject.uid == *uid) encode_row(row, page);
+  });
   const MetricSet metrics = analyzer_.snapshot().metrics;
   const auto level = [&](const char* signal) { return static_cast<int>(metrics.sum(Metric::coverage, {signal})); };
-  encode_end({level("connections"), level("qps"), monotonic_now()}, page);
+  encode_end({level("connections"), level("qps"), monotonic_now(), uid.has_value()}, page);
   return page;
 }
 

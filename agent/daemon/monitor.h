@@ -8,18 +8,11 @@
 
 #include "agent/analysis/analyzer.h"
 #include "agent/daemon/config.h"
+#include "agent/daemon/incident.h"
 #include "exporters/fault_log.h"
 #include "exporters/log_writer.h"
 
 namespace cmwatch {
-
-// What evidence is saved for.
-struct Incident {
-  std::string cause;
-  std::string message;
-  std::uint64_t fault = 0;       // its serial, if there is one
-  std::optional<Blame> blame{};  // none for a destroy hang
-};
 
 class Monitor : private Observer {
  public:
@@ -36,8 +29,8 @@ class Monitor : private Observer {
   void finish();
   void count(Metric metric, MetricSet::Labels labels, double amount = 1);
   Snapshot snapshot() const;
-  // For `cmwatch connections`.
-  std::string connections_page() const;
+  // For `cmwatch connections`: all of them, or one user's.
+  std::string connections_page(std::optional<std::uint32_t> uid) const;
   bool sees_destroys() const;
   std::string kernel_messages() const;
 

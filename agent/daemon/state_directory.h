@@ -13,8 +13,9 @@ namespace cmwatch {
 #define CMWATCH_AGENT_PAGES(X) X(status) X(connections) X(evidence)
 CMWATCH_NAMED_ENUM(AgentPage, CMWATCH_AGENT_PAGES);
 
-inline std::string socket_path(const std::string& state_directory, AgentPage page) {
-  return state_directory + "/run/" + std::string(name(page)) + ".sock";
+// Root and the agent's group have sockets that no other user can fill. Anyone may ask for their `own` part.
+inline std::string socket_path(const std::string& state_directory, AgentPage page, bool own = false) {
+  return state_directory + (own ? "/run/own-" : "/run/") + std::string(name(page)) + ".sock";
 }
 
 class StateDirectory {

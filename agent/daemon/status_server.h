@@ -1,4 +1,4 @@
-// Answers each connection to a Unix socket with one page, and reads nothing.
+// Answers each connection to a Unix socket with one page, and reads nothing. Users take turns.
 #pragma once
 
 #include <functional>
@@ -10,7 +10,9 @@ namespace cmwatch {
 
 class StatusServer {
  public:
-  StatusServer(UniqueFd listener, std::function<std::string()> page);
+  using Page = std::function<std::string(uid_t asker)>;
+
+  StatusServer(UniqueFd listener, Page page);
   StatusServer(const StatusServer&) = delete;
   StatusServer& operator=(const StatusServer&) = delete;
   ~StatusServer();
@@ -19,7 +21,7 @@ class StatusServer {
   void run(const std::stop_token& stop) const;
 
   UniqueFd listener_;
-  std::function<std::string()> page_;
+  Page page_;
   std::jthread thread_;
 };
 

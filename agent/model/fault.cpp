@@ -66,7 +66,14 @@ void Fault::add_owner(const std::string& owner, std::uint64_t count) {
   if (owner != "unknown") owners[owners.size() < kMaxOwners || owners.contains(owner) ? owner : "other"] += count;
 }
 
+void Fault::add_owner(const Subject& subject, std::uint64_t count) {
+  const std::string owner = subject.owner();
+  add_owner(owner, count);
+  if (owners.contains(owner)) uids[owner] = subject.uid;
+}
+
 void Fault::absorb(const Fault& other) {
+  uids.insert(other.uids.begin(), other.uids.end());
   for (const auto& [owner, count] : other.owners) add_owner(owner, count);
   for (const auto& [kind, count] : other.effects) effects[kind] += count;
 }

@@ -25,6 +25,7 @@ struct Fault {
   std::string peer{};
   std::string target{};
   std::map<std::string, std::uint64_t> owners{};  // how many of its effects hit each
+  std::map<std::string, std::uint32_t> uids{};    // of the owners
   Nanos begin = 0;
   Nanos known = 0;  // when the evidence sufficed
   std::optional<Nanos> end{};
@@ -43,6 +44,7 @@ struct Fault {
   // Each keeps a bounded number.
   void add_evidence(std::string sentence);
   void add_owner(const std::string& owner, std::uint64_t count);
+  void add_owner(const Subject& subject, std::uint64_t count);
   // Counts the other's owners and effects as its own.
   void absorb(const Fault& other);
 };

@@ -19,12 +19,15 @@ struct Subject {
   std::string workload{};   // "unit:…", "slurm:…" or "pod:…", and " netns:…" outside the host's namespace
   std::uint8_t port = 0;    // the device's
   bool is_program = false;  // though its log gives no pid
+  bool is_claim = false;    // the owner is what an unprivileged program said of itself
+  std::uint32_t uid = kUnknownUser;
 
   // "ucmatose[184] slurm:77", "nvme_rdma (kernel)" or "unknown".
   std::string owner() const {
     if (process.empty() && pid == 0) return workload.empty() ? "unknown" : workload;  // several of a job's processes
     if (pid == 0 && !is_program) return process + " (kernel)";
-    return process + (pid == 0 ? "" : "[" + std::to_string(pid) + "]") + (workload.empty() ? "" : " " + workload);
+    return process + (pid == 0 ? "" : "[" + std::to_string(pid) + "]") + (workload.empty() ? "" : " " + workload) +
+           (is_claim ? " (claimed by uid " + std::to_string(uid) + ")" : "");
   }
 };
 

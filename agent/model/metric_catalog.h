@@ -44,6 +44,7 @@
   X(qp_failures, counter, "rdma_cm_qp_failures_total", "device,cause", "QPs that could not be connected, or that the device put in error.") \
   X(source_up, gauge, "cmwatch_source_up", "source", "Whether the source is delivering.") \
   X(coverage, gauge, "cmwatch_coverage", "signal", "0 blind, 1 partial, 2 the whole host.") \
+  X(qps_unseen, gauge, "cmwatch_qps_unseen", "device", "1 while the device has QPs whose owners and peers the agent cannot see.") \
   X(events_lost, counter, "cmwatch_events_lost_total", "source", "Events lost, where the number is known.") \
   X(source_gaps, counter, "cmwatch_source_gaps_total", "source", "Losses of unknown size.") \
   X(findings, counter, "cmwatch_findings_total", "kind", "Findings, printed or not.") \
@@ -51,7 +52,7 @@
   X(anomalies, counter, "cmwatch_anomalies_total", "what", "Evictions, capped labels and odd input.") \
   X(log_suppressed, counter, "cmwatch_log_suppressed_total", "kind", "Findings that the rate limit kept out of the log.") \
   X(log_dropped, counter, "cmwatch_log_dropped_total", "", "Log lines dropped because the reader stalled.") \
-  X(device_queries, counter, "cmwatch_device_queries_total", "device,query", "Questions put to a driver about failed QPs: for a port's counters, or for one QP.") \
+  X(device_queries, counter, "cmwatch_device_queries_total", "device,query", "Questions put to a driver: for a port's state or counters, or for one QP.") \
   X(device_query_delay, counter, "cmwatch_device_query_delay_seconds_total", "device,reason", "Time for which those were held back: by the budget, or from a device that is slow or failing.") \
   X(hook_runs, counter, "cmwatch_hook_runs_total", "result", "Incident hooks: ok, failed, timed_out or skipped.") \
   X(chunks_pruned, counter, "cmwatch_chunks_pruned_total", "", "Chunks deleted from the recording for size, age or free space.") \

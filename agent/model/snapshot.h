@@ -49,6 +49,10 @@ struct Snapshot {
   std::vector<SourceStatus> sources{};
   std::vector<std::string> qp_limits{};  // why the coverage of QPs is not whole
   std::vector<std::string> notes{};      // what could not be seen
+  bool only_own = false;
 };
+
+// What a user without privileges may see: the faults of the host's devices, and what is their own.
+Snapshot as_seen_by(std::uint32_t uid, Snapshot snapshot);
 
 }  // namespace cmwatch

@@ -13,8 +13,6 @@
 namespace cmwatch::prober {
 namespace {
 
-// The agent leaves the attempts of a process of this name out of its failure counts.
-constexpr const char* kProcessName = "cmwatch-prober";
 constexpr Nanos kLoopStall = 30 * kSecond;
 constexpr Nanos kNotifyPeriod = kSecond;
 
@@ -81,7 +79,7 @@ class Routes {
 
 void serve(const ProberConfig& config, std::optional<HttpServer> http, int stop,
            const std::function<void(const std::string&)>& note) {
-  prctl(PR_SET_NAME, kProcessName);
+  prctl(PR_SET_NAME, kProberName.data());
   Service service({static_cast<std::uint16_t>(config.port), config.max_answers, note});
   Routes routes(config, service);
   std::optional<HttpServer> server = std::move(http);

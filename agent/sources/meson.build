@@ -6,7 +6,7 @@ if cpp.has_function('lttng_session_descriptor_set_trace_format', dependencies: l
   lttng_ctl = declare_dependency(dependencies: lttng_ctl, compile_args: '-DCMWATCH_LTTNG_HAS_TRACE_FORMATS')
 endif
 
-sources_dependencies = [babeltrace, common, dependency('libmnl'), lttng_ctl, events, fmt, json]
+sources_dependencies = [babeltrace, common, rdma_netlink, lttng_ctl, events, fmt, json]
 sources = declare_dependency(
   dependencies: sources_dependencies,
   link_with: static_library('sources',
@@ -28,12 +28,15 @@ sources = declare_dependency(
     'lttng/spooled_session.cpp',
     'netlink/inventory_worker.cpp',
     'netlink/netlink_source.cpp',
-    'netlink/rdma_netlink.cpp',
+    'netlink/port_schedule.cpp',
     'netlink/schedules.cpp',
     'netlink/sysfs_source.cpp',
     'qps/device_watcher.cpp',
+    'qps/device_worker.cpp',
     'qps/driver_counters.cpp',
+    'qps/qp_lister.cpp',
     'qps/qp_source.cpp',
+    'qps/query_gate.cpp',
     cpp_args: '-DBABELTRACE_CTF_PLUGIN="@0@"'.format(ctf_plugin),
     dependencies: sources_dependencies))
 

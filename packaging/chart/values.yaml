@@ -18,13 +18,14 @@ agent:
   port: 10987
   stateDir: /var/lib/cmwatch  # on the node, so that recordings and evidence outlive the pod
   resources:
-    requests: {cpu: 20m, memory: 128Mi}
+    requests: {cpu: 100m, memory: 128Mi}
 
 kernelProbe:
   # Kubernetes lets only a privileged container open /dev/kmsg, which has the drivers' and the firmware's errors.
   privileged: false
   resources:
-    requests: {cpu: 20m, memory: 64Mi}
+    # The request is its share of a busy node. With too little, a job's wire-up outruns it and events are lost.
+    requests: {cpu: 250m, memory: 64Mi}
 
 prober:
   enabled: false

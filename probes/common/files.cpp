@@ -80,7 +80,12 @@ static void raise_limit(decltype(RLIMIT_NOFILE) resource, rlim_t wanted) {
 }
 
 void raise_descriptor_limit(std::uint64_t wanted) { raise_limit(RLIMIT_NOFILE, wanted); }
-void raise_locked_memory_limit() { raise_limit(RLIMIT_MEMLOCK, RLIM_INFINITY); }
+std::uint64_t raise_locked_memory_limit() {
+  rlimit limit{RLIM_INFINITY, RLIM_INFINITY};
+  if (setrlimit(RLIMIT_MEMLOCK, &limit) != 0) raise_limit(RLIMIT_MEMLOCK, RLIM_INFINITY);
+  getrlimit(RLIMIT_MEMLOCK, &limit);
+  return limit.rlim_cur;
+}
 
 std::string directory_of_code(const void* address) {
   Dl_info info{};

@@ -25,7 +25,8 @@ bool path_exists(const std::string& path);
 Result<UniqueFd> lock_file(const std::string& path);
 // As far as `wanted` and the hard limit allow.
 void raise_descriptor_limit(std::uint64_t wanted = UINT64_MAX);
-void raise_locked_memory_limit();
+// Past the hard limit too, if the process may. Returns the limit in bytes.
+std::uint64_t raise_locked_memory_limit();
 // The directory of the executable or library that holds `address`.
 std::string directory_of_code(const void* address);
 

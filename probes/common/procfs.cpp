@@ -24,7 +24,8 @@ std::string pod_of(std::string_view cgroup) {
   for (auto at = cgroup.find("pod"); at != std::string_view::npos; at = cgroup.find("pod", at + 1)) {
     std::string uid(run_of(cgroup, at + 3, "0123456789abcdef-_"));
     std::replace(uid.begin(), uid.end(), '_', '-');  // the systemd driver escapes dashes
-    if (uid.size() >= kShortestUid) return "pod:" + uid;
+    // podman's "libpod-ID" is a container.
+    if (uid.size() >= kShortestUid && !uid.starts_with('-')) return "pod:" + uid;
   }
   return {};
 }
@@ -74,7 +75,8 @@ std::optional<ProcessIdentity> identify_thread(std::uint32_t tid) {
   if (name.empty()) return std::nullopt;
   thread_local PodNames pods;
   const std::string workload = workload_of_cgroup(read_file(proc_path(tid, "cgroup")).value_or({}));
-  return ProcessIdentity{pid, std::move(name), pods.name(workload)};
+  const auto uid = std::strtoul(std::string(status_field(*status, "Uid")).c_str(), nullptr, 10);
+  return ProcessIdentity{pid, std::move(name), pods.name(workload), static_cast<std::uint32_t>(uid)};
 }
 
 std::uint64_t own_pid_namespace() {

@@ -12,6 +12,7 @@ struct ProcessIdentity {
   std::uint32_t pid = 0;
   std::string name{};
   std::string workload{};
+  std::uint32_t uid = UINT32_MAX;  // the real one; this value if it is unknown
 };
 
 // The process that `tid` is a thread of. Its pod is "pod:<namespace>/<name>" where that is known.

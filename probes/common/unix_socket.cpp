@@ -37,7 +37,8 @@ Result<UniqueFd> listen_unix(const std::string& path, mode_t mode) {
   struct stat info {};
   if (named && ::lstat(path.c_str(), &info) == 0 && S_ISSOCK(info.st_mode)) ::unlink(path.c_str());
   auto fd = open_socket(path, ::bind, doing);
-  if (fd && ((named && ::chmod(path.c_str(), mode) != 0) || ::listen(fd->get(), 16) != 0)) return errno_error(doing);
+  if (fd && ((named && ::chmod(path.c_str(), mode) != 0) || ::listen(fd->get(), SOMAXCONN) != 0))
+    return errno_error(doing);
   return fd;
 }
 

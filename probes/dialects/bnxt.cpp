@@ -23,6 +23,9 @@ Parsed parse(std::string_view text) {
 
 }  // namespace
 
-const Dialect kBnxt{Speaker::driver, parse, "cmdq[| HW QP| HW CQ| HW AH"};
+const Dialect kBnxt{.speaker = Speaker::driver,
+                    .parse = parse,
+                    .keywords = "cmdq[| HW QP| HW CQ| HW AH",
+                    .openings = "bnxt_en @|bnxt_re @|infiniband |bnxt_re."};
 
 }  // namespace cmwatch::dialect

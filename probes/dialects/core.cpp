@@ -43,6 +43,9 @@ Parsed parse(std::string_view text) {
 
 }  // namespace
 
-const Dialect kCore{Speaker::driver, parse, "cm_destroy_id_wait_timeout|Couldn't |MAD QP"};
+const Dialect kCore{.speaker = Speaker::driver,
+                    .parse = parse,
+                    .keywords = "cm_destroy_id_wait_timeout|Couldn't |MAD QP",
+                    .openings = "cm_destroy_id_wait_timeout:|infiniband "};
 
 }  // namespace cmwatch::dialect

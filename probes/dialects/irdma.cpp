@@ -33,7 +33,10 @@ Parsed parse(std::string_view text) {
 
 }  // namespace
 
-const Dialect kIrdma{Speaker::driver, parse,
-                     "PE Error|HMC Error|Push Error|IRDMA hardware|[op_code=|ae_id = |Requesting a reset|cqp opcode"};
+const Dialect kIrdma{
+    .speaker = Speaker::driver,
+    .parse = parse,
+    .keywords = "PE Error|HMC Error|Push Error|IRDMA hardware|[op_code=|ae_id = |Requesting a reset|cqp opcode",
+    .openings = "ice @|i40e @|idpf @|irdma @|infiniband "};
 
 }  // namespace cmwatch::dialect

@@ -50,6 +50,10 @@ Parsed parse(std::string_view message) {
 
 }  // namespace
 
-const Dialect kIser{Speaker::consumer, parse, "iser: |isert: ", "detected conn error"};
+const Dialect kIser{.speaker = Speaker::consumer,
+                    .parse = parse,
+                    .keywords = "iser: |isert: ",
+                    .later_keywords = "detected conn error",
+                    .openings = "iser: |isert: |connection#:#: "};
 
 }  // namespace cmwatch::dialect

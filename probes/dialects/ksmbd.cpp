@@ -23,6 +23,9 @@ Parsed parse(std::string_view message) {
 
 }  // namespace
 
-const Dialect kKsmbd{Speaker::consumer, parse, "smb_direct: "};
+const Dialect kKsmbd{.speaker = Speaker::consumer,
+                     .parse = parse,
+                     .keywords = "smb_direct: ",
+                     .openings = "ksmbd: smb_direct: |smb_direct: "};
 
 }  // namespace cmwatch::dialect

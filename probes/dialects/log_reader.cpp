@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "probes/dialects/dialects.h"
+#include "probes/dialects/provenance.h"
 #include "probes/events/text.h"
 
 namespace cmwatch::dialect {
@@ -20,10 +21,12 @@ class LogReader::HostOutput final : public Output {
 
 void LogReader::read(const LogEntry& entry) {
   const Keywords keywords = keywords_in(entry.message) & wanted_;
-  if (entry.from_kernel && read_stack(entry, keywords)) return;
+  if (keywords == 0 && !in_stack()) return;
+  const bool from_kernel = entry.from_kernel && !quotes_a_user(entry.message);
+  if (from_kernel && read_stack(entry, keywords)) return;
   if (keywords == 0) return;
   std::size_t dialect = 0;
-  const Parsed statement = parse(entry.message, keywords, entry.from_kernel, dialect);
+  const Parsed statement = parse(entry.message, keywords, from_kernel, dialect);
   if (!statement && !looks_like_rdma_error(entry.message)) return;
   if (is_source_code(entry.message)) {
     ++tally_.source_lines;
@@ -40,8 +43,10 @@ Parsed LogReader::preview(std::string_view message, bool from_kernel) const {
 Parsed LogReader::parse(std::string_view message, Keywords keywords, bool from_kernel, std::size_t& dialect) const {
   for (dialect = 0; dialect < kDialects.size(); ++dialect) {
     if ((keywords & (keywords_of(dialect) | later_keywords_of(dialect))) == 0) continue;
-    if (!from_kernel && kDialects[dialect]->speaker != Speaker::job) continue;
-    if (auto statement = kDialects[dialect]->parse(message)) return statement;
+    const Dialect& candidate = *kDialects[dialect];
+    if (candidate.speaker != Speaker::job && !(from_kernel && has_opening(message, candidate.openings, !live_)))
+      continue;
+    if (auto statement = candidate.parse(message)) return statement;
   }
   return std::nullopt;
 }
@@ -55,6 +60,7 @@ LogReader::Hosts::value_type* LogReader::host_named(std::string_view name, bool 
 }
 
 bool LogReader::read_stack(const LogEntry& entry, Keywords keywords) {
+  if (contains(entry.message, "INFO: task ") && !has_opening(entry.message, "INFO: task ", !live_)) return false;
   auto* named = host_named(entry.host, (keywords & kOfStack) != 0);
   if (named == nullptr) return false;
   Host& host = named->second;

@@ -32,7 +32,8 @@ class LogReader {
     std::uint64_t lines_past_host_limit = 0;
   };
 
-  explicit LogReader(Listener& listener) : listener_(listener) {}
+  // `live`: each message is one record of /dev/kmsg, with no prefix.
+  explicit LogReader(Listener& listener, bool live = false) : listener_(listener), live_(live) {}
 
   void read(const LogEntry& entry);
   // What read() would make of it, with no effect.
@@ -67,6 +68,7 @@ class LogReader {
   bool is_quotation(const Statement& statement);
 
   Listener& listener_;
+  const bool live_;
   Hosts hosts_;
   std::set<std::string_view> holding_;  // hosts whose failures wait
   RecentMap<std::string, std::uint32_t, 4096> pids_by_site_;

@@ -60,6 +60,9 @@ Parsed parse(std::string_view text) {
 
 }  // namespace
 
-const Dialect kLustre{Speaker::consumer, parse, "@o2ib|o2iblnd"};
+const Dialect kLustre{.speaker = Speaker::consumer,
+                      .parse = parse,
+                      .keywords = "@o2ib|o2iblnd",
+                      .openings = "LNet: |LNetError: |Lustre: |LustreError: "};
 
 }  // namespace cmwatch::dialect

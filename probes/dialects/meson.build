@@ -20,6 +20,7 @@ dialects = declare_dependency(
     'nvmet.cpp',
     'perftest.cpp',
     'prefilter.cpp',
+    'provenance.cpp',
     'rds.cpp',
     'rping.cpp',
     'rtrs.cpp',

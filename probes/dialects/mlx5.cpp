@@ -31,14 +31,17 @@ Parsed parse_core(const Statement& mlx5, std::string_view text) {
     if (number_after(rest, "severity(").value_or(0) > kLeastSevereError) return mlx5.as(Role::unclear);
     return failed.noting(until_any(rest, ","));
   }
-  if (contains_any(text, {"health compromised", "Fatal error ", "health recovery failed", "PCI slot is unavailable"})) {
+  if (contains_any(text, {"health recovery flow aborted", "health recovery failed", "Driver is in error state"}))
+    return failed.noting("the driver could not recover the device");
+  // Flow steering also speaks of a fatal error, without a number.
+  if (contains_any(text, {"health compromised", "PCI slot is unavailable"}) || number_after(text, "Fatal error "))
     return failed;
-  }
   if (contains(text, "health recovery succeeded")) return mlx5.says(Sign::device_recovered);
   if (const auto words = after(after(text, " synd 0x"), ": "); !words.empty()) {
     return mlx5.as(Role::sequel).noting(words);
   }
-  if (contains_any(text, {"No done completion", "timeout. Will cause a leak"})) {
+  if (contains_any(text, {"No done completion", "timeout. Will cause a leak", "out of queue timeout",
+                          "waiting for command semaphore"})) {
     return mlx5.says(Sign::command_timed_out).as(Role::echo).advising(kHealthAdvice);
   }
   if (contains(text, ") failed, status ")) return refused_command(mlx5, text);
@@ -68,8 +71,12 @@ Parsed parse(std::string_view text) {
 
 }  // namespace
 
-const Dialect kMlx5{Speaker::driver, parse,
-                    "health|Fatal error |PCI slot is|No done completion|Will cause a leak|op_mod(|TX timeout|"
-                    "recovered after|WC error|Create QP type|error cqe|: syndrome 0x| synd 0x|reg mr failed|:(pid "};
+const Dialect kMlx5{.speaker = Speaker::driver,
+                    .parse = parse,
+                    .keywords =
+                        "out of queue|command semaphore|Driver is in error|health|Fatal error |PCI slot is|No done "
+                        "completion|Will cause a leak|op_mod(|TX timeout|"
+                        "recovered after|WC error|Create QP type|error cqe|: syndrome 0x| synd 0x|reg mr failed|:(pid ",
+                    .openings = "mlx5_core @|mlx5_core.sf |infiniband |mlx5_#:"};
 
 }  // namespace cmwatch::dialect

@@ -76,6 +76,7 @@ Parsed parse(std::string_view message) {
     return parse_completion(nccl, text);
   }
   if (const auto text = after(message, "Call to ibv_"); contains(text, " failed")) {
+    if (contains(text, ", retrying ")) return nccl.as(Role::harmless);  // only its last try is a failure
     auto call = parse_call(nccl, text);
     if (call) call->site = until_any(text, " ");
     return call;

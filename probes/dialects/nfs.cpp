@@ -44,6 +44,10 @@ Parsed parse(std::string_view message) {
 
 }  // namespace
 
-const Dialect kNfs{Speaker::consumer, parse, "rpcrdma: |svcrdma: ", "nfs: server "};
+const Dialect kNfs{.speaker = Speaker::consumer,
+                   .parse = parse,
+                   .keywords = "rpcrdma: |svcrdma: ",
+                   .later_keywords = "nfs: server ",
+                   .openings = "rpcrdma: |svcrdma: |nfs: server |RPC: "};
 
 }  // namespace cmwatch::dialect

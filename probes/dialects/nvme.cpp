@@ -59,6 +59,6 @@ Parsed parse(std::string_view message) {
 
 }  // namespace
 
-const Dialect kNvme{Speaker::consumer, parse, "nvme nvme"};
+const Dialect kNvme{.speaker = Speaker::consumer, .parse = parse, .keywords = "nvme nvme", .openings = "nvme nvme#:"};
 
 }  // namespace cmwatch::dialect

@@ -35,6 +35,7 @@ Parsed parse(std::string_view message) {
 
 }  // namespace
 
-const Dialect kNvmet{Speaker::consumer, parse, "nvmet_rdma: "};
+const Dialect kNvmet{
+    .speaker = Speaker::consumer, .parse = parse, .keywords = "nvmet_rdma: ", .openings = "nvmet_rdma: "};
 
 }  // namespace cmwatch::dialect

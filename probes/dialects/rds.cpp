@@ -24,6 +24,6 @@ Parsed parse(std::string_view message) {
 
 }  // namespace
 
-const Dialect kRds{Speaker::consumer, parse, "RDS/IB|RDS/RDMA"};
+const Dialect kRds{.speaker = Speaker::consumer, .parse = parse, .keywords = "RDS/IB|RDS/RDMA", .openings = "RDS/"};
 
 }  // namespace cmwatch::dialect

@@ -29,6 +29,6 @@ Parsed parse(std::string_view message) {
 
 }  // namespace
 
-const Dialect kRtrs{Speaker::consumer, parse, "rtrs_"};
+const Dialect kRtrs{.speaker = Speaker::consumer, .parse = parse, .keywords = "rtrs_", .openings = "rtrs_"};
 
 }  // namespace cmwatch::dialect

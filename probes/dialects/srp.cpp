@@ -58,6 +58,9 @@ Parsed parse(std::string_view text) {
 
 }  // namespace
 
-const Dialect kSrp{Speaker::consumer, parse, "ib_srp: |REJ reason|SRP_LOGIN_REJ"};
+const Dialect kSrp{.speaker = Speaker::consumer,
+                   .parse = parse,
+                   .keywords = "ib_srp: |REJ reason|SRP_LOGIN_REJ",
+                   .openings = "scsi host#: |ib_srp: "};
 
 }  // namespace cmwatch::dialect

@@ -79,6 +79,9 @@ struct Dialect {
   std::string_view keywords;
   std::string_view later_keywords{};  // of lines that matter only once the dialect has seen a failure
   std::string_view healthy_mark{};    // shows that a file without errors is this program's log
+  // How the kernel's lines begin, since a user can put any words inside one. '#' stands for digits, and '@' for a PCI
+  // address.
+  std::string_view openings{};
 };
 
 }  // namespace cmwatch::dialect

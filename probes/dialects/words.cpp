@@ -139,6 +139,12 @@ int status_of_syndrome(int syndrome) {
   return syndrome == 0x22 ? 16 : kGeneralError;
 }
 
+std::size_t pci_address_size(std::string_view text) {
+  auto word = until_any(text, " ");
+  if (word.ends_with(':')) word.remove_suffix(1);
+  return is_pci_address(word) ? word.size() : 0;
+}
+
 Statement driver_line(std::string_view message, std::string_view module, bool names_rdma_device) {
   Statement line{.program = module};
   if (const auto name = word_after(message, "infiniband ", " "); name.ends_with(':')) {

@@ -53,6 +53,14 @@ std::string format_address_bytes(std::string_view bytes) {
   return text.data();
 }
 
+std::string format_gid(const std::array<std::uint8_t, 16>& gid) {
+  in6_addr address{};
+  std::memcpy(&address, gid.data(), gid.size());
+  AddressText text{};
+  if (IN6_IS_ADDR_V4MAPPED(&address)) return {text.data(), write_ipv4(address.s6_addr32[3], text)};
+  return std::string("[") + inet_ntop(AF_INET6, &address, text.data(), text.size()) + "]";
+}
+
 std::string join_host_port(std::string_view host, std::string_view port) {
   const bool v6 = host.find(':') != std::string_view::npos;
   return std::string(v6 ? "[" : "").append(host).append(v6 ? "]:" : ":").append(port);

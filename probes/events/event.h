@@ -30,6 +30,9 @@ inline constexpr std::int64_t kQpMoves = 128;
 inline constexpr std::int64_t kQpResults = 256;
 inline constexpr std::int64_t kQpDestroys = 512;
 inline constexpr std::int64_t kQps = kQpMoves | kQpResults | kQpDestroys;
+inline constexpr std::int64_t kDevxQps = 1024;
+inline constexpr std::int64_t kQpsWithoutBtf = 2048;  // what the kprobes read is to be checked against netlink
+inline constexpr std::int64_t kSomeRefused = 4096;    // the coverage's text names the signals
 }  // namespace ability
 
 #define CMWATCH_KIND_ENUMERATOR(number, label, ...) label = (number),
@@ -104,12 +107,17 @@ class Payload {
   Storage storage_;
 };
 
+inline constexpr std::uint32_t kUnknownUser = UINT32_MAX;
+// The prober's attempts fail on purpose, and have metrics of their own.
+inline constexpr std::string_view kProberName = "cmwatch-prober";
+
 struct Event {
   Nanos time = 0;
   Origin origin = Origin::agent;
   bool replayed = false;  // counted before a restart: it only rebuilds state
   std::uint32_t pid = 0;
   std::uint32_t tid = 0;
+  std::uint32_t uid = kUnknownUser;  // of the owner, as the kernel or LTTng knows it
   std::uint64_t pid_namespace = 0;
   std::uint64_t id = 0;
   std::string source{};
@@ -130,6 +138,8 @@ struct Event {
     return payload.as<Type>();
   }
   bool from_application() const { return origin == Origin::engine || origin == Origin::preload; }
+  // Any user's program can trace any pid, job and event. Only its user is certain.
+  bool is_claim() const { return from_application() && uid != 0 && uid != kUnknownUser; }
   bool operator==(const Event&) const = default;
 };
 

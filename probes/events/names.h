@@ -14,6 +14,7 @@
 #define CMWATCH_SIDES(X) X(active) X(passive)
 #define CMWATCH_PHASES(X) X(addr) X(route) X(handshake)
 #define CMWATCH_CAUSES(X) X(kernel) X(unacked_events)
+#define CMWATCH_ALL_CAUSES(X) CMWATCH_CAUSES(X) X(claimed) /* in the kernel, says an unprivileged program */
 #define CMWATCH_ENDINGS(X) X(clean) X(timeout) X(destroyed) X(device_removed) X(reset) X(send_error)
 #define CMWATCH_OUTCOMES(X) \
   X(established) X(rejected) X(unreachable) X(addr_error) X(route_error) X(connect_error) X(abandoned)
@@ -54,11 +55,15 @@
   X(inv_eec_state_err) X(fatal_err) X(resp_timeout_err) X(general_err)
 #define CMWATCH_REFUSALS(X) X(reject_issued) X(no_listener) X(stale_reply) X(dreq_sent)
 #define CMWATCH_QP_STATES(X) X(reset) X(init) X(rtr) X(rts) X(sqd) X(sqe) X(err)
-#define CMWATCH_QP_FAILURES(X) X(setup) X(retry_exceeded) X(rnr_retry_exceeded) X(other)
+/* `ack_timeouts`: a first error while ACK timeouts rose, on a device that does not count exceeded retries. */
+#define CMWATCH_QP_FAILURES(X) X(setup) X(retry_exceeded) X(rnr_retry_exceeded) X(other) X(ack_timeouts)
 /* What a dump listed: nothing to go by; the QPs in error; all but a few that it may have skipped; all. */
 #define CMWATCH_QP_DUMPS(X) X(failed) X(errors) X(most) X(all)
-/* QP1 carries the CM's messages. It is unknown if it is hidden, on its way up, or was never made. */
+/* QP1 carries the CM's messages. Only recordings of release 0.1.0 know its state. */
 #define CMWATCH_QP1_STATES(X) X(ready) X(failed) X(unknown)
+/* `set_down`: by an administrator. A representor stands for another function's port in switchdev mode. */
+#define CMWATCH_PORT_ROLES(X) X(link) X(set_down) X(representor)
+#define CMWATCH_GID_TYPES(X) X(ib) X(v1) X(v2)
 #define CMWATCH_ID_STATES(X) X(idle) X(listening) X(connecting) X(established) X(disconnecting) X(closed)
 
 #define CMWATCH_ENUMERATOR(label) label,
@@ -78,7 +83,7 @@ CMWATCH_NAMED_ENUM(Origin, CMWATCH_ALL_ORIGINS);
 CMWATCH_NAMED_ENUM(Source, CMWATCH_SOURCES);
 CMWATCH_NAMED_ENUM(Side, CMWATCH_SIDES);
 CMWATCH_NAMED_ENUM(Phase, CMWATCH_PHASES);
-CMWATCH_NAMED_ENUM(Cause, CMWATCH_CAUSES);
+CMWATCH_NAMED_ENUM(Cause, CMWATCH_ALL_CAUSES);
 CMWATCH_NAMED_ENUM(Ending, CMWATCH_ENDINGS);
 CMWATCH_NAMED_ENUM(Outcome, CMWATCH_OUTCOMES);
 CMWATCH_NAMED_ENUM(Step, CMWATCH_STEPS);
@@ -96,6 +101,8 @@ CMWATCH_NAMED_ENUM(QpState, CMWATCH_QP_STATES);
 CMWATCH_NAMED_ENUM(QpFailure, CMWATCH_QP_FAILURES);
 CMWATCH_NAMED_ENUM(QpDump, CMWATCH_QP_DUMPS);
 CMWATCH_NAMED_ENUM(Qp1, CMWATCH_QP1_STATES);
+CMWATCH_NAMED_ENUM(PortRole, CMWATCH_PORT_ROLES);
+CMWATCH_NAMED_ENUM(GidType, CMWATCH_GID_TYPES);
 
 constexpr bool is_closing(QpState state) { return state == QpState::err || state == QpState::reset; }
 

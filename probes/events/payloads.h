@@ -438,20 +438,24 @@ struct InventoryEnded {
 
 struct DeviceListed {
   std::uint32_t index = 0;
-  CMWATCH_STORED(DeviceListed, CMWATCH_IN(value, index))
+  bool has_qps = false;  // beyond the kernel's own for management
+  CMWATCH_STORED(DeviceListed, CMWATCH_IN(value, index), CMWATCH_IN(detail, has_qps))
 };
 
 struct PortListed {
   std::uint8_t port = 0;
   bool up = false;
-  Qp1 qp1 = Qp1::ready;
-  CMWATCH_STORED(PortListed, CMWATCH_IN(value, port), CMWATCH_IN(code, up), CMWATCH_IN(detail, qp1))
+  Qp1 qp1 = Qp1::unknown;
+  PortRole role = PortRole::link;
+  CMWATCH_STORED(PortListed, CMWATCH_IN(value, port), CMWATCH_IN(code, up), CMWATCH_IN(detail, qp1),
+                 CMWATCH_IN(status, role))
 };
 
 struct DeviceSeen {
   bool present = true;
   std::string firmware{};
-  CMWATCH_STORED(DeviceSeen, CMWATCH_IN(code, present), CMWATCH_IN(text, firmware))
+  bool is_virtual = false;  // a VF or a subfunction
+  CMWATCH_STORED(DeviceSeen, CMWATCH_IN(code, present), CMWATCH_IN(text, firmware), CMWATCH_IN(detail, is_virtual))
 };
 
 struct CmCounter {
@@ -465,22 +469,25 @@ struct CmCounter {
 
 // Connected QPs, from our kprobes and from netlink. A device is known by its netlink index.
 
-// A call of ib_modify_qp. The header has the QP's owner and its addresses, without ports.
+// A call of ib_modify_qp, or the same command through DEVX. The header has the QP's owner and its addresses, without
+// ports.
 struct QpMoved {
   std::uint32_t device_index = 0;
   std::uint32_t qp = 0;
   std::uint32_t remote = 0;  // 0 unless this is the first news of its connection
   std::optional<QpState> from{};
   std::optional<QpState> to{};
-  int error = 0;  // errno
+  int error = 0;        // errno
+  std::string setup{};  // see QpSetup
   CMWATCH_STORED(QpMoved, CMWATCH_IN(id, device_index), CMWATCH_IN(value, qp), CMWATCH_IN(extra, remote),
-                 CMWATCH_IN(detail, from), CMWATCH_IN(code, to), CMWATCH_IN(status, error))
+                 CMWATCH_IN(detail, from), CMWATCH_IN(code, to), CMWATCH_IN(status, error), CMWATCH_IN(text, setup))
 };
 
 struct QpDestroyed {
   std::uint32_t device_index = 0;
   std::uint32_t qp = 0;
-  CMWATCH_STORED(QpDestroyed, CMWATCH_IN(id, device_index), CMWATCH_IN(value, qp))
+  bool devx = false;
+  CMWATCH_STORED(QpDestroyed, CMWATCH_IN(id, device_index), CMWATCH_IN(value, qp), CMWATCH_IN(detail, devx))
 };
 
 struct QpErrorsCounted {
@@ -515,6 +522,7 @@ struct QpWatch {
   static constexpr std::uint32_t kRnrRetries = 4;
   static constexpr std::uint32_t kOtherErrors = 8;
   static constexpr std::uint32_t kNoHiddenQps = 16;
+  static constexpr std::uint32_t kMisread = 32;  // netlink contradicts what the kprobes read
 
   std::uint32_t device_index = 0;
   std::uint32_t sight = 0;

@@ -64,6 +64,11 @@ class Describer {
   char* const end_;
 };
 
+// The kernel's pids are always the host's, so its events have no use for a pid namespace.
+bool stores_user(Origin origin) {
+  return origin == Origin::tracefs || origin == Origin::kprobe || origin == Origin::netlink;
+}
+
 }  // namespace
 
 Record flatten(const Event& event) {
@@ -72,7 +77,7 @@ Record flatten(const Event& event) {
                 .origin = static_cast<std::uint8_t>(event.origin),
                 .pid = event.pid,
                 .tid = event.tid,
-                .pid_namespace = event.pid_namespace,
+                .pid_namespace = stores_user(event.origin) ? event.uid + 1U : event.pid_namespace,
                 .id = event.id,
                 .source = event.source,
                 .destination = event.destination,
@@ -89,7 +94,8 @@ bool lift(const Record& record, Event& event) {
   event.replayed = false;
   event.pid = record.pid;
   event.tid = record.tid;
-  event.pid_namespace = record.pid_namespace;
+  event.uid = stores_user(event.origin) ? static_cast<std::uint32_t>(record.pid_namespace) - 1U : kUnknownUser;
+  event.pid_namespace = stores_user(event.origin) ? 0 : record.pid_namespace;
   event.id = record.id;
   event.source = record.source;
   event.destination = record.destination;

@@ -16,7 +16,7 @@ struct Record {
   std::uint8_t origin = 0;
   std::uint32_t pid = 0;
   std::uint32_t tid = 0;
-  std::uint64_t pid_namespace = 0;
+  std::uint64_t pid_namespace = 0;  // in the kernel's events: the owner's uid plus one, or 0
   std::uint64_t id = 0;
   std::int32_t code = 0;
   std::int32_t detail = 0;

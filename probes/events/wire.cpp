@@ -89,6 +89,7 @@ std::string encode(std::uint64_t sequence, const Event& event) {
     out(static_cast<std::uint32_t>(size - sizeof(std::uint32_t)));
     out(sequence);
     each_field(out, record);
+    if (record.pid_namespace != 0) out(static_cast<std::uint32_t>(record.pid_namespace));
   });
 }
 
@@ -129,6 +130,10 @@ std::optional<Frame> Decoder::next() {
   in(frame.sequence);
   v1::Record record;
   each_field(in, record);
+  if (std::uint32_t user = 0; in.bytes.size() >= sizeof user) {  // only a frame that has an owner ends with its user
+    in(user);
+    record.pid_namespace = user;
+  }
   if (!in.complete || !v1::lift(record, frame.event)) {
     error_ = "malformed frame";
     return std::nullopt;

@@ -1,5 +1,7 @@
 #include "probes/kernel/armed_signals.h"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 
 #include "probes/common/clock.h"
@@ -7,6 +9,15 @@
 #include "probes/kernel/kernel_symbols.h"
 
 namespace cmwatch::kernel {
+namespace {
+
+std::string why_absent(const Signal& tracepoint) {
+  const std::string module = tracepoint.module;
+  if (module_generation(module) == 0) return module + " is not loaded";
+  return module + " is loaded, and was built without the tracepoint " + tracepoint.system + ":" + tracepoint.name;
+}
+
+}  // namespace
 
 void ArmedSignals::refresh(const EventSink& losses) {
   bool interrupted = instance_.resume();
@@ -23,6 +34,8 @@ void ArmedSignals::refresh(const EventSink& losses) {
   for (const Signal& signal : signals::kprobes()) interrupted |= refresh_kprobe(signal);
   if (kprobes_ == Kprobes::all) {
     for (const Signal& signal : signals::qp_kprobes()) interrupted |= refresh_kprobe(signal);
+    for (const Signal& signal : signals::devx_signals())
+      interrupted |= signal.is_kprobe() ? refresh_kprobe(signal) : refresh_tracepoint(signal);
   }
   layouts_.reset();
   if (!interrupted) return;
@@ -34,11 +47,11 @@ void ArmedSignals::refresh(const EventSink& losses) {
 // True if the signal had been armed and was found off.
 bool ArmedSignals::refresh_tracepoint(const Signal& signal) {
   const bool was_armed = is_armed(signal);
-  if (!was_armed && refused_.contains(&signal)) return false;
+  if (!was_armed && unsafe_.contains(&signal)) return false;
   const auto enabled = instance_.is_enabled(signal);
   if (was_armed && enabled == true) return false;
   forget(signal);
-  if (enabled.has_value() && !enable(signal) && *signal.unsafe_field != '\0') refused_.insert(&signal);
+  if (enabled.has_value() && !enable(signal) && *signal.unsafe_field != '\0') unsafe_.insert(&signal);
   return was_armed;
 }
 
@@ -51,6 +64,7 @@ bool ArmedSignals::refresh_kprobe(const Signal& signal) {
     if (!was_armed || instance_.is_enabled(signal) == true) return false;
   }
   tried_generation_[&signal] = generation;
+  refusals_.erase(&signal);
   if (was_armed) disarm_kprobe(signal);
 
   const bool built_in = generation == 0 && !was_armed && path_exists("/sys/class/infiniband");
@@ -75,13 +89,14 @@ Result<> ArmedSignals::define_kprobe(const Signal& signal) {
 }
 
 bool ArmedSignals::arm_kprobe(const Signal& signal) {
-  std::string& error = (signal.ability & ability::kQps) != 0 ? qp_error_ : kprobe_error_;
   if (const auto defined = define_kprobe(signal); !defined) {
-    error = defined.error().message;
+    const bool expected =
+        module_generation(signal.module) != 0 && (!signal.optional || kernel_has_function(signal.function));
+    if (expected) refusals_[&signal] = defined.error().message;
     return false;
   }
   if (enable(signal)) return true;
-  error = errno_error(std::string("cannot enable the kprobe on ") + signal.function).message;
+  refusals_[&signal] = errno_error(std::string("cannot enable the kprobe on ") + signal.function).message;
   instance_.remove_kprobe(signal);
   return false;
 }
@@ -147,34 +162,50 @@ const ArmedSignals::Armed* ArmedSignals::find(std::uint16_t type) const {
 }
 
 Event ArmedSignals::tracepoint_coverage() const {
-  for (const Signal& signal : signals::tracepoints()) {
-    if (!signal.essential || is_armed(signal)) continue;
-    return coverage_event(tracepoints_checked_, Source::tracefs, false, 0,
-                          module_generation(signal.module) == 0
-                              ? std::string(signal.module) + " is not loaded"
-                              : std::string("the kernel lacks the tracepoint ") + signal.system + ":" + signal.name);
-  }
   std::int64_t abilities = 0;
-  for (const Signal& signal : signals::tracepoints()) abilities |= is_armed(signal) ? signal.ability : 0;
-  return coverage_event(tracepoints_checked_, Source::tracefs, true, abilities);
+  std::string lacking;
+  for (const Signal& signal : signals::tracepoints()) {
+    if (is_armed(signal)) {
+      abilities |= signal.ability;
+    } else if (signal.essential) {
+      return coverage_event(tracepoints_checked_, Source::tracefs, false, 0, why_absent(signal));
+    } else if (!signal.optional && !unsafe_.contains(&signal)) {
+      abilities |= ability::kSomeRefused;
+      lacking.append(lacking.empty() ? "the kernel lacks the tracepoints " : ", ").append(signal.name);
+    }
+  }
+  return coverage_event(tracepoints_checked_, Source::tracefs, true, abilities, lacking);
+}
+
+std::int64_t ArmedSignals::qp_abilities() const {
+  if (!why_qps_are_unread_.empty()) return 0;
+  std::int64_t abilities = ability::kQps;
+  for (const Signal& signal : signals::qp_kprobes()) {
+    if (!is_armed(signal)) return 0;
+    if (find(types_.at(&signal))->format.has("self")) abilities |= ability::kQpsWithoutBtf;
+  }
+  for (const Signal& signal : signals::devx_signals()) abilities |= is_armed(signal) ? signal.ability : 0;
+  return abilities;
 }
 
 Event ArmedSignals::kprobe_coverage() const {
   bool any = false;
-  std::int64_t abilities = 0;
+  std::int64_t abilities = qp_abilities();
   for (const Signal& signal : signals::kprobes()) {
     if (!is_armed(signal)) continue;
     any = any || signal.module == std::string_view("ib_cm");  // the source is up when it sees the CM
     abilities |= signal.ability;
   }
-  const bool follows_qps = std::ranges::all_of(signals::qp_kprobes(), [&](const Signal& s) { return is_armed(s); });
-  const std::string without_qps = follows_qps ? "" : kprobes_ == Kprobes::all ? qp_error_ : "qps.enabled is false";
-  if (any)
-    return coverage_event(monotonic_now(), Source::kprobe, true, abilities | (follows_qps ? ability::kQps : 0),
-                          without_qps);
-  std::string why = kprobe_error_.empty() || module_generation("ib_cm") == 0 ? "ib_cm is not loaded" : kprobe_error_;
-  if (kprobes_ == Kprobes::none) why = "kernel.kprobes is false";
-  return coverage_event(monotonic_now(), Source::kprobe, false, 0, why);
+  std::set<std::string> reasons;
+  for (const auto& [signal, reason] : refusals_) reasons.insert(reason);
+  if (!why_qps_are_unread_.empty()) reasons.insert(why_qps_are_unread_);
+  if (!reasons.empty()) abilities |= ability::kSomeRefused;
+  if (kprobes_ == Kprobes::all_but_qps) reasons.insert("qps.enabled is false");
+  std::string why = fmt::format("{}", fmt::join(reasons, "; "));
+  if (any) return coverage_event(monotonic_now(), Source::kprobe, true, abilities, why);
+  if (refusals_.empty()) why = "ib_cm is not loaded";
+  return coverage_event(monotonic_now(), Source::kprobe, false, 0,
+                        kprobes_ == Kprobes::none ? "kernel.kprobes is false" : why);
 }
 
 }  // namespace cmwatch::kernel

@@ -29,6 +29,8 @@ class ArmedSignals {
   bool resume_kprobe(const Signal& signal);
   void suspend_kprobe(const Signal& signal);
 
+  void give_up_on_qps(std::string why) { why_qps_are_unread_ = std::move(why); }
+
   const Armed* find(std::uint16_t type) const;
   Event tracepoint_coverage() const;
   Event kprobe_coverage() const;
@@ -42,6 +44,7 @@ class ArmedSignals {
   void forget(const Signal& signal);
   bool refresh_tracepoint(const Signal& signal);
   bool refresh_kprobe(const Signal& signal);
+  std::int64_t qp_abilities() const;
   void count_missed_hits(const EventSink& losses);
 
   TraceInstance& instance_;
@@ -51,9 +54,9 @@ class ArmedSignals {
   std::map<const Signal*, std::uint16_t> types_;
   std::map<const Signal*, std::uint64_t> tried_generation_;  // a refused kprobe waits for its module's next load
   std::map<std::string, std::int64_t> missed_;
-  std::set<const Signal*> refused_;  // tracepoints that are unsafe on this kernel
-  std::string kprobe_error_;
-  std::string qp_error_;
+  std::set<const Signal*> unsafe_;  // tracepoints that could harm this kernel
+  std::map<const Signal*, std::string> refusals_;
+  std::string why_qps_are_unread_;
   Nanos tracepoints_checked_ = 0;  // their records flow while the slower kprobes are still being armed
 };
 

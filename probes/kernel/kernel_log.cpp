@@ -4,6 +4,7 @@
 #include <fmt/format.h>
 
 #include <array>
+#include <filesystem>
 
 #include "probes/common/clock.h"
 #include "probes/common/files.h"
@@ -22,15 +23,16 @@ constexpr Nanos kEndOfReport = 500 * kMillisecond;
 
 }  // namespace
 
-KernelLog::KernelLog(EventSink sink) : KernelLog(std::move(sink), UniqueFd(), "/sys/bus/pci/devices") {
+KernelLog::KernelLog(EventSink sink) : KernelLog(std::move(sink), UniqueFd(), "/sys") {
   device_.reset(::open("/dev/kmsg", O_RDONLY | O_NONBLOCK | O_CLOEXEC));
   if (!device_) error_ = errno_error("cannot read /dev/kmsg").message;
   while (device_ && read_record(false)) {
   }
+  learn_devices();
 }
 
-KernelLog::KernelLog(EventSink sink, UniqueFd records, std::string pci_devices)
-    : sink_(std::move(sink)), device_(std::move(records)), pci_devices_(std::move(pci_devices)) {}
+KernelLog::KernelLog(EventSink sink, UniqueFd records, std::string sysfs)
+    : sink_(std::move(sink)), device_(std::move(records)), sysfs_(std::move(sysfs)) {}
 
 void KernelLog::drain() {
   for (int i = 0; i < kRecordsPerDrain && device_ && read_record(true); ++i) {
@@ -86,17 +88,34 @@ void KernelLog::on_event(const std::string& /*host*/, const Event& event, std::u
       task != nullptr ? task->blocked == 0 : sign != nullptr && is_stack(sign->sign) && sign->status == 0;
   if (is_glimpse || event.origin != Origin::kmsg) return;
   Event named = event;
-  named.device = rdma_name_of(event.device);
+  if (!event.device.empty()) {
+    const auto device = rdma_name_of(event.device);
+    if (!device) return;
+    named.device = *device;
+  }
   sink_(named);
 }
 
 // A driver's core knows its device by the PCI address. A device in recovery has no RDMA name, so the last is kept.
-std::string KernelLog::rdma_name_of(const std::string& device) {
-  if (!contains(device, ":") || contains(device, "/")) return device;
-  const auto names = list_directory(pci_devices_ + "/" + device + "/infiniband");
-  if (!names.empty()) rdma_names_.put(device, names.front());
-  const std::string* known = rdma_names_.find(device);
-  return known != nullptr ? *known : device;
+std::optional<std::string> KernelLog::rdma_name_of(const std::string& device) {
+  if (contains(device, "/") || device.starts_with('.')) return std::nullopt;
+  const bool by_address = contains(device, ":");
+  const std::string directory = sysfs_ + (by_address ? "/bus/pci/devices/" : "/class/infiniband/") + device;
+  const auto names = list_directory(directory + "/infiniband");
+  if (by_address ? !names.empty() : path_exists(directory))
+    rdma_names_.put(device, by_address ? names.front() : device);
+  if (const std::string* known = rdma_names_.find(device)) return *known;
+  return path_exists(directory) ? std::optional(device) : std::nullopt;
+}
+
+// A device can be gone by the time that its last lines are read.
+void KernelLog::learn_devices() {
+  for (const std::string& device : list_directory(sysfs_ + "/class/infiniband")) {
+    rdma_names_.put(device, device);
+    std::error_code no_bus;
+    const auto function = std::filesystem::read_symlink(sysfs_ + "/class/infiniband/" + device + "/device", no_bus);
+    if (!no_bus) rdma_names_.put(function.filename(), device);
+  }
 }
 
 std::string KernelLog::tail() const {

@@ -16,26 +16,28 @@ class KernelLog final : dialect::LogReader::Listener {
  public:
   // What the log already holds goes into the tail, but yields no events.
   explicit KernelLog(EventSink sink);
-  // `records` gives one record for each read. `pci_devices` is sysfs's directory of them.
-  KernelLog(EventSink sink, UniqueFd records, std::string pci_devices);
+  // `records` gives one record for each read. `sysfs` is where that is mounted.
+  KernelLog(EventSink sink, UniqueFd records, std::string sysfs);
 
   int fd() const { return device_.get(); }
   // Why the log cannot be read; empty if it can.
   const std::string& error() const { return error_; }
   void drain();
+  void learn_devices();
   std::string tail() const;
 
  private:
   bool read_record(bool is_news);
   void on_event(const std::string& host, const Event& event, std::uint32_t tag) override;
-  std::string rdma_name_of(const std::string& device);
+  // Nothing if the host has no such device.
+  std::optional<std::string> rdma_name_of(const std::string& device);
 
   EventSink sink_;
   UniqueFd device_;
   std::string error_;
-  std::string pci_devices_;
-  RecentMap<std::string, std::string, 256> rdma_names_;  // by PCI address
-  dialect::LogReader reader_{*this};
+  std::string sysfs_;
+  RecentMap<std::string, std::string, 2048> rdma_names_;  // by PCI address and by name
+  dialect::LogReader reader_{*this, true};
   std::deque<std::string> tail_;
   std::optional<std::uint64_t> next_sequence_;
   std::optional<Nanos> flush_at_;

@@ -75,7 +75,7 @@ bool KernelProbe::wait(int stop, Nanos deadline) {
 
 void KernelProbe::refresh() {
   if (!tracer_ && monotonic_now() >= next_tracer_start_) {
-    auto started = Tracer::start(options_.buffer_kib, options_.kprobes, hold_);
+    auto started = Tracer::start(options_.tracer, hold_);
     if (started) tracer_ = std::move(*started);
     tracer_error_ = started ? "" : started.error().message;
     next_tracer_start_ = monotonic_now() + kTracerRetryPeriod;
@@ -118,6 +118,7 @@ void KernelProbe::forward(Nanos limit) {
 
 void KernelProbe::pass_on(Event& event) {
   last_event_ = event.time;
+  if (event.is<DeviceAdded>() || event.is<DeviceRemoved>()) log_.learn_devices();
   removals_.observe(event);
   destroys_.observe(event);
   add_evidence(event);

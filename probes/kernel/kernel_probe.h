@@ -17,8 +17,7 @@
 namespace cmwatch::kernel {
 
 struct ProbeOptions {
-  Kprobes kprobes = Kprobes::all;
-  std::size_t buffer_kib = 0;
+  TracerOptions tracer;
   std::function<void()> heartbeat;  // about once a second
   std::function<void(const Coverage&)> coverage_changed;
 };

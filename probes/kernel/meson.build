@@ -1,7 +1,15 @@
+# The agent asks the kernel too.
+rdma_netlink_dependencies = [common, events, dependency('libmnl')]
+rdma_netlink = declare_dependency(
+  dependencies: rdma_netlink_dependencies,
+  link_with: static_library('rdma_netlink', 'kernel_symbols.cpp', 'rdma_netlink.cpp',
+    dependencies: rdma_netlink_dependencies))
+
 kernel_probe_dependencies = [
   common,
   dialects,
   events,
+  rdma_netlink,
   signals,
   dependency('fmt'),
   dependency('libbpf', include_type: 'system'),
@@ -16,11 +24,11 @@ kernel_probe = declare_dependency(
     'backlog.cpp',
     'btf_layouts.cpp',
     'destroy_watch.cpp',
+    'device_names.cpp',
     'event_server.cpp',
     'healthy_pairs.cpp',
     'kernel_log.cpp',
     'kernel_probe.cpp',
-    'kernel_symbols.cpp',
     'qp_move_filter.cpp',
     'removal_watch.cpp',
     'thread_names.cpp',

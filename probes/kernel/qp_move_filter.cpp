@@ -1,5 +1,7 @@
 #include "probes/kernel/qp_move_filter.h"
 
+#include "probes/events/qp_setup.h"
+
 namespace cmwatch::kernel {
 namespace {
 
@@ -11,9 +13,13 @@ std::uint64_t key_of(const Payload& about) {
 }  // namespace
 
 bool QpMoveFilter::admit(Event& event) {
-  if (auto* move = event.payload.as<QpMoved>())
+  if (auto* move = event.payload.as<QpMoved>()) {
+    if (QpSetup::is_devx(move->setup) && !is_devx_move(event, *move)) return false;
     return move->error != 0 ? failed(event, move->error) : moved(event, *move);
+  }
   if (const auto* destroyed = event.as<QpDestroyed>()) {
+    if (devx_.erase(key_of(*destroyed)) == 0 && destroyed->devx) return false;
+    last_of_thread_.take(event.tid);
     while (states_.take(key_of(*destroyed))) {
     }
     held_.erase(key_of(*destroyed));
@@ -21,6 +27,18 @@ bool QpMoveFilter::admit(Event& event) {
     forget();
   }
   return true;
+}
+
+// The verbs send the firmware the same commands as DEVX does, from inside the thread's call that we have just seen.
+bool QpMoveFilter::is_devx_move(const Event& event, const QpMoved& move) {
+  const Event* last = last_of_thread_.find(event.tid);
+  const QpMoved* before = last != nullptr ? last->as<QpMoved>() : nullptr;
+  const bool same_move = before != nullptr && before->to == move.to;
+  if (move.error != 0) return same_move && QpSetup::is_devx(before->setup);
+  if (move.to != QpState::rtr) return devx_.contains(key_of(move));
+  if (same_move && key_of(*before) == key_of(move) && !QpSetup::is_devx(before->setup)) return false;
+  if (devx_.size() < kMaxDevxQps) devx_.insert(key_of(move));
+  return devx_.contains(key_of(move));
 }
 
 bool QpMoveFilter::moved(Event& event, QpMoved& move) {
@@ -35,6 +53,7 @@ bool QpMoveFilter::moved(Event& event, QpMoved& move) {
   last_of_thread_.put(event.tid, is_closing(to) ? Event{} : event);
 
   if (to == QpState::rtr && move.remote != 0) {
+    if (!devx_.empty() && !QpSetup::is_devx(move.setup)) devx_.erase(key);  // its destroy was lost
     if (held_.size() >= kMaxHeld) return true;
     held_.insert_or_assign(key, event);
     return false;
@@ -44,10 +63,13 @@ bool QpMoveFilter::moved(Event& event, QpMoved& move) {
   if (!held) return is_closing(to) && move.from != to && move.from != QpState::init;
   Event& earlier = held.mapped();
   event.destination = std::move(earlier.destination);
+  if (event.source.empty()) event.source = std::move(earlier.source);
   event.pid = earlier.pid;
+  event.uid = earlier.uid;
   event.process = std::move(earlier.process);
   event.workload = std::move(earlier.workload);
   move.remote = earlier.as<QpMoved>()->remote;
+  move.setup = std::move(earlier.payload.as<QpMoved>()->setup);
   if (to == QpState::rts) last_of_thread_.put(event.tid, event);
   return true;
 }

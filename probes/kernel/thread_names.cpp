@@ -27,8 +27,12 @@ const ProcessIdentity& ThreadNames::identify(std::uint32_t tid, Nanos event_time
     expiry_ = monotonic_now() + kSecond;
   }
   const auto [entry, added] = known_.try_emplace(tid);
-  if (added) entry->second = look_up(tid);
-  return entry->second;
+  ProcessIdentity& who = entry->second;
+  if (!added) return who;
+  who = look_up(tid);
+  // The prober's failures are not counted, and any process can take its name.
+  if (who.name == kProberName && who.uid != 0 && who.uid != prober_uid_) who.name += "?";
+  return who;
 }
 
 ProcessIdentity ThreadNames::look_up(std::uint32_t tid) const {

@@ -16,7 +16,8 @@ bool in_host_pid_namespace();
 class ThreadNames {
  public:
   // `saved_names` gives tracefs's "TID NAME" lines, which outlive their threads.
-  explicit ThreadNames(std::function<std::string()> saved_names) : saved_names_(std::move(saved_names)) {}
+  ThreadNames(std::function<std::string()> saved_names, std::uint32_t prober_uid)
+      : saved_names_(std::move(saved_names)), prober_uid_(prober_uid) {}
 
   const ProcessIdentity& identify(std::uint32_t tid, Nanos event_time);
 
@@ -24,6 +25,7 @@ class ThreadNames {
   ProcessIdentity look_up(std::uint32_t tid) const;
 
   std::function<std::string()> saved_names_;
+  std::uint32_t prober_uid_;
   bool use_proc_ = in_host_pid_namespace();
   std::unordered_map<std::uint32_t, ProcessIdentity> known_;
   Nanos expiry_ = 0;

@@ -1,8 +1,5 @@
 #include "probes/kernel/tracer.h"
 
-#include <sys/stat.h>
-
-#include <algorithm>
 #include <random>
 
 #include "probes/common/files.h"
@@ -10,9 +7,8 @@
 namespace cmwatch::kernel {
 namespace {
 
-// Those of devices that have moved to another network namespace are kept, since they cannot be learnt again.
-constexpr std::size_t kMaxAddresses = 4096;
-constexpr const char* kDevices = "/sys/class/infiniband/";
+// A structure that does not fit this often, and never has, is laid out in a way that we do not know.
+constexpr int kMisreadsTolerated = 8;
 
 bool is_worth_sending(const Event& event) {
   // A new device raises these before its address is learnt, and netlink then gives its ports' state.
@@ -36,19 +32,19 @@ std::uint64_t hide_address(std::uint64_t address, std::uint64_t salt) {
 
 }  // namespace
 
-Result<std::unique_ptr<Tracer>> Tracer::start(std::size_t buffer_kib, Kprobes kprobes, EventSink sink) {
-  auto instance = TraceInstance::create(buffer_kib);
+Result<std::unique_ptr<Tracer>> Tracer::start(const TracerOptions& options, EventSink sink) {
+  auto instance = TraceInstance::create(options.buffer_kib);
   if (!instance) return instance.error();
-  std::unique_ptr<Tracer> tracer(new Tracer(std::move(*instance), buffer_kib, kprobes, std::move(sink)));
+  std::unique_ptr<Tracer> tracer(new Tracer(std::move(*instance), options, std::move(sink)));
   if (tracer->buffers_.empty()) return errno_error("cannot open the trace buffers");
   return tracer;
 }
 
-Tracer::Tracer(std::unique_ptr<TraceInstance> instance, std::size_t buffer_kib, Kprobes kprobes, EventSink sink)
+Tracer::Tracer(std::unique_ptr<TraceInstance> instance, const TracerOptions& options, EventSink sink)
     : instance_(std::move(instance)),
-      buffers_(*instance_, buffer_kib),
-      signals_(*instance_, kprobes),
-      threads_([this] { return instance_->saved_thread_names(); }),
+      buffers_(*instance_, options.buffer_kib),
+      signals_(*instance_, options.kprobes),
+      threads_([this] { return instance_->saved_thread_names(); }, options.prober_uid),
       sink_(std::move(sink)),
       salt_(random_salt()) {}
 
@@ -61,8 +57,11 @@ void Tracer::refresh() {
   wants_refresh_ = false;
   modules_.reset();
   signals_.refresh(sink_);
-  if ((signals_.kprobe_coverage().as<Coverage>()->abilities & (ability::kQpEvents | ability::kPortEvents)) != 0)
-    learn_device_addresses();
+  devices_.forget_gids();
+  if (!signals_.kprobe_coverage().as<Coverage>()->up || !devices_.has_new_devices()) return;
+  if (!signals_.resume_kprobe(signals::device_lookup())) return;
+  devices_.learn([this] { drain(); });
+  signals_.suspend_kprobe(signals::device_lookup());
 }
 
 void Tracer::accept_record(Nanos time, std::string_view data) {
@@ -81,21 +80,24 @@ void Tracer::accept_record(Nanos time, std::string_view data) {
   signal.read(record, hit);
   Event& event = hit.event;
   if (&signal == &signals::device_lookup()) {
-    const bool ours = event.tid == static_cast<std::uint32_t>(::gettid());
-    if (ours && !device_being_read_.empty()) device_by_address_[hit.device_address] = device_being_read_;
+    if (event.tid == static_cast<std::uint32_t>(::gettid())) devices_.looked_up(hit.device_address);
     return;
   }
   if (event.is<DeviceAdded>()) wants_refresh_ = true;
   if (event.is<DeviceMoving>()) mover_ = event.tid;
-  if (event.is<DeviceRemoved>() && std::exchange(mover_, 0) != event.tid) {
-    std::erase_if(device_by_address_, [&](const auto& known) { return known.second == event.device; });
-    std::erase_if(devices_learnt_, [&](const auto& known) { return known.first == event.device; });
-  }
+  if (event.is<DeviceRemoved>() && std::exchange(mover_, 0) != event.tid) devices_.removed(event.device);
+  if (event.is<PortEvent>()) devices_.forget_gids();
+  check_layout(hit);
   replace_kernel_addresses(hit);
+  if (hit.wanted && !devices_.complete(hit)) {
+    if (hit.setup.devx || !event.is<QpMoved>()) return;
+    event.payload = QpMoved{};  // or its failure would be laid on the thread's call before it
+  }
   if (!hit.wanted || !is_worth_sending(event)) return;
   if (signal.names_thread && !hit.anonymous) {
     const ProcessIdentity& who = threads_.identify(event.tid, time);
     event.pid = who.pid;
+    event.uid = who.uid;
     event.process = who.name;
     event.workload = who.workload;
   }
@@ -107,9 +109,6 @@ void Tracer::replace_kernel_addresses(signals::Hit& hit) {
   if (auto* timeout = payload.as<CmDestroyTimedOut>()) timeout->object = hide_address(timeout->object, salt_);
   if (auto* owner = payload.as<KernelQpOwner>()) owner->module = module_at(hit.caller_address);
   if (auto* returned = payload.as<ResolveReturned>()) returned->module = module_at(hit.caller_address);
-  if (const auto device = device_by_address_.find(hit.device_address); device != device_by_address_.end()) {
-    hit.event.device = device->second;
-  }
 }
 
 std::string Tracer::module_at(std::uint64_t address) {
@@ -117,35 +116,11 @@ std::string Tracer::module_at(std::uint64_t address) {
   return modules_->module_at(address);
 }
 
-// A QP event gives only its device's address, and the name's offset differs between builds. Reading a GID from sysfs
-// passes that same address to a function that we can watch, and is answered from the kernel's cache.
-void Tracer::learn_device_addresses() {
-  decltype(devices_learnt_) devices;
-  for (const std::string& device : list_directory(kDevices)) {
-    struct stat info {};
-    if (::stat((kDevices + device + "/ports").c_str(), &info) == 0) devices.emplace(device, info.st_ino);
-  }
-  if (devices == devices_learnt_) return;
-  const bool only_removals =
-      std::includes(devices_learnt_.begin(), devices_learnt_.end(), devices.begin(), devices.end());
-  devices_learnt_ = devices;
-  if (only_removals || !signals_.resume_kprobe(signals::device_lookup())) return;
-
-  if (device_by_address_.size() > kMaxAddresses) device_by_address_.clear();
-  for (const auto& [device, inode] : devices) {
-    const std::string ports = kDevices + device + "/ports/";
-    const auto numbers = list_directory(ports);
-    // The directory is still being filled in: come back at the next refresh.
-    if (numbers.empty() || !path_exists(ports + numbers.front() + "/gids/0")) {
-      devices_learnt_.erase({device, inode});
-      continue;
-    }
-    device_being_read_ = device;
-    read_line(ports + numbers.front() + "/gids/0");
-    drain();
-  }
-  device_being_read_.clear();
-  signals_.suspend_kprobe(signals::device_lookup());
+void Tracer::check_layout(const signals::Hit& hit) {
+  if (!hit.event.is<QpMoved>()) return;
+  layout_fits_ = layout_fits_ || hit.device_address != 0;
+  if (hit.misread && !layout_fits_ && ++misreads_ == kMisreadsTolerated)
+    signals_.give_up_on_qps("ib_core has no BTF, and its struct ib_qp has a layout that cmwatch does not know");
 }
 
 }  // namespace cmwatch::kernel

@@ -1,22 +1,27 @@
 // Tracepoints and kprobes as events, with kernel addresses turned into names or hidden.
 #pragma once
 
-#include <map>
 #include <memory>
-#include <set>
 #include <string>
 
 #include "probes/kernel/armed_signals.h"
+#include "probes/kernel/device_names.h"
 #include "probes/kernel/kernel_symbols.h"
 #include "probes/kernel/thread_names.h"
 #include "probes/kernel/trace_buffers.h"
 
 namespace cmwatch::kernel {
 
+struct TracerOptions {
+  Kprobes kprobes = Kprobes::all;
+  std::size_t buffer_kib = 0;
+  std::uint32_t prober_uid = 0;  // the user that `cmwatch prober` becomes
+};
+
 class Tracer {
  public:
   // Events reach `sink` in time order for each CPU only.
-  static Result<std::unique_ptr<Tracer>> start(std::size_t buffer_kib, Kprobes kprobes, EventSink sink);
+  static Result<std::unique_ptr<Tracer>> start(const TracerOptions& options, EventSink sink);
 
   void add_descriptors(std::vector<pollfd>& descriptors) const { buffers_.add_descriptors(descriptors); }
   void drain();
@@ -26,11 +31,11 @@ class Tracer {
   const ArmedSignals& signals() const { return signals_; }
 
  private:
-  Tracer(std::unique_ptr<TraceInstance> instance, std::size_t buffer_kib, Kprobes kprobes, EventSink sink);
+  Tracer(std::unique_ptr<TraceInstance> instance, const TracerOptions& options, EventSink sink);
   void accept_record(Nanos time, std::string_view data);
   void replace_kernel_addresses(signals::Hit& hit);
   std::string module_at(std::uint64_t address);
-  void learn_device_addresses();
+  void check_layout(const signals::Hit& hit);
 
   std::unique_ptr<TraceInstance> instance_;  // outlives the buffers: it cannot be removed while they are open
   TraceBuffers buffers_;
@@ -40,9 +45,9 @@ class Tracer {
   std::uint64_t salt_;
   bool wants_refresh_ = true;
   std::optional<ModuleMap> modules_;
-  std::map<std::uint64_t, std::string> device_by_address_;
-  std::set<std::pair<std::string, std::uint64_t>> devices_learnt_;  // name and sysfs inode
-  std::string device_being_read_;
+  DeviceNames devices_;
+  bool layout_fits_ = false;
+  int misreads_ = 0;
   std::uint32_t mover_ = 0;  // the thread that is taking a device to another namespace
 };
 

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "probes/events/event.h"
+#include "probes/events/qp_setup.h"
 #include "probes/signals/fields.h"
 
 namespace cmwatch::signals {
@@ -18,6 +19,10 @@ struct Hit {
   Event event{};
   std::uint64_t device_address = 0;  // a struct ib_device
   std::uint64_t caller_address = 0;  // code in the calling module
+  std::string bus_address{};         // of an mlx5 function, as sysfs names it
+  QpSetup setup{};                   // of a move to RTR; the probe adds what sysfs says of the GID
+  std::uint8_t port = 0;             // that the GID is of
+  bool misread = false;              // a kernel structure is not laid out as we expect
   bool anonymous = false;            // its thread is not its owner, or nobody needs to know
   bool wanted = true;                // false if it says nothing that we know of
 };
@@ -28,6 +33,7 @@ struct Signal {
   const char* name = "";
   void (*read)(const Fields&, Hit&) = nullptr;
   bool essential = false;     // connections cannot be counted without it
+  bool optional = false;      // some kernels lack it, and nothing is lost there
   bool names_thread = false;  // its thread's process is looked up
   std::int64_t ability = 0;
   const char* filter = "";        // applied in the kernel, where it will take it
@@ -48,6 +54,8 @@ std::span<const Signal> tracepoints();
 std::span<const Signal> kprobes();
 // Of use only all together, and only live: their hits need the probe's filter and netlink's names.
 std::span<const Signal> qp_kprobes();
+// QPs that programs drive with mlx5's own commands. Of use only with the kprobes above.
+std::span<const Signal> devx_signals();
 
 // The hits of these two stay inside the probe. The first fires when any module comes or goes; the second gives the
 // address of the device whose GID table is being read.

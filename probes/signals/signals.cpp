@@ -1,4 +1,5 @@
 #include "probes/events/address.h"
+#include "probes/signals/kprobe_arguments.h"
 #include "probes/signals/signal.h"
 
 namespace cmwatch::signals {
@@ -106,7 +107,9 @@ void destroy_timed_out(const Fields& fields, Hit& hit) {
 void user_qp_event(const Fields& fields, Hit& hit) {
   hit.device_address = fields.uint64({.name = "object", .optional = true});
   const auto type = fields.enumerator<AsyncEvent>({.name = "event", .optional = true});
-  hit.event.payload = QpEvent{type.value_or(AsyncEvent{}), fields.uint32({.name = "qp", .optional = true})};
+  const auto head = read_qp_head(fields);
+  hit.event.payload =
+      QpEvent{type.value_or(AsyncEvent{}), head ? head->number : fields.uint32({.name = "qp", .optional = true})};
   hit.wanted = type.has_value();
 }
 
@@ -125,8 +128,8 @@ void resolve_returned(const Fields& fields, Hit& hit) {
 
 template <typename Type>
 void about_pair(const Fields& fields, Hit& hit) {
-  hit.event.source = fields.address({.name = "source", .optional = true});
-  hit.event.destination = fields.address({.name = "destination", .optional = true});
+  hit.event.source = read_address(fields, "source");
+  hit.event.destination = read_address(fields, "destination");
   hit.event.payload = Type{};
   hit.wanted = !hit.event.destination.empty() && !hit.event.source.empty() && port_of(hit.event.source) != "0";
 }
@@ -183,16 +186,17 @@ void mad_completed(const Fields& fields, Hit& hit) {
   hit.event.payload = done;
 }
 
-// A kprobe fetches each element of an array by itself, so an address comes as seven words, not as 28 bytes.
 // struct iw_cm_id: three pointers, then the two addresses.
 std::string iwarp_addresses() {
   constexpr std::size_t kLocal = 3 * sizeof(void*);
-  return "source=+" + std::to_string(kLocal) + "($arg1):x32[7] destination=+" +
-         std::to_string(kLocal + sizeof(sockaddr_storage)) + "($arg1):x32[7]";
+  return fetch_address("source", kLocal, argument(1)) +
+         fetch_address("destination", kLocal + sizeof(sockaddr_storage), argument(1));
 }
 
-// struct ib_event: the device, the object, then the event's number.
-std::string ib_event_fields() { return "object=+0($arg1) event=+" + std::to_string(2 * sizeof(void*)) + "($arg1):u32"; }
+// struct ib_event: the device, the QP or the port, then the event's number.
+std::string event_element() { return at(sizeof(void*), argument(1)); }
+std::string event_type() { return "event=" + at(2 * sizeof(void*), argument(1)) + ":u32"; }
+std::string ib_event_fields() { return "object=" + at(0, argument(1)) + " " + event_type(); }
 
 enum Needs : std::uint8_t { kEssential = 1, kNamesThread = 2 };
 
@@ -218,7 +222,9 @@ Signal mad(const char* name, Read read, std::int64_t ability) {
           .filter = kOurClasses,
           .unsafe_field = "pkey"};
 }
-Signal rpc(const char* name, Read read) { return {"rpcrdma", "rpcrdma", name, read}; }
+Signal rpc(const char* name, Read read) {
+  return {.module = "rpcrdma", .system = "rpcrdma", .name = name, .read = read, .optional = true};
+}
 
 }  // namespace
 
@@ -267,12 +273,13 @@ std::span<const Signal> kprobes() {
       {.module = "ib_cm",
        .name = "cmwatch_destroy_timeout",
        .read = destroy_timed_out,
+       .optional = true,
        .names_thread = true,
        .ability = ability::kTimeouts,
        .filter = "state != 1",  // a listener's period can be zero, and its calls would flood the buffer
        .probe_type = "p",
        .function = "cm_destroy_id_wait_timeout",
-       .arguments = {"object=$arg1 state=$arg2:s32"}},
+       .arguments = {"object=" + argument(1) + " state=" + argument(2) + ":s32"}},
       {.module = "ib_cm",
        .name = "cmwatch_destroy_enter",
        .read = plain<CmDestroyEntered>,
@@ -287,7 +294,8 @@ std::span<const Signal> kprobes() {
        .ability = ability::kQpEvents,
        .probe_type = "p",
        .function = "ib_uverbs_qp_event_handler",
-       .arguments = {ib_event_fields() + " qp=+{ib_qp.qp_num}(+{ib_event.element.qp}($arg1)):u32", ib_event_fields()}},
+       .arguments = {ib_event_fields() + " qp=+{ib_qp.qp_num}(" + event_element() + "):u32",
+                     event_type() + " " + fetch_qp_head(event_element())}},
       {.module = "rdma_cm",
        .name = "cmwatch_qp_owner",
        .read = qp_owner,
@@ -300,7 +308,7 @@ std::span<const Signal> kprobes() {
        .ability = ability::kPortEvents,
        .probe_type = "p",
        .function = "ib_dispatch_event_clients",
-       .arguments = {ib_event_fields() + " port=+" + std::to_string(sizeof(void*)) + "($arg1):u8"}},
+       .arguments = {ib_event_fields() + " port=" + event_element() + ":u8"}},
       {.module = "ib_core",
        .name = "cmwatch_device_moving",
        .read = plain<DeviceMoving>,
@@ -322,7 +330,8 @@ std::span<const Signal> kprobes() {
        .filter = "for_qp == 0",
        .probe_type = "p",
        .function = "rdma_resolve_ip",
-       .arguments = {"source=+0($arg1):x32[7] destination=+0($arg2):x32[7] for_qp=$arg6:u8"}},
+       .arguments = {"for_qp=" + argument(6) + ":u8" + fetch_address("source", 0, argument(1)) +
+                     fetch_address("destination", 0, argument(2))}},
       {.module = "iw_cm",
        .name = "cmwatch_iw_connect_return",
        .read = iwarp_connect_returned,
@@ -359,7 +368,7 @@ const Signal& device_lookup() {
       .read = [](const Fields& fields, Hit& hit) { hit.device_address = fields.uint64({"object"}); },
       .probe_type = "p",
       .function = "rdma_get_gid_attr",
-      .arguments = {"object=$arg1"}};
+      .arguments = {"object=" + argument(1)}};
   return signal;
 }
 

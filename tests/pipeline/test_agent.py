@@ -127,6 +127,7 @@ def test_an_incident_saves_one_bundle_and_runs_the_hook_once(start_agent, start_
     assert f"owner=app[{app.process.pid}]" in cmwatch("status", "--state-dir", agent.state).stdout
     app.emit("destroy_end", count=3)
     agent.expect("rdma_cm_destroys_stuck", "cause", {})
+    agent.stop()
     shutil.rmtree(agent.state / "traces")
     assert "} 3\n" in "".join(re.findall(r"rdma_cm_destroy_timeouts_total.*\n",
                                          cmwatch("analyze", "--format", "prometheus", bundle).stdout))

@@ -40,7 +40,7 @@ def test_each_alert_follows_the_mixin_conventions_and_has_a_runbook_and_a_test(n
     alert = ALERTS[name]
     annotations = alert["annotations"]
     assert re.fullmatch(r"(RdmaCm|Cmwatch)[A-Za-z]+", name)
-    assert alert["labels"]["severity"] in ("critical", "warning", "info")
+    assert set(re.split("{{.*?}}", alert["labels"]["severity"])) - {""} <= {"critical", "warning", "info"}
     assert re.fullmatch(r"[A-Z][^{]*\.", annotations["summary"])
     assert "{{" in annotations["description"]
     assert annotations["runbook_url"].endswith(f"/runbooks/{name}.md")

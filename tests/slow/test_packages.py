@@ -68,6 +68,7 @@ def test_the_journal_names_the_failure(seen):
 
 def test_the_sandbox_lets_a_hang_be_diagnosed(seen):
     assert "ucmatose" in seen["status"]
+    assert "Faults:" in seen["user's status"] and "ucmatose" not in seen["user's status"]
     assert "cm_destroy_id" in seen["incident"]
 
 

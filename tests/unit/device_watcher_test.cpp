@@ -1,10 +1,9 @@
 // No adapter was at hand. The samples are written from the drivers' sources, in Linux 6.1 and 7.3.
-#include "agent/sources/qps/device_watcher.h"
-
 #include <gmock/gmock.h>
-#include <infiniband/verbs.h>
 
-#include "probes/events/text.h"
+#include "probes/common/files.h"
+#include "tests/unit/file_tree.h"
+#include "tests/unit/written_device.h"
 
 namespace cmwatch {
 namespace {
@@ -30,86 +29,6 @@ constexpr std::string_view kBnxtNew =
     "req_remote_access_errors remote_op_err resp_local_length_error res_cmp_err req_cqe_error resp_cqe_error";
 constexpr std::string_view kIrdmaOld = "ip4InDiscards tcpRetransSegs cnpHandled ip4InPkts ip6InPkts iwInRdmaWrites";
 constexpr std::string_view kIrdmaNew = "ip4InDiscards ip4InPkts ip6InPkts InRdmaWrites RetransSegs RTO";
-
-using Failures = std::map<QpFailure, std::uint32_t>;
-
-class WrittenDevice final : public WatchedDevice {
- public:
-  explicit WrittenDevice(std::string_view names, std::size_t queries_per_second = 500)
-      : watcher(3, queries_per_second, *this) {
-    while (!names.empty()) values[std::string(take_until(names, ' '))] = 0;
-    look();
-  }
-
-  // Returns what this look counted.
-  Failures look(const PortCounters& increases = {}) {
-    for (const auto& [counter, increase] : increases) values.at(counter) += increase;
-    clock += DeviceWatcher::kPeriod;
-    events.clear();
-    watcher.look();
-    Failures counted;
-    for (const auto& errors : yielded<QpErrorsCounted>()) counted[errors.cause] += errors.count;
-    for (const auto& announced : yielded<QpWatch>()) watch = announced;
-    return counted;
-  }
-
-  template <typename Type>
-  std::vector<Type> yielded() const {
-    std::vector<Type> payloads;
-    for (const Event& event : events) {
-      if (event.is<Type>()) payloads.push_back(*event.as<Type>());
-    }
-    return payloads;
-  }
-
-  void add_qps(std::uint32_t count, ibv_qp_state state) {
-    for (std::uint32_t i = 0; i < count; ++i) {
-      listed.push_back(
-          {static_cast<std::uint32_t>(listed.size()) + 2, 9, IBV_QPT_RC, static_cast<std::uint8_t>(state)});
-    }
-  }
-
-  Result<rdma_netlink::DeviceInfo> info() override { return rdma_netlink::DeviceInfo{.ports = 1}; }
-  Result<std::uint64_t> qp_count() override { return listed.size() + destroyed_during_dump; }
-  Result<PortCounters> counters(std::uint32_t /*port*/) override {
-    clock += reading_takes;
-    if (failing) return errno_error("refused", EIO);
-    const PortCounters read = values;
-    for (const auto& [counter, increase] : std::exchange(after_next_reading, {})) values.at(counter) += increase;
-    return read;
-  }
-  Result<> qps(const QpBatch& batch) override {
-    ++dumps;
-    for (std::size_t at = 0; at < listed.size(); at += kBatch) {
-      batch(std::span(listed).subspan(at, std::min(kBatch, listed.size() - at)));
-    }
-    return {};
-  }
-  Nanos now() override { return clock; }
-  void spent(Query query, std::size_t count) override { queries[query] += count; }
-  void hold_back(Delay why, Nanos duration) override {
-    delays[why] += duration;
-    clock += duration;
-  }
-  void heard_peers(Nanos /*since*/) override { ++times_heard; }
-  void yield(Event event) override { events.push_back(std::move(event)); }
-
-  static constexpr std::size_t kBatch = 250;
-  PortCounters values;
-  PortCounters after_next_reading;
-  std::vector<rdma_netlink::Qp> listed;
-  std::size_t destroyed_during_dump = 0;
-  bool failing = false;
-  Nanos reading_takes = 0;
-  Nanos clock = 1000 * kSecond;
-  std::vector<Event> events;
-  QpWatch watch;
-  std::map<Query, std::size_t> queries;
-  std::map<Delay, Nanos> delays;
-  int dumps = 0;
-  int times_heard = 0;
-  DeviceWatcher watcher;
-};
 
 TEST(Mlx5, TheFirstErrorCountsAndItsFlushesDoNot) {
   WrittenDevice device(kMlx5New);
@@ -140,12 +59,31 @@ TEST(Mlx5, ClosingAndRetransmittingAreNoFailuresAndCostNoDump) {
   EXPECT_EQ(device.dumps, 0);
 }
 
-TEST(Mlx5, WithoutItsRetryCountersAFailureIsOtherAndThatIsSaid) {
+TEST(Mlx5, WithoutItsRetryCountersOnlyAckTimeoutsHintAtADeadPeer) {
   WrittenDevice device(kMlx5Old);
   EXPECT_THAT(device.look({{"local_ack_timeout_err", 7}, {"req_cqe_error", 4}, {"req_cqe_flush_error", 3}}),
-              ElementsAre(Pair(QpFailure::other, 1)));
+              ElementsAre(Pair(QpFailure::ack_timeouts, 1)));
+  device.look();
+  EXPECT_THAT(device.look({{"req_cqe_error", 1}}), ElementsAre(Pair(QpFailure::other, 1)));
+  EXPECT_THAT(device.look({{"local_ack_timeout_err", 1}, {"req_cqe_error", 1}, {"req_remote_access_errors", 1}}),
+              ElementsAre(Pair(QpFailure::other, 1)))
+      << "the peer answered";
   EXPECT_EQ(device.watch.sight & QpWatch::kRetries, 0);
   EXPECT_THAT(device.watch.limit, HasSubstr("does not count exceeded retries"));
+}
+
+TEST(Mlx5, InSwitchdevModeTheDevicesOwnCountersCountAndNoPortsDo) {
+  std::string names;
+  const std::string sample = read_file(CMWATCH_TEST_DATA "/hardware/switchdev-counters.txt").or_throw();
+  for (std::string_view lines = sample; !lines.empty();) names.append(until_any(take_until(lines, '\n'), " ")) += " ";
+  const FileTree sysfs;
+  for (std::string_view own = kMlx5New; !own.empty();) sysfs.write(std::string(take_until(own, ' ')), "0\n");
+  WrittenDevice device(names, 500, device_counters(sysfs.path()));
+  EXPECT_THAT(device.look({{"vport_req_transport_retries_exceeded", 5}, {"vport_req_cqe_error", 5}}), IsEmpty());
+  for (const char* counter : {"req_transport_retries_exceeded", "req_cqe_error"}) sysfs.write(counter, "2\n");
+  device.own_counters = device_counters(sysfs.path());
+  EXPECT_THAT(device.look(), ElementsAre(Pair(QpFailure::retry_exceeded, 2)));
+  EXPECT_THAT(device_counters(sysfs.path() + "/absent"), IsEmpty());
 }
 
 TEST(Mlx5, ACounterThatWrapsOrIsResetInventsNothing) {
@@ -179,6 +117,7 @@ TEST(Bnxt, BothSetsOfNamesCountAlike) {
 TEST(Irdma, RetransmissionsAreWorthALookAndAreNoFailure) {
   for (const auto& [names, retransmitted] : {std::pair{kIrdmaOld, "tcpRetransSegs"}, {kIrdmaNew, "RetransSegs"}}) {
     WrittenDevice device(names);
+    device.add_qps(1, IBV_QPS_RTS);
     EXPECT_THAT(device.look({{"ip4InPkts", 1000}}), IsEmpty());
     EXPECT_EQ(device.times_heard, 1);
     EXPECT_EQ(device.dumps, 0);
@@ -203,7 +142,7 @@ TEST(Watcher, ARiseListsOnlyTheQpsInErrorAndOneDuringTheDumpGetsAnother) {
   device.after_next_reading = {{"max_retry_exceeded", 1}};
   EXPECT_THAT(device.look({{"max_retry_exceeded", 1}}), ElementsAre(Pair(QpFailure::retry_exceeded, 2)));
   EXPECT_EQ(device.yielded<QpListed>().size(), 2);
-  EXPECT_EQ(device.queries[Query::qp], 602);
+  EXPECT_EQ(device.queries[Query::qp], 603);
   device.look();
   device.look();
   EXPECT_EQ(device.dumps, 2);
@@ -215,7 +154,7 @@ TEST(Watcher, FailuresWithoutEndStayWithinTheBudget) {
   device.add_qps(20'000, IBV_QPS_RTS);
   const Nanos began = device.clock;
   for (int i = 0; i < 10; ++i) device.look({{"max_retry_exceeded", 1}});
-  EXPECT_EQ(device.queries[Query::qp], 200'000);
+  EXPECT_EQ(device.queries[Query::qp], 200'010);
   const auto allowed = kRate * static_cast<std::size_t>((device.clock - began) / kSecond + 31);
   EXPECT_LE(device.queries[Query::qp] + device.queries[Query::counters], allowed);
   EXPECT_GT(device.delays[Delay::budget], 0);
@@ -242,19 +181,6 @@ TEST(Watcher, AFailingDeviceIsDeclaredBlindAskedLessAndLessAndLosesNoCount) {
   device.failing = false;
   EXPECT_THAT(device.look({{"max_retry_exceeded", 3}}), ElementsAre(Pair(QpFailure::retry_exceeded, 3)));
   EXPECT_EQ(device.watch.limit, "");
-}
-
-TEST(Watcher, AnInventoryUnderChurnIsTakenAgainButNotForEver) {
-  WrittenDevice device(kBnxtNew);
-  device.add_qps(600, IBV_QPS_RTS);
-  device.destroyed_during_dump = 1;
-  device.watcher.want_inventory(true);
-  std::vector<QpDump> dumps;
-  for (int i = 0; i < 5; ++i) {
-    device.look();
-    for (const auto& ended : device.yielded<QpDumpEnded>()) dumps.push_back(ended.listed);
-  }
-  EXPECT_THAT(dumps, ElementsAre(QpDump::most, QpDump::most, QpDump::all));
 }
 
 }  // namespace

@@ -293,13 +293,13 @@ TEST_F(Verdict, AQp1LeftInErrorKeepsTheLinksFaultOpen) {
   EXPECT_EQ(std::pair(opened.size(), ended.size()), std::pair(std::size_t{1}, std::size_t{1}));
 }
 
-TEST_F(Verdict, AQp1ThatWasNeverMadeIsNotOverUntilNetlinkShowsOneThatWorks) {
+TEST_F(Verdict, AQp1ThatWasNeverMadeIsNotOverUntilASendWorks) {
   feed({.time = seconds(2), .origin = Origin::kmsg, .device = "hca", .payload = LoggedSign{.sign = Sign::qp1_failed}});
   feed(about_device(3, PortListed{.port = 1, .up = true, .qp1 = Qp1::unknown}));
   feed(tick(500));
   EXPECT_THAT(lasting(), ElementsAre("qp1_error"));
   EXPECT_THAT(ended, IsEmpty());
-  feed(about_device(501, PortListed{.port = 1, .up = true}));
+  feed(completion(501, 1));
   feed(tick(505));
   EXPECT_THAT(lasting(), IsEmpty());
 }

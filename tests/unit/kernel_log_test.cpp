@@ -34,7 +34,7 @@ class LiveKernelLog : public testing::Test {
 };
 
 TEST_F(LiveKernelLog, AFirmwareFailureIsOneEventOnItsRdmaDevice) {
-  pci_.write("0000:3b:00.2/infiniband/mlx5_7/node_type", "1: CA");
+  pci_.write("bus/pci/devices/0000:3b:00.2/infiniband/mlx5_7/node_type", "1: CA");
   const auto events = events_from(
       {{3, "mlx5_core 0000:3b:00.2: poll_health:852:(pid 0): device's health compromised - reached miss count"},
        {3, "mlx5_core 0000:3b:00.2: print_health_info:457:(pid 0): synd 0x1: firmware internal error"},
@@ -46,6 +46,23 @@ TEST_F(LiveKernelLog, AFirmwareFailureIsOneEventOnItsRdmaDevice) {
   EXPECT_EQ(events[0].device, "mlx5_7");
   ASSERT_TRUE(events[0].is<LoggedSign>());
   EXPECT_EQ(events[0].as<LoggedSign>()->sign, Sign::firmware_failed);
+}
+
+TEST_F(LiveKernelLog, NoWordsThatAUserChoosesMakeAnEvent) {
+  pci_.write("bus/pci/devices/0000:3b:00.2/infiniband/mlx5_7/node_type", "1: CA");
+  const std::string fatal = "mlx5_core 0000:3b:00.2: poll_health:785:(pid 0): Fatal error 1 detected";
+  EXPECT_TRUE(
+      events_from({{6, "mlx5_core Fatal[77]: segfault at 0 ip 1 sp 2 error 6 in " + fatal + "[55+1000]"},
+                   {6, "nvme nvme0: x[77]: segfault at 0 ip 1 sp 2 error 6 in Connect rejected: status 8[55+1000]"},
+                   {6, "iser: (77): drop_caches: rdma_resolve_addr failed: -110"},
+                   {3, "overlayfs: unrecognized mount option \"] " + fatal + "\""},
+                   {3, "overlayfs: failed to resolve 'cm_destroy_id_wait_timeout: cm_id=1 timed out'"},
+                   {3, "overlayfs: failed to resolve 'INFO: task a:1 blocked for more than 120 seconds.'"},
+                   {3, "overlayfs: failed to resolve 'cm_destroy_id+0x1/0x2 [ib_cm]'"},
+                   {3, "mlx5_core 0000:5e:00.0: poll_health:785:(pid 0): Fatal error 1 detected"},
+                   {3, "infiniband mlx5_9: Couldn't create ib_mad QP1"}})
+          .empty());
+  EXPECT_EQ(events_from({{3, fatal}}).size(), 1U);
 }
 
 TEST(WordScanner, FindsAWordAtEveryPlace) {

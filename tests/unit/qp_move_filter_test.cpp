@@ -2,8 +2,6 @@
 
 #include <gmock/gmock.h>
 
-#include "probes/signals/signal.h"
-
 namespace cmwatch::kernel {
 namespace {
 
@@ -21,6 +19,13 @@ class Moves : public testing::Test {
            .source = to == QpState::rts ? "192.0.2.1" : "",
            .destination = connects ? "192.0.2.2" : "",
            .payload = QpMoved{.qp = qp, .remote = connects ? 99U : 0U, .to = to}});
+  }
+  bool admits(Event event) { return filter_.admit(event); }
+  void command(std::uint32_t qp, QpState to, std::uint32_t thread = 7) {
+    const bool connects = to == QpState::rtr;
+    offer({.tid = thread,
+           .destination = connects ? "192.0.2.2" : "",
+           .payload = QpMoved{.qp = qp, .remote = connects ? 99U : 0U, .to = to, .setup = "0 - - devx"}});
   }
   void fail(int error, std::uint32_t thread = 7) { offer({.tid = thread, .payload = QpMoved{.error = error}}); }
   void release(Nanos now) {
@@ -81,15 +86,33 @@ TEST_F(Moves, AQpThatOnlyReceivesIsAnnouncedOnceItsMoveCannotFail) {
   EXPECT_THAT(forwarded(), ElementsAre("5:99 unknown>rtr >192.0.2.2 0"));
 }
 
-// The lab has no InfiniBand. The fields are those of the kprobe's own definition.
-TEST(QpSignals, APeerWithoutAGidIsKnownByItsLid) {
-  signals::Hit hit;
-  signals::qp_kprobes().back().read(
-      signals::TextFields(
-          "device=1 qp=40 type=2 mask=1216897 user=0x1 state=2 remote=41 flags=0 lid=12 peer0=0x0 peer1=0x0"),
-      hit);
-  EXPECT_EQ(hit.event.destination, "lid-12");
-  EXPECT_EQ(hit.event.as<QpMoved>()->remote, 41);
+TEST_F(Moves, AVerbsQpOnMlx5CountsOnceAndADevxQpCountsToo) {
+  for (const QpState to : {QpState::rtr, QpState::rts, QpState::err}) {
+    move(5, to);
+    command(5, to);
+    command(6, to, 8);
+    command(6, to, 8);  // mlx5_cmd_exec calls mlx5_cmd_do
+  }
+  release(60 * kSecond);
+  EXPECT_THAT(forwarded(), ElementsAre("5:99 rtr>rts 192.0.2.1>192.0.2.2 0", "6:99 rtr>rts >192.0.2.2 0",
+                                       "5:0 rts>err > 0", "6:0 rts>err > 0"));
+  EXPECT_FALSE(admits({.payload = QpDestroyed{.qp = 5, .devx = true}}));
+  EXPECT_TRUE(admits({.payload = QpDestroyed{.qp = 6, .devx = true}}));
+  EXPECT_FALSE(admits({.payload = QpDestroyed{.qp = 6, .devx = true}}));
+}
+
+TEST_F(Moves, ACommandThatTheFirmwareRefusesFailsOnce) {
+  const auto refused = [&](std::uint32_t thread) {
+    offer({.tid = thread, .payload = QpMoved{.to = QpState::rtr, .error = EINVAL, .setup = "0 - - devx"}});
+  };
+  move(5, QpState::rtr);
+  command(5, QpState::rtr);
+  refused(7);
+  fail(EINVAL);
+  command(6, QpState::rtr, 8);
+  refused(8);
+  release(60 * kSecond);
+  EXPECT_THAT(forwarded(), ElementsAre("5:99 unknown>rtr >192.0.2.2 22", "6:99 unknown>rtr >192.0.2.2 22"));
 }
 
 }  // namespace

@@ -271,5 +271,53 @@ TEST(QpJoin, EqualNumbersAloneJoinNothing) {
   EXPECT_EQ(without_addresses.joined().at(0).count, 1);
 }
 
+TEST_F(Qps, AMoveThatTimesOutAndThenSucceedsIsNoFailure) {
+  const auto times_out = [&](double second, std::uint32_t qp) {
+    Event move = from_kprobe(second, QpMoved{kIndex, qp, 99, QpState::init, QpState::rtr, ETIMEDOUT});
+    move.destination = kPeer;
+    feed(move);
+  };
+  times_out(2, 5);
+  connect(2.2, 5, "slurm:1");
+  pass(20);
+  EXPECT_EQ(sum(Metric::qp_failures) + sum(Metric::faults), 0);
+  times_out(21, 6);
+  pass(24);
+  EXPECT_EQ(sum(Metric::qp_failures, {"hca", "setup"}), 1);
+}
+
+TEST_F(Qps, AckTimeoutsMakeADeadPeerASuspicionAndCountAsOther) {
+  connect(1, 5, "slurm:1");
+  rise(3, 1, QpFailure::ack_timeouts);
+  dump(3.1, {5});
+  pass(10);
+  EXPECT_EQ(sum(Metric::qp_failures, {"hca", "other"}), 1);
+  ASSERT_EQ(opened.size(), 1U);
+  EXPECT_EQ(std::tuple(opened[0].cause, opened[0].certainty, opened[0].peer),
+            std::tuple(FaultCause::retry_exceeded, Certainty::suspected, kPeer));
+}
+
+TEST_F(Qps, ADevxQpOutlivesAnInventoryThatCannotListItAndIsNamedWhenItEnds) {
+  Event move = from_kprobe(1, QpMoved{kIndex, 5, 99, QpState::rtr, QpState::rts, 0, "4096 3 v2 devx"});
+  move.destination = kPeer;
+  feed(move);
+  dump(2, {}, QpDump::all);
+  pass(3);
+  EXPECT_EQ(sum(Metric::qps), 1);
+  destroy(4, 5);
+  rise(5, 1);
+  dump(5.1, {});
+  pass(10);
+  EXPECT_EQ(of_kind(FindingKind::qp_failed).at(0).subject.destination, kPeer);
+}
+
+TEST_F(Qps, AHostWithQpsSaysWhenItCannotSeeThem) {
+  feed(about_device(2, DeviceListed{kIndex, true}));
+  EXPECT_EQ(sum(Metric::qps_unseen), 0);
+  up(Source::kprobe, ability::kSomeRefused, seconds(3));
+  EXPECT_EQ(sum(Metric::qps_unseen), 1);
+  EXPECT_EQ(sum(Metric::coverage, {"kernel_signals"}), 1);
+}
+
 }  // namespace
 }  // namespace cmwatch

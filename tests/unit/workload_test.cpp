@@ -72,5 +72,10 @@ TEST_F(Pods, HaveTheSameNamesForOneWhoCannotListThem) {
   EXPECT_EQ(agent.name("pod:2"), "pod:ml/second");
 }
 
+TEST(Workload, APodmanContainerIsNoPod) {
+  EXPECT_EQ(workload_of_cgroup("0::/machine.slice/libpod-" + std::string(64, 'f') + ".scope/container\n"),
+            "unit:libpod-" + std::string(64, 'f') + ".scope");
+}
+
 }  // namespace
 }  // namespace cmwatch

@@ -90,7 +90,7 @@ OpenFault* Diagnosis::open_or_join(const Evidence& evidence) {
   if (scope == Scope::host && fault->peers.size() < kMaxPeersKept) fault->peers.emplace(host_of(subject.destination));
   // One sentence of each sort: the hundredth retry says no more than the first.
   if (fault->causes_seen.emplace(cause, certainty).second) fault->add_evidence(evidence.sentence);
-  if (fault->owners.empty()) fault->add_owner(subject.owner(), 0);
+  if (fault->owners.empty()) fault->add_owner(subject, 0);
   if (!fresh) return fault;
 
   if (fault->is_local() && note_ && ledger_.time() - note_->since < kLately &&
@@ -204,7 +204,7 @@ void Diagnosis::place(Finding& finding) {
   attribute(finding, *fault);
   if (finding.kind == FindingKind::incident_end || finding.kind == FindingKind::peer_down) return;
   fault->effects[finding.kind] += finding.count;
-  fault->add_owner(finding.subject.owner(), finding.count);
+  fault->add_owner(finding.subject, finding.count);
 }
 
 OpenFault* Diagnosis::weigh(const Finding& finding, const Suggestion& suggestion) {

@@ -241,7 +241,7 @@ OpenFault* Diagnosis::weigh_refusal(const Finding& finding, const Evidence& evid
   Refusals& refusals = refusals_.try_emplace(finding.subject.destination, Refusals{evidence, {}}).first->second;
   refusals.last = finding.time;
   ++refusals.so_far.effects[finding.kind];
-  refusals.so_far.add_owner(finding.subject.owner(), 1);
+  refusals.so_far.add_owner(finding.subject, 1);
   next_refusal_check_ = std::min(next_refusal_check_, std::max(refusals.evidence.since + kRace, finding.time));
   return nullptr;
 }

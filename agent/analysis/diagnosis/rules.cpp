@@ -38,6 +38,7 @@ constexpr auto kRules = std::to_array<Rule>({
     {FindingKind::port_down, "device_fatal", {FaultCause::device_fatal}},
     {FindingKind::hung_task, "", {FaultCause::sends_stuck, Certainty::suspected}},
     {FindingKind::qp_failed, "retry_exceeded", {FaultCause::retry_exceeded}, leaves_this_host},
+    {FindingKind::qp_failed, "ack_timeouts", {FaultCause::retry_exceeded, Certainty::suspected}, leaves_this_host},
     {FindingKind::qp_failed, "setup", {FaultCause::no_neighbour}, has_timed_out},
     {FindingKind::qp_failed, "setup", {FaultCause::no_rdma_route}, has_no_route},
     {FindingKind::listen_drop, "", {FaultCause::backlog_full}},
@@ -65,7 +66,8 @@ std::optional<Suggestion> suggested_by(const Finding& finding) {
   for (const Rule& rule : kRules) {
     if (rule.kind != finding.kind || (!rule.cause.empty() && rule.cause != finding.cause)) continue;
     if (rule.holds != nullptr && !rule.holds(finding)) continue;
-    const bool unproven = finding.inferred || (rule.suggests.cause == FaultCause::silent && !finding.message_left);
+    const bool unproven = finding.inferred || finding.subject.is_claim ||
+                          (rule.suggests.cause == FaultCause::silent && !finding.message_left);
     return Suggestion{rule.suggests.cause, unproven ? Certainty::suspected : rule.suggests.certainty};
   }
   return std::nullopt;
@@ -73,6 +75,7 @@ std::optional<Suggestion> suggested_by(const Finding& finding) {
 
 Suggestion diagnosis_for_hang(Cause cause, bool sends_seen) {
   if (cause == Cause::unacked_events) return {FaultCause::unacked_event};
+  if (cause == Cause::claimed) return {FaultCause::destroy_hang, Certainty::suspected};
   // A dead peer or a lost packet holds no reference to an id. A send that never completes does.
   return {sends_seen ? FaultCause::destroy_hang : FaultCause::sends_stuck, Certainty::suspected};
 }

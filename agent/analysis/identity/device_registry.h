@@ -1,6 +1,7 @@
 // The host's devices. A device is its netlink index, and its name is a label that can change.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <map>
 #include <optional>
@@ -12,12 +13,23 @@ class DeviceRegistry {
  public:
   static constexpr std::size_t kMaxDevices = 1024;
 
-  void seen(const std::string& name, std::string firmware) {
-    if (present_.size() < kMaxDevices) present_[name] = std::move(firmware);
+  struct Present {
+    std::string firmware;
+    bool is_virtual = false;
+  };
+  using Devices = std::map<std::string, Present, std::less<>>;
+
+  void seen(const std::string& name, Present device) {
+    if (present_.size() < kMaxDevices) present_[name] = std::move(device);
   }
   void gone(const std::string& name) { present_.erase(name); }
-  // To the firmware's version.
-  const std::map<std::string, std::string>& present() const { return present_; }
+  const Devices& present() const { return present_; }
+  bool is_virtual(std::string_view name) const { return is(name, true); }
+  bool is_physical(std::string_view name) const { return is(name, false); }
+  template <typename Names>
+  std::size_t virtual_among(const Names& names) const {
+    return static_cast<std::size_t>(std::ranges::count_if(names, [&](const auto& name) { return is_virtual(name); }));
+  }
   // For kernel events that name no device: the host's only one, or none.
   std::string sole_device() const { return present_.size() == 1 ? present_.begin()->first : std::string(); }
 
@@ -27,7 +39,12 @@ class DeviceRegistry {
   const std::string& name_of(std::uint32_t index) const;
 
  private:
-  std::map<std::string, std::string> present_;
+  bool is(std::string_view name, bool is_virtual) const {
+    const auto device = present_.find(name);
+    return device != present_.end() && device->second.is_virtual == is_virtual;
+  }
+
+  Devices present_;
   std::map<std::uint32_t, std::string> names_;
 };
 

@@ -14,6 +14,7 @@ struct QpOwner {
   std::uint32_t pid = 0;
   std::string process{};
   std::string workload{};
+  std::uint32_t uid = kUnknownUser;
 
   auto operator<=>(const QpOwner&) const = default;
 };
@@ -35,6 +36,7 @@ struct Qp {
   State state = State::ready;
   bool adopted = false;      // from a dump: it is older than `since`, and has no path
   bool failed = false;       // and was counted; a program may try the same move many times
+  bool devx = false;         // netlink cannot list it
   bool established = false;  // its CM connection was, when its owner began to close it
 };
 

@@ -253,12 +253,13 @@ void DestroyTracker::hung_task(const Event& event, const LoggedHungTask& task) {
 void DestroyTracker::application_timeout(const Event& event, const DestroyTimedOut& timeout, std::uint64_t serial,
                                          const Subject& subject) {
   const Authority& authority = ledger_.authority();
-  if (timeout.cause == Cause::kernel && authority.kprobe_counts_timeouts(event.time)) return;
+  const bool in_kernel = timeout.cause != Cause::unacked_events;
+  if (in_kernel && authority.kprobe_counts_timeouts(event.time)) return;
   StuckDestroys::Stuck& stuck = stuck_.at(application_key(event), subject, event.time - timeout.waited, serial);
   stuck.tid = event.tid;
-  stuck.cause = timeout.cause;
+  stuck.cause = in_kernel && event.is_claim() ? Cause::claimed : timeout.cause;
   stuck.prior_state = name(timeout.prior_state);
-  if (timeout.cause == Cause::kernel) {
+  if (in_kernel) {
     // Where the kernel log counts, the entry is kept for `status`, which can then name the owner.
     return stuck_.timed_out(stuck, {.counts = !authority.at(Source::kmsg, event.time, ability::kTimeouts)});
   }

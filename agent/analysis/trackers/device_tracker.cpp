@@ -27,7 +27,7 @@ void DeviceTracker::consume(const Event& event) {
       event,
       [&](const DeviceSeen& seen) {
         if (!seen.present) return ledger_.known_devices().gone(subject.device);
-        ledger_.known_devices().seen(subject.device, printable(seen.firmware, 64));
+        ledger_.known_devices().seen(subject.device, {printable(seen.firmware, 64), seen.is_virtual});
         ledger_.device_label(subject.device);
       },
       [&](const CmCounter& sample) { counter(event, sample); },
@@ -161,8 +161,9 @@ void DeviceTracker::counter(const Event& event, const CmCounter& sample) {
 }
 
 void DeviceTracker::describe(Snapshot& snapshot) const {
-  for (const auto& [device, firmware] : ledger_.known_devices().present()) {
-    if (ledger_.known_device_label(device) == device) snapshot.metrics.set(Metric::device_info, {device, firmware}, 1);
+  for (const auto& [device, present] : ledger_.known_devices().present()) {
+    if (ledger_.known_device_label(device) == device)
+      snapshot.metrics.set(Metric::device_info, {device, present.firmware}, 1);
   }
 }
 

@@ -11,8 +11,6 @@ namespace {
 
 // A healthy peer answers in milliseconds; an attempt given up sooner than this says nothing about it.
 constexpr Nanos kSilence = 3 * kSecond;
-// It fails on purpose, and has metrics of its own.
-constexpr std::string_view kProber = "cmwatch-prober";
 
 FindingKind finding_for(Outcome outcome) {
   switch (outcome) {
@@ -42,7 +40,7 @@ bool went_unanswered(const Connection& connection, Outcome outcome, int status, 
 }  // namespace
 
 bool Lifecycle::is_ours(const Connection& connection) const {
-  if (connection.side == Side::active && connection.subject.process == kProber) return false;
+  if (connection.side == Side::active && connection.subject.process == kProberName) return false;
   return ledger_.selects(connection.subject) &&
          (view_ == View::kernel || !ledger_.authority().at(Source::tracefs, ledger_.time()));
 }

@@ -1,9 +1,16 @@
 #include "agent/analysis/trackers/port_tracker.h"
 
 namespace cmwatch {
+namespace {
+
+constexpr Nanos kListingWait = 3 * kSecond;
+
+}  // namespace
 
 PortTracker::Device* PortTracker::device_of(const Subject& subject) {
-  return ledger_.device_label(subject.device) == kOtherLabel ? nullptr : &devices_[subject.device];
+  ledger_.device_label(subject.device);
+  const bool has_room = devices_.size() < DeviceRegistry::kMaxDevices || devices_.contains(subject.device);
+  return has_room ? &devices_[subject.device] : nullptr;
 }
 
 void PortTracker::consume(const Event& event) {
@@ -34,6 +41,7 @@ void PortTracker::port_event(const Event& event, const PortEvent& change) {
   if (event.from_application() && ledger_.authority().at(Source::kprobe, event.time, ability::kPortEvents)) return;
   Subject subject = event.from_application() ? owned_connection_of(event) : connection_of(event);
   if (subject.device.empty()) subject.device = ledger_.known_devices().sole_device();
+  if (event.is_claim() && change.type != AsyncEvent::device_fatal) return;  // netlink will tell
   Device* device = device_of(subject);
   if (device == nullptr) return;
   const std::string told = event.from_application() ? "the device told its applications so" : "the device said so";
@@ -54,6 +62,11 @@ void PortTracker::port_event(const Event& event, const PortEvent& change) {
   Port& port = device->ports[subject.port];
   if (!port.up && !device->is_new) port.was_up = true;
   set_state(subject, port, change.type == AsyncEvent::port_active, told);
+  // A program that is told has the device open. Without netlink, nothing more will be learnt.
+  const bool may_be_representor = !port.role && device->ports.size() > 1;
+  if (event.from_application() || !ledger_.authority().now(Source::netlink) ||
+      (!may_be_representor && is_in_use_(subject.device)))
+    decide(subject, port, true);
 }
 
 void PortTracker::listed(const Event& event, const PortListed& state) {
@@ -64,7 +77,9 @@ void PortTracker::listed(const Event& event, const PortListed& state) {
   any_listed_ = true;
   Port& port = device->ports[state.port];
   if (event.time < port.changed) return;  // an event has overtaken it
+  port.role = state.role;
   set_state(subject, port, state.up, "netlink shows it down");
+  decide(subject, port, is_in_use_(subject.device));
   if (state.up && state.qp1 == Qp1::failed) {
     diagnosis_.hold(
         {{FaultCause::qp1_error}, subject, event.time, "netlink shows QP1 in state ERR, on a port that is up"},
@@ -74,20 +89,65 @@ void PortTracker::listed(const Event& event, const PortListed& state) {
   }
 }
 
+// The kernel mends a QP1 that one send has stopped, and posts the flushed sends again. A flush that it reports, long
+// after the link came up, shows a QP1 that stays in error.
+void PortTracker::send_completed(const Subject& subject, WcStatus status) {
+  const auto device = devices_.find(subject.device);
+  if (device == devices_.end()) return;
+  Port& port = device->second.ports[subject.port];
+  if (status == WcStatus::success) {
+    diagnosis_.release({FaultCause::qp1_error, subject.device, subject.port}, "CM messages are sent again");
+  } else if (status == WcStatus::wr_flush_err && port.up == true && ledger_.time() - port.changed > kSecond) {
+    diagnosis_.hold({{FaultCause::qp1_error}, subject, ledger_.time(), "a CM message was flushed on a port that is up"},
+                    subject.port);
+  }
+}
+
 void PortTracker::set_state(const Subject& subject, Port& port, bool up, const std::string& how_known) {
-  if (std::exchange(port.up, up) == up) return;
+  if (port.up == up) return;
+  if (up) decide(subject, port, false);
+  port.up = up;
   port.changed = ledger_.time();
   port.was_up = port.was_up || up;
-  if (up) return diagnosis_.release({FaultCause::port_down, subject.device, subject.port}, "the link is up again");
-  if (!port.was_up) return;
+  if (up) return end_outage(subject, port, "the link is up again");
+  if (!port.was_up || port.role == PortRole::representor) return;
+  port.undecided = how_known;
+  waiting_ = true;
+}
+
+// Links are set down, and virtual functions are released, on purpose. That is a fault only if it cuts someone off.
+void PortTracker::decide(const Subject& subject, Port& port, bool in_use) {
+  const std::string how_known = std::exchange(port.undecided, {});
+  const bool on_purpose = port.role == PortRole::set_down || ledger_.known_devices().is_virtual(subject.device);
+  if (how_known.empty() || port.role == PortRole::representor || (on_purpose && !in_use)) return;
+  port.is_out = waiting_ = true;
   const std::string what = (subject.port == 0 ? "a port" : "port " + std::to_string(subject.port)) + " went down";
-  diagnosis_.hold({{FaultCause::port_down}, subject, ledger_.time(), what + ": " + how_known}, subject.port);
+  diagnosis_.hold({{FaultCause::port_down}, subject, port.changed, what + ": " + how_known}, subject.port);
   if (!ledger_.admits(subject)) return;
   ledger_.report({.kind = FindingKind::port_down,
                   .subject = subject,
                   .about = what,
                   .cause = std::string(name(AsyncEvent::port_err)),
                   .reason = how_known});
+}
+
+void PortTracker::end_outage(const Subject& subject, Port& port, const std::string& ending) {
+  if (std::exchange(port.is_out, false))
+    diagnosis_.release({FaultCause::port_down, subject.device, subject.port}, ending);
+}
+
+void PortTracker::advance() {
+  if (!std::exchange(waiting_, false)) return;
+  for (auto& [name, device] : devices_) {
+    for (auto& [number, port] : device.ports) {
+      const Subject subject{.device = name, .port = number};
+      if (ledger_.time() - port.changed > kListingWait)
+        decide(subject, port, !port.undecided.empty() && is_in_use_(name));
+      const bool virtual_is_out = port.is_out && ledger_.known_devices().is_virtual(name);
+      if (virtual_is_out && !is_in_use_(name)) end_outage(subject, port, "nothing uses that virtual function any more");
+      waiting_ = waiting_ || virtual_is_out || !port.undecided.empty();
+    }
+  }
 }
 
 void PortTracker::rename_device(const std::string& from, const std::string& to) {
@@ -98,8 +158,8 @@ void PortTracker::describe(Snapshot& snapshot) const {
   const Authority& authority = ledger_.authority();
   for (const auto& [device, known] : devices_) {
     for (const auto& [number, port] : known.ports) {
-      if (!port.up) continue;
       const auto label = ledger_.known_device_label(device);
+      if (!port.up || label == kOtherLabel) continue;
       const std::string port_label = number == 0 ? std::string(kUnknownLabel) : std::to_string(number);
       snapshot.metrics.set(Metric::port_up, {label, port_label}, *port.up ? 1 : 0);
       if (authority.now(Source::tracefs, ability::kSendPosts))

@@ -7,10 +7,15 @@ namespace cmwatch {
 
 class PortTracker {
  public:
-  PortTracker(Ledger& ledger, Diagnosis& diagnosis) : ledger_(ledger), diagnosis_(diagnosis) {}
+  // `is_in_use` says whether a device has connections or QPs.
+  PortTracker(Ledger& ledger, Diagnosis& diagnosis, std::function<bool(const std::string&)> is_in_use)
+      : ledger_(ledger), diagnosis_(diagnosis), is_in_use_(std::move(is_in_use)) {}
 
   void consume(const Event& event);
   void port_event(const Event& event, const PortEvent& change);
+  void send_completed(const Subject& subject, WcStatus status);
+  void advance();
+  bool waits_for_time() const { return waiting_; }
   void rename_device(const std::string& from, const std::string& to);
   void clear() { devices_.clear(); }
   bool any_listed() const { return any_listed_; }
@@ -24,6 +29,9 @@ class PortTracker {
   struct Port {
     std::optional<bool> up;
     bool was_up = false;  // a port that nobody cabled is no fault
+    bool is_out = false;  // it is down, and that is a fault
+    std::optional<PortRole> role;
+    std::string undecided;  // how we know that it went down, until we know whether that matters
     Nanos changed = 0;
   };
   struct Device {
@@ -34,12 +42,16 @@ class PortTracker {
 
   Device* device_of(const Subject& subject);
   void set_state(const Subject& subject, Port& port, bool up, const std::string& how_known);
+  void decide(const Subject& subject, Port& port, bool in_use);
+  void end_outage(const Subject& subject, Port& port, const std::string& ending);
   void listed(const Event& event, const PortListed& state);
   void forget(const Event& event);
 
   Ledger& ledger_;
   Diagnosis& diagnosis_;
+  std::function<bool(const std::string&)> is_in_use_;
   std::map<std::string, Device> devices_;
+  bool waiting_ = false;
   bool any_listed_ = false;
 };
 

@@ -23,6 +23,10 @@ Explanation explain(QpFailure cause) {
             "check that the peer's host and its end of the job still run; if they do, test the path with full-size "
             "packets"};
   }
+  if (cause == QpFailure::ack_timeouts) {
+    return {"went into error while the device counted ACK timeouts, as it does when retries run out",
+            explain(QpFailure::retry_exceeded).next_check};
+  }
   if (cause == QpFailure::rnr_retry_exceeded) {
     return {"ran out of RNR retries: the peer answers, and has no receive posted",
             "look at the peer's program, which is slow or stuck; the network works"};
@@ -54,6 +58,7 @@ void keep_common(Subject& subject, const Subject& other) {
   keep_common(subject.destination, other.destination);
   if (subject.workload != other.workload) subject.workload.clear();
   if (subject.pid == other.pid && subject.process == other.process) return;
+  if (subject.uid != other.uid) subject.uid = kUnknownUser;
   subject.pid = 0;
   subject.process.clear();
 }
@@ -72,8 +77,10 @@ void QpTracker::on_rise(const Event& event, const QpErrorsCounted& counted) {
 
 void QpTracker::count(const Subject& subject, QpFailure cause, std::uint64_t failures) {
   if (failures == 0 || !ledger_.admits(subject)) return;
-  ledger_.metrics().add(Metric::qp_failures, {ledger_.device_label(subject.device), cause},
-                        static_cast<double>(failures));
+  ledger_.metrics().add(
+      Metric::qp_failures,
+      {ledger_.device_label(subject.device), cause == QpFailure::ack_timeouts ? QpFailure::other : cause},
+      static_cast<double>(failures));
 }
 
 void QpTracker::on_listed(const Event& event, const QpListed& listed) {
@@ -104,6 +111,7 @@ void QpTracker::on_dump_ended(const Event& event, const QpDumpEnded& ended) {
 void QpTracker::advance(Nanos time) {
   if (following_) kernel_time_ = time;
   if (!std::exchange(waiting_, false)) return;
+  give_up_on_moves(time);
   for (auto& [index, device] : devices_) {
     for (; !device.dumps.empty() && (device.dumps.front().ended <= time || !following_); device.dumps.pop_front()) {
       settle(index, device, device.dumps.front());
@@ -116,6 +124,7 @@ void QpTracker::advance(Nanos time) {
 }
 
 void QpTracker::finish() {
+  give_up_on_moves(kLatestTime);
   for (auto& [index, device] : devices_) {
     for (const Dump& dump : std::exchange(device.dumps, {})) settle(index, device, dump);
     settle(index, device, {.began = kLatestTime, .ended = kLatestTime});
@@ -212,8 +221,9 @@ void QpTracker::apply(std::uint32_t index, Device& device, const Dump& dump, QpE
   if (dump.listed != QpDump::all && following_) return;
   std::unordered_set<std::uint32_t> numbers;
   for (const Listed& listed : dump.qps) numbers.insert(listed.number);
-  const auto vanished = device.table.erase_if(
-      [&](std::uint32_t number, const Qp& qp) { return qp.since < dump.began && !numbers.contains(number); });
+  const auto vanished = device.table.erase_if([&](std::uint32_t number, const Qp& qp) {
+    return qp.since < (qp.devx ? last_gap_ : dump.began) && !numbers.contains(number);
+  });
   if (vanished > 0 && following_) ledger_.anomaly(Anomaly::qp_vanished, static_cast<double>(vanished));
 }
 

@@ -3,12 +3,17 @@
 #include <cerrno>
 
 #include "probes/events/address.h"
+#include "probes/events/qp_setup.h"
 #include "probes/events/status.h"
 #include "probes/events/text.h"
 
 namespace cmwatch {
 namespace {
 
+// NCCL's first pauses are 100 and 200 ms, and a try takes a second.
+constexpr Nanos kLongestMoveRetry = 2 * kSecond;
+constexpr int kMovesTolerated = 4;
+constexpr std::size_t kMaxRetriedMoves = 256;
 constexpr std::uint32_t kFullSight = QpWatch::kListed | QpWatch::kRetries | QpWatch::kNoHiddenQps;
 constexpr std::uint32_t kAnyCounter = QpWatch::kRetries | QpWatch::kRnrRetries | QpWatch::kOtherErrors;
 
@@ -47,7 +52,10 @@ void QpTracker::consume(const Event& event) {
         for (auto& [index, device] : devices_) device.present = false;
       },
       [&](const DeviceListed& listed) {
-        if (Device* device = device_of(listed.index)) device->present = true;
+        if (Device* device = device_of(listed.index)) {
+          device->present = true;
+          device->has_qps = listed.has_qps;
+        }
       },
       [&](const InventoryEnded&) {
         // One in another network namespace is not listed, and still has QPs.
@@ -83,7 +91,7 @@ bool QpTracker::put(Device& device, std::uint32_t number, Qp qp) {
 
 Qp QpTracker::qp_of(const Event& event, std::uint32_t remote, QpState state) {
   Subject subject = owned_connection_of(event);
-  return {.owner = owners_.share({subject.pid, std::move(subject.process), std::move(subject.workload)}),
+  return {.owner = owners_.share({subject.pid, std::move(subject.process), std::move(subject.workload), subject.uid}),
           .path = paths_.share({std::move(subject.source), std::move(subject.destination)}),
           .since = event.time,
           .remote = remote,
@@ -92,14 +100,42 @@ Qp QpTracker::qp_of(const Event& event, std::uint32_t remote, QpState state) {
 
 void QpTracker::on_move(const Event& event, const QpMoved& move) {
   Device* device = device_of(move.device_index);
-  if (device == nullptr || !move.to) return;
+  if (device == nullptr || !move.to || device->is_misread()) return;
+  if (move.error == ETIMEDOUT) return on_timed_out_move(event, move);
   if (move.error != 0) return on_failed_move(event, move, *device);
   if (move.remote != 0) {
-    const Qp qp = qp_of(event, move.remote, QpState::rts);
+    Qp qp = qp_of(event, move.remote, QpState::rts);
+    qp.devx = QpSetup::is_devx(move.setup);
+    retried_moves_.erase({move.device_index, move.qp});
     put(*device, move.qp, qp);
     if (ledger_.options().joins_qps) ledger_.observer().on_qp({subject_of(move.device_index, qp), move.qp, qp.remote});
   }
   if (is_closing(*move.to)) end(move.device_index, move.qp, move.to == QpState::err);
+}
+
+// NCCL repeats a move whose peer did not resolve, and mostly succeeds. So that is a failure only once the program has
+// given up, or has met it several times.
+void QpTracker::on_timed_out_move(const Event& event, const QpMoved& move) {
+  const QpKey key{move.device_index, move.qp};
+  RetriedMove& retried = retried_moves_[key];
+  retried.last = event;
+  waiting_ = true;
+  if (++retried.failures >= kMovesTolerated || retried_moves_.size() > kMaxRetriedMoves) give_up_on_move(key);
+}
+
+void QpTracker::give_up_on_move(const QpKey& key) {
+  const auto retried = retried_moves_.extract(key);
+  Device* device = retried ? device_of(key.first) : nullptr;
+  if (device != nullptr) on_failed_move(retried.mapped().last, *retried.mapped().last.as<QpMoved>(), *device);
+}
+
+void QpTracker::give_up_on_moves(Nanos now) {
+  std::vector<QpKey> due;
+  for (const auto& [key, retried] : retried_moves_) {
+    if (now - retried.last.time >= kLongestMoveRetry) due.push_back(key);
+  }
+  for (const QpKey& key : due) give_up_on_move(key);
+  waiting_ = waiting_ || !retried_moves_.empty();
 }
 
 void QpTracker::on_failed_move(const Event& event, const QpMoved& move, Device& device) {
@@ -131,6 +167,7 @@ void QpTracker::on_failed_move(const Event& event, const QpMoved& move, Device& 
 void QpTracker::end(std::uint32_t index, std::uint32_t number, bool stays) {
   Device* device = device_of(index);
   if (device == nullptr) return;
+  give_up_on_move({index, number});
   Qp* qp = device->table.find(number);
   QpEnding ending{.time = ledger_.time(), .number = number, .stays = stays};
   if (qp != nullptr && qp->state == Qp::State::ready) ending.ready = with_its_connection(index, number, *qp);
@@ -185,6 +222,7 @@ void QpTracker::on_watch(const QpWatch& watch) {
   if (device == nullptr) return;
   device->watch = watch;
   device->watch->limit = printable(watch.limit, 512);
+  if (device->is_misread()) device->table = {};
   // No dump will come.
   if (watch.sight == 0 && !device->rises.empty())
     on_dump_ended({.time = ledger_.time()}, {.device_index = watch.device_index});
@@ -205,7 +243,7 @@ Qp QpTracker::with_its_connection(std::uint32_t index, std::uint32_t number, Qp 
   if (!subject.destination.empty())
     qp.path = std::make_shared<const QpPath>(QpPath{subject.source, subject.destination});
   if (qp.owner->pid == 0 && !subject.process.empty())
-    qp.owner = owners_.share({subject.pid, subject.process, subject.workload});
+    qp.owner = owners_.share({subject.pid, subject.process, subject.workload, subject.uid});
   qp.established = is_connected(*id);
   return qp;
 }
@@ -216,7 +254,8 @@ Subject QpTracker::subject_of(std::uint32_t index, const Qp& qp) const {
           .device = ledger_.known_devices().name_of(index),
           .pid = qp.owner->pid,
           .process = qp.owner->process,
-          .workload = qp.owner->workload};
+          .workload = qp.owner->workload,
+          .uid = qp.owner->uid};
 }
 
 // A device that is added again keeps its name, and gets a higher index.
@@ -262,6 +301,8 @@ void QpTracker::describe(bool whole_input, Snapshot& snapshot) const {
                                       {QpFailure::other, gauged || (sight & QpWatch::kOtherErrors) != 0}}) {
       if (seen) metrics.at(Metric::qp_failures, {label, cause});
     }
+    if (!whole_input)
+      metrics.add(Metric::qps_unseen, {label}, device.has_qps && (!following || device.is_misread()) ? 1 : 0);
     if (!gauged) continue;
     metrics.add(Metric::qps, {label, "ready"}, static_cast<double>(device.table.in_state(Qp::State::ready)));
     metrics.add(Metric::qps, {label, "error"}, static_cast<double>(device.table.in_state(Qp::State::error)));

@@ -22,6 +22,10 @@ class QpTracker {
   void advance(Nanos time);
   void finish();
   void clear();
+  bool has_ready_qps(const std::string& device) const {
+    const auto index = index_of(device);
+    return index && devices_.at(*index).table.in_state(Qp::State::ready) > 0;
+  }
   bool hears_kernel() const { return following_; }
   bool waits_for_time() const { return waiting_; }
   // Sets the gauges and the coverage signal.
@@ -58,6 +62,14 @@ class QpTracker {
     std::deque<Dump> dumps{};                          // that wait for the kernel's events of their time
     std::deque<std::pair<Nanos, QpSuspect>> alarms{};  // fatal asynchronous events, which a counter may yet explain
     Nanos trusted_since = -kLatestTime;                // when its last inventory began
+    bool has_qps = false;
+
+    bool is_misread() const { return watch && (watch->sight & QpWatch::kMisread) != 0; }
+  };
+  using QpKey = std::pair<std::uint32_t, std::uint32_t>;  // the device's index, and the QP's number
+  struct RetriedMove {
+    Event last{};
+    int failures = 0;
   };
 
   // qp_tracker.cpp: the table.
@@ -65,6 +77,9 @@ class QpTracker {
   bool put(Device& device, std::uint32_t number, Qp qp);
   Qp qp_of(const Event& event, std::uint32_t remote, QpState state);
   void on_move(const Event& event, const QpMoved& move);
+  void on_timed_out_move(const Event& event, const QpMoved& move);
+  void give_up_on_move(const QpKey& key);
+  void give_up_on_moves(Nanos now);
   void on_failed_move(const Event& event, const QpMoved& move, Device& device);
   void end(std::uint32_t index, std::uint32_t number, bool stays);
   void on_id_destroyed(const Event& event);
@@ -95,6 +110,7 @@ class QpTracker {
   SharedValues<QpOwner> owners_;
   SharedValues<QpPath> paths_;
   std::map<std::uint32_t, Device> devices_;
+  std::map<QpKey, RetriedMove> retried_moves_;
   bool following_ = false;  // the kprobes are on
   bool waiting_ = false;
   Nanos last_gap_ = -kLatestTime;

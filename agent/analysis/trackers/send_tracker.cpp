@@ -86,6 +86,7 @@ void SendTracker::completed(const MadCompleted& done) {
     next_due_ = std::min(next_due_, ledger_.time() + kSendStall);
   }
   const Subject subject = subject_of(key);
+  links_.send_completed(subject, done.status);
   if (done.status == WcStatus::success) {
     diagnosis_.sends_work(subject.device, done.port);
     if (message && expects_answer(*message)) left(done, *message);

@@ -9,8 +9,8 @@ namespace cmwatch {
 
 class SendTracker {
  public:
-  SendTracker(Ledger& ledger, Diagnosis& diagnosis, KernelTracker& ids)
-      : ledger_(ledger), diagnosis_(diagnosis), ids_(ids) {}
+  SendTracker(Ledger& ledger, Diagnosis& diagnosis, KernelTracker& ids, PortTracker& links)
+      : ledger_(ledger), diagnosis_(diagnosis), ids_(ids), links_(links) {}
 
   void consume(const Event& event);
   // A completion may be among what was lost. A stall that is known goes on until one is seen.
@@ -49,6 +49,7 @@ class SendTracker {
   Ledger& ledger_;
   Diagnosis& diagnosis_;
   KernelTracker& ids_;
+  PortTracker& links_;
   std::map<PortKey, Port> ports_;
   RecentMap<std::uint64_t, Exchange, 16384> exchanges_;  // by transaction
   Nanos next_due_ = kLatestTime;

@@ -39,7 +39,7 @@ void StuckDestroys::timed_out(Stuck& stuck, const Timeouts& timeouts) {
   const bool was_counted = std::exchange(stuck.counted, timeouts.counts && ledger_.selects(stuck.subject));
   if (!stuck.counted) return;
   std::string reason = "waited " + format_duration(now - stuck.since) + " from state " + stuck.prior_state + ": " +
-                       (stuck.cause == Cause::kernel ? kKernelCause : "") + timeouts.evidence;
+                       (stuck.cause != Cause::unacked_events ? kKernelCause : "") + timeouts.evidence;
   if (!stuck.holds) hold_fault(stuck, "a destroy " + reason);
   if (ledger_.replaying()) return;
   ledger_.step(stuck.serial, stuck.subject, "destroy_timeout");
@@ -54,7 +54,8 @@ void StuckDestroys::timed_out(Stuck& stuck, const Timeouts& timeouts) {
 
 void StuckDestroys::hold_fault(Stuck& stuck, const std::string& reason) {
   const bool sends_seen = ledger_.authority().now(Source::tracefs, ability::kSendPosts | ability::kSendCompletions);
-  const Suggestion suggestion = diagnosis_for_hang(stuck.cause, sends_seen);
+  Suggestion suggestion = diagnosis_for_hang(stuck.cause, sends_seen);
+  if (stuck.subject.is_claim) suggestion.certainty = Certainty::suspected;
   stuck.holds = suggestion.cause;
   diagnosis_.hold({suggestion, stuck.subject, stuck.since, reason}, kFirstDestroyHold + stuck.serial);
 }
@@ -72,22 +73,23 @@ void StuckDestroys::count(Finding finding, bool new_destroy) {
   ledger_.metrics().add(Metric::destroy_timeouts, {ledger_.device_label(finding.subject.device), finding.cause},
                         static_cast<double>(finding.count));
   finding = ledger_.report(std::move(finding));
-  if (!incident_) {
-    incident_ = Incident{.begin = ledger_.time()};
+  std::optional<Incident>& incident = incidents_[finding.cause == name(Cause::kernel) ? 1 : 0];
+  if (!incident) {
+    incident = Incident{.begin = ledger_.time()};
     ledger_.metrics().add(Metric::incidents, {});
     ledger_.observer().on_incident(finding);
   }
-  incident_->last = std::max(incident_->last, ledger_.time());
-  incident_->timeouts += finding.count;
-  incident_->destroys += new_destroy ? 1 : 0;
-  incident_->lower_bound = incident_->lower_bound || finding.lower_bound;
+  incident->last = std::max(incident->last, ledger_.time());
+  incident->timeouts += finding.count;
+  incident->destroys += new_destroy ? 1 : 0;
+  incident->lower_bound = incident->lower_bound || finding.lower_bound;
 }
 
 void StuckDestroys::end(std::map<Key, Stuck>::iterator stuck, Nanos when) {
   const Stuck& s = stuck->second;
   if (s.counted && !ledger_.replaying()) {
     ledger_.observer().on_stuck(s.serial, s, when);
-    if (incident_) incident_->last = std::max(incident_->last, when);
+    if (auto& incident = incidents_[s.cause == Cause::kernel ? 1 : 0]) incident->last = std::max(incident->last, when);
   }
   if (s.holds) {
     // Where sends are seen, they tell when it is over.
@@ -110,9 +112,15 @@ void StuckDestroys::end_if(const std::function<std::optional<Nanos>(const Key&, 
 }
 
 void StuckDestroys::end_incident_if_quiet(bool input_ends) {
-  if (!incident_ || !stuck_.empty() || (!input_ends && std::abs(ledger_.time() - incident_->last) < kIncidentQuiet))
-    return;
-  const Incident incident = *std::exchange(incident_, std::nullopt);
+  for (const bool of_kernel : {false, true}) {
+    std::optional<Incident>& incident = incidents_[of_kernel ? 1 : 0];
+    if (!incident || (!input_ends && std::abs(ledger_.time() - incident->last) < kIncidentQuiet)) continue;
+    const auto is_part = [&](const auto& item) { return (item.second.cause == Cause::kernel) == of_kernel; };
+    if (std::ranges::none_of(stuck_, is_part)) report_end(*std::exchange(incident, std::nullopt));
+  }
+}
+
+void StuckDestroys::report_end(const Incident& incident) {
   ledger_.report({.kind = FindingKind::incident_end,
                   .cause = "ended",
                   .reason = (incident.lower_bound ? "at least " : "") + counted(incident.timeouts, "timeout") + " on " +

@@ -36,7 +36,7 @@ class StuckDestroys {
   // Ends those for which `ended` gives a time.
   void end_if(const std::function<std::optional<Nanos>(const Key&, const Stuck&)>& ended);
   void end_incident_if_quiet(bool input_ends);
-  bool waits_for_time() const { return incident_ || !stuck_.empty(); }
+  bool waits_for_time() const { return incidents_[0] || incidents_[1] || !stuck_.empty(); }
   void describe(Snapshot& snapshot) const;
 
   static constexpr const char* kKernelCause = "CM messages were sent and their send completions are missing";
@@ -51,13 +51,14 @@ class StuckDestroys {
   };
 
   void hold_fault(Stuck& stuck, const std::string& reason);
+  void report_end(const Incident& incident);
   void count(Finding finding, bool new_destroy);
   void end(std::map<Key, Stuck>::iterator stuck, Nanos when);
 
   Ledger& ledger_;
   Diagnosis& diagnosis_;
   std::map<Key, Stuck> stuck_;
-  std::optional<Incident> incident_;
+  std::array<std::optional<Incident>, 2> incidents_;  // programs' own, which any user can keep going, and the kernel's
 };
 
 }  // namespace cmwatch

@@ -54,6 +54,7 @@ struct Plan {
   std::vector<Binding> payload;
   std::vector<Binding> context;
   std::string hostname;
+  std::uint32_t uid = kUnknownUser;
 };
 
 std::optional<Target> slot_of(std::string_view field, Kind kind) {
@@ -140,6 +141,10 @@ Plan plan_for(const bt_event* event) {
   const bt_trace* trace = bt_stream_borrow_trace_const(bt_event_borrow_stream_const(event));
   const bt_value* host = bt_trace_borrow_environment_entry_value_by_name_const(trace, "hostname");
   if (host != nullptr && bt_value_is_string(host) != 0) plan.hostname = printable(bt_value_string_get(host));
+  // LTTng gives each user buffers of their own, and names that user itself.
+  const bt_value* user = bt_trace_borrow_environment_entry_value_by_name_const(trace, "tracer_buffering_id");
+  if (user != nullptr && bt_value_is_signed_integer(user) != 0)
+    plan.uid = static_cast<std::uint32_t>(bt_value_integer_signed_get(user));
   return plan;
 }
 
@@ -260,8 +265,9 @@ bool CtfDecoder::decode(const bt_message* message, Event& event) {
   }
   store(record, bt_event_borrow_common_context_field_const(raw), plan.context);
   record.time = std::clamp<Nanos>(record.time - monotonic + recorded, 0, kLatestTime);
+  if (!plan.host && record.origin != number(Origin::engine)) record.origin = number(Origin::preload);
   if (!v1::lift(record, event)) return false;
-  if (!plan.host && !event.from_application()) event.origin = Origin::preload;
+  if (!plan.host) event.uid = plan.uid;
   state_->last = &plan;
   state_->recorded_at = recorded;
   return true;

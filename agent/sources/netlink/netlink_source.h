@@ -3,17 +3,21 @@
 
 #include <map>
 #include <optional>
+#include <set>
 #include <tuple>
 
 #include "agent/sources/coverage_reporter.h"
 #include "agent/sources/netlink/packed_events.h"
-#include "probes/common/result.h"
-#include "probes/events/event.h"
+#include "agent/sources/qps/query_gate.h"
+#include "probes/kernel/rdma_netlink.h"
 
 namespace cmwatch {
 
 class NetlinkSource {
  public:
+  // Without `gates`, no QP is asked for.
+  explicit NetlinkSource(std::shared_ptr<QueryGates> gates = {}) : gates_(std::move(gates)) {}
+
   // Yields one whole inventory, unless it equals the last two and `force` is not set.
   void poll(const EventSink& sink, bool force);
 
@@ -23,12 +27,17 @@ class NetlinkSource {
   struct Inventory {
     PackedEvents ids;  // after their devices; without times, so that two inventories compare
     std::map<ConnectionKey, std::optional<IdState>> settled;  // past their handshake: their QPs need no second look
+    std::set<ConnectionKey> connecting;
+    std::set<ConnectionKey> unasked;  // the budget had no room
     bool exclusive = false;
   };
 
-  Result<Inventory> take_inventory() const;
-  Result<> add_device(std::uint32_t index, const std::string& device, Inventory& inventory) const;
+  Result<Inventory> take_inventory(bool force) const;
+  Result<> add_device(std::uint32_t index, const std::string& device, bool force, Inventory& inventory) const;
+  void read_qps(std::uint32_t index, std::uint32_t ports, const std::vector<rdma_netlink::CmId>& ids, bool force,
+                Inventory& inventory) const;
 
+  std::shared_ptr<QueryGates> gates_;
   std::optional<Inventory> previous_;
   bool changed_last_time_ = false;
   CoverageReporter coverage_{Source::netlink};

@@ -1,11 +1,10 @@
 // When sysfs and netlink are read.
 #pragma once
 
-#include <map>
-
 #include "agent/sources/host_source.h"
 #include "agent/sources/netlink/inventory_worker.h"
 #include "agent/sources/netlink/sysfs_source.h"
+#include "agent/sources/qps/query_gate.h"
 
 namespace cmwatch {
 
@@ -27,7 +26,7 @@ class SysfsSchedule final : public HostSource {
 
 class InventorySchedule final : public HostSource {
  public:
-  InventorySchedule();
+  explicit InventorySchedule(std::shared_ptr<QueryGates> gates);
 
   void poll(Nanos now, const EventSink& sink) override;
   void notice(const Event& event) override;
@@ -37,26 +36,6 @@ class InventorySchedule final : public HostSource {
   bool force_ = true;
   Nanos next_ = 0;
   Nanos earliest_ = 0;
-};
-
-// Asking for a port's state is a firmware command on some adapters, so it is asked only when events cannot tell.
-class PortSchedule final : public HostSource {
- public:
-  PortSchedule();
-
-  void poll(Nanos now, const EventSink& sink) override;
-  void notice(const Event& event) override;
-  // Nothing announces that a QP1 works again.
-  bool awaits_qp1() const;
-
- private:
-  void follow_qp1(const Event& event);
-
-  InventoryWorker worker_;
-  bool hears_events_ = false;
-  bool due_ = true;
-  std::map<std::pair<std::string, std::uint8_t>, bool> failed_qp1s_;  // by device and port: whether it is up
-  Nanos last_ = 0;
 };
 
 }  // namespace cmwatch

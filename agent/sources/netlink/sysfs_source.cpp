@@ -1,6 +1,7 @@
 #include "agent/sources/netlink/sysfs_source.h"
 
 #include <algorithm>
+#include <set>
 
 #include "probes/common/clock.h"
 #include "probes/common/files.h"
@@ -9,8 +10,8 @@
 namespace cmwatch {
 namespace {
 
-Event device_event(Nanos now, const std::string& device, bool present, const std::string& firmware) {
-  return {.time = now, .origin = Origin::sysfs, .device = device, .payload = DeviceSeen{present, firmware}};
+Event device_event(Nanos now, const std::string& device, DeviceSeen seen) {
+  return {.time = now, .origin = Origin::sysfs, .device = device, .payload = std::move(seen)};
 }
 
 }  // namespace
@@ -25,15 +26,25 @@ void SysfsSource::poll(const EventSink& sink, bool force) {
   const auto present = list_directory(directory);
   std::erase_if(devices_, [&](const auto& known) {
     const bool gone = !std::binary_search(present.begin(), present.end(), known.first);
-    if (gone) sink(device_event(now, known.first, false, known.second.firmware));
+    if (gone) sink(device_event(now, known.first, {false, known.second.firmware}));
     return gone;
   });
+  std::set<std::string> added;
   for (const std::string& device_name : present) {
-    const auto [entry, added] = devices_.try_emplace(device_name);
-    Device& device = entry->second;
-    if (added) device.firmware = trim(read_line(directory + device_name + "/fw_ver"));
-    if (added || force) sink(device_event(now, device_name, true, device.firmware));
-    read_counters(device_name, device, now, sink, force);
+    if (devices_.contains(device_name)) continue;
+    const std::string path = directory + device_name;
+    devices_[device_name] = {.firmware = std::string(trim(read_line(path + "/fw_ver"))),
+                             .is_virtual = path_exists(path + "/device/physfn") || path_exists(path + "/device/sfnum")};
+    added.insert(device_name);
+  }
+  // Physical functions first, since labels go to the first that come.
+  for (const bool is_virtual : {false, true}) {
+    for (auto& [device_name, device] : devices_) {
+      if (device.is_virtual != is_virtual) continue;
+      if (force || added.contains(device_name))
+        sink(device_event(now, device_name, {true, device.firmware, is_virtual}));
+      read_counters(device_name, device, now, sink, force);
+    }
   }
 }
 

@@ -18,8 +18,9 @@ class SysfsSource {
 
  private:
   struct Device {
-    std::string firmware;
-    std::map<std::tuple<std::uint32_t, CounterGroup, Message>, std::int64_t> counters;
+    std::string firmware{};
+    bool is_virtual = false;
+    std::map<std::tuple<std::uint32_t, CounterGroup, Message>, std::int64_t> counters{};
   };
 
   void read_counters(const std::string& device_name, Device& device, Nanos now, const EventSink& sink, bool force);

@@ -2,6 +2,7 @@
 
 #include <array>
 
+#include "probes/common/files.h"
 #include "probes/events/payloads.h"
 #include "probes/events/text.h"
 
@@ -15,18 +16,22 @@ struct Driver {
   std::string_view rnr_retry_exceeded{};
   std::string_view other{};
   std::string_view not_other{};  // what `other` also counts
+  std::string_view ack_timeouts{};
+  std::string_view answered{};
   std::string_view hints{};
   std::string_view traffic{};
   bool hides_qps = false;
 };
 
 constexpr std::array kDrivers{
-    // mlx5. Before it had the two counters for retries, they show as `other`. DEVX QPs bypass the RDMA core.
+    // mlx5. Most releases lack the two counters for retries. Netlink lists no QP that was made through DEVX.
     Driver{.known_by = "req_cqe_flush_error",
            .retry_exceeded = "req_transport_retries_exceeded",
            .rnr_retry_exceeded = "req_rnr_retries_exceeded",
            .other = "req_cqe_error",
            .not_other = "req_cqe_flush_error req_transport_retries_exceeded req_rnr_retries_exceeded",
+           .ack_timeouts = "local_ack_timeout_err",
+           .answered = "req_remote_invalid_request req_remote_access_errors",
            .hints = "resp_local_length_error resp_remote_access_errors",
            .traffic = "rx_write_requests rx_read_requests rx_atomic_requests",
            .hides_qps = true},
@@ -60,17 +65,34 @@ std::uint32_t sum(const PortCounters& counters, std::string_view names) {
 std::optional<ErrorLevels> error_levels(const PortCounters& counters) {
   for (const Driver& driver : kDrivers) {
     if (!counters.contains(driver.known_by)) continue;
-    return ErrorLevels{.retry_exceeded = sum(counters, driver.retry_exceeded),
-                       .rnr_retry_exceeded = sum(counters, driver.rnr_retry_exceeded),
-                       .other = sum(counters, driver.other) - sum(counters, driver.not_other),
-                       .hints = sum(counters, driver.hints),
-                       .traffic = sum(counters, driver.traffic),
-                       .sight = (counters.contains(driver.retry_exceeded) ? QpWatch::kRetries : 0U) |
-                                (counters.contains(driver.rnr_retry_exceeded) ? QpWatch::kRnrRetries : 0U) |
-                                (driver.other.empty() ? 0U : QpWatch::kOtherErrors) |
-                                (driver.hides_qps ? 0U : QpWatch::kNoHiddenQps)};
+    return ErrorLevels{
+        .retry_exceeded = sum(counters, driver.retry_exceeded),
+        .rnr_retry_exceeded = sum(counters, driver.rnr_retry_exceeded),
+        .other = sum(counters, driver.other) - sum(counters, driver.not_other),
+        .ack_timeouts = counters.contains(driver.retry_exceeded) ? 0 : sum(counters, driver.ack_timeouts),
+        .answered = sum(counters, driver.answered),
+        .hints = sum(counters, driver.hints),
+        .traffic = sum(counters, driver.traffic),
+        .sight = (counters.contains(driver.retry_exceeded) ? QpWatch::kRetries : 0U) |
+                 (counters.contains(driver.rnr_retry_exceeded) ? QpWatch::kRnrRetries : 0U) |
+                 (driver.other.empty() ? 0U : QpWatch::kOtherErrors) | (driver.hides_qps ? 0U : QpWatch::kNoHiddenQps)};
   }
   return std::nullopt;
+}
+
+PortCounters device_counters(const std::string& directory) {
+  const Driver& mlx5 = kDrivers.front();
+  PortCounters counters;
+  if (!path_exists(directory + "/" + std::string(mlx5.known_by))) return counters;
+  for (std::string_view names :
+       {mlx5.other, mlx5.not_other, mlx5.ack_timeouts, mlx5.answered, mlx5.hints, mlx5.traffic}) {
+    while (!names.empty()) {
+      const std::string counter(take_until(names, ' '));
+      if (const auto value = leading_number<std::uint64_t>(read_line(directory + "/" + counter)))
+        counters[counter] = *value;
+    }
+  }
+  return counters;
 }
 
 }  // namespace cmwatch

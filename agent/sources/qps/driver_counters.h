@@ -14,14 +14,20 @@ using PortCounters = std::map<std::string, std::uint64_t, std::less<>>;
 struct ErrorLevels {
   std::uint32_t retry_exceeded = 0;
   std::uint32_t rnr_retry_exceeded = 0;
-  std::uint32_t other = 0;    // first errors, without the flushes that follow them
-  std::uint32_t hints = 0;    // a rise is worth a look at the QPs, and is no failure by itself
-  std::uint32_t traffic = 0;  // rises while peers are heard
-  std::uint32_t sight = 0;    // the bits of QpWatch::sight that the driver earns
+  std::uint32_t other = 0;         // first errors, without the flushes that follow them
+  std::uint32_t ack_timeouts = 0;  // only where they alone show that retries ran out
+  std::uint32_t answered = 0;      // errors that prove that a peer answered
+  std::uint32_t hints = 0;         // a rise is worth a look at the QPs, and is no failure by itself
+  std::uint32_t traffic = 0;       // rises while peers are heard
+  std::uint32_t sight = 0;         // the bits of QpWatch::sight that the driver earns
 };
 
-// Nothing if the counters are those of no driver that we know.
+// Nothing if the counters are those of no driver that we know. Each driver that we know can be asked for a connected QP
+// while it destroys that QP: its query reads only the QP's own structure, which the RDMA core frees last.
 std::optional<ErrorLevels> error_levels(const PortCounters& counters);
+// In switchdev mode, an mlx5 port's counters are those of another function. The device's own are in this directory
+// of sysfs. Each file that is read may be a firmware command. None if there is no such directory.
+PortCounters device_counters(const std::string& directory);
 
 // Negative after a reset.
 inline std::int32_t rise(std::uint32_t before, std::uint32_t now) { return static_cast<std::int32_t>(now - before); }

@@ -1,18 +1,17 @@
 #include "agent/sources/qps/qp_source.h"
 
-#include <condition_variable>
-#include <mutex>
-#include <vector>
+#include <algorithm>
 
 #include "probes/common/clock.h"
 #include "probes/common/signals.h"
+#include "probes/events/qp_setup.h"
 #include "probes/events/text.h"
 
 namespace cmwatch {
 namespace {
 
-constexpr Nanos kHang = 15 * kSecond;
-constexpr std::size_t kMaxQueued = 4096;
+constexpr std::size_t kMaxDevicesKnown = 1024;
+constexpr std::int64_t kQpAbilities = ability::kQps | ability::kDevxQps | ability::kQpsWithoutBtf;
 
 Event watch_event(Nanos now, std::uint32_t index, const std::string& name, std::string limit) {
   return {.time = now,
@@ -23,114 +22,69 @@ Event watch_event(Nanos now, std::uint32_t index, const std::string& name, std::
 
 }  // namespace
 
-class QpSource::Worker final : public WatchedDevice {
- public:
-  struct Mail {
-    std::vector<Event> events;
-    std::array<std::size_t, kNames<Query>.size()> spent{};
-    std::array<Nanos, kNames<Delay>.size()> held_back{};
-    Nanos heard_peers_since = 0;
-  };
-
-  explicit Worker(std::uint32_t index) : index_(index) {}
-
-  void run(std::size_t queries_per_second) {
-    DeviceWatcher watcher(index_, queries_per_second, *this);
-    std::unique_lock lock(mutex_);
-    while (!stopping_) {
-      if (const auto all = std::exchange(inventory_, std::nullopt)) watcher.want_inventory(*all);
-      lock.unlock();
-      watcher.look();
-      lock.lock();
-      rest(lock, DeviceWatcher::kPeriod);
-    }
-  }
-
-  void want_inventory(bool all) {
-    const std::lock_guard lock(mutex_);
-    inventory_ = all;
-  }
-
-  void stop() {
-    const std::lock_guard lock(mutex_);
-    stopping_ = true;
-    changed_.notify_all();
-  }
-
-  Mail take_mail() {
-    const std::lock_guard lock(mutex_);
-    if (mail_.events.size() >= kMaxQueued) changed_.notify_all();
-    return std::exchange(mail_, {});
-  }
-
-  bool hangs(Nanos time) {
-    const std::lock_guard lock(mutex_);
-    return time - alive_until_ > kHang;
-  }
-
- private:
-  Result<rdma_netlink::DeviceInfo> info() override { return rdma_netlink::device_info(index_); }
-  Result<PortCounters> counters(std::uint32_t port) override { return rdma_netlink::port_counters(index_, port); }
-  Result<std::uint64_t> qp_count() override { return rdma_netlink::qp_count(index_); }
-  Result<> qps(const QpBatch& batch) override { return rdma_netlink::qps(index_, batch); }
-  Nanos now() override { return monotonic_now(); }
-
-  void spent(Query query, std::size_t count) override {
-    const std::lock_guard lock(mutex_);
-    mail_.spent[number(query)] += count;
-    alive_until_ = now();
-  }
-
-  void hold_back(Delay why, Nanos duration) override {
-    std::unique_lock lock(mutex_);
-    mail_.held_back[number(why)] += duration;
-    rest(lock, duration);
-  }
-
-  void heard_peers(Nanos since) override {
-    const std::lock_guard lock(mutex_);
-    mail_.heard_peers_since = since;
-  }
-
-  void yield(Event event) override {
-    std::unique_lock lock(mutex_);
-    changed_.wait(lock, [&] { return stopping_ || mail_.events.size() < kMaxQueued; });
-    if (!stopping_) mail_.events.push_back(std::move(event));
-    alive_until_ = now();
-  }
-
-  void rest(std::unique_lock<std::mutex>& lock, Nanos duration) {
-    alive_until_ = now() + duration;
-    changed_.wait_for(lock, std::chrono::nanoseconds(duration), [&] { return stopping_; });
-  }
-
-  const std::uint32_t index_;
-  std::mutex mutex_;
-  std::condition_variable changed_;
-  Mail mail_;
-  std::optional<bool> inventory_;
-  Nanos alive_until_ = monotonic_now();
-  bool stopping_ = false;
-};
-
 QpSource::~QpSource() {
   for (auto& [index, device] : devices_) {
     if (device.worker) device.worker->stop();
   }
 }
 
-// Called from inside poll(), among other places, so it only takes note.
+// Its worker keeps the QPs from the first event on, and gets its thread once netlink has listed the device.
+QpSource::Device* QpSource::device_at(std::uint32_t index) {
+  if (devices_.size() >= kMaxDevicesKnown && !devices_.contains(index)) return nullptr;
+  const auto [known, fresh] = devices_.try_emplace(index);
+  if (auto gate = fresh ? gates_->of(index) : nullptr)
+    known->second.worker = std::make_shared<DeviceWorker>(index, std::move(gate));
+  return &known->second;
+}
+
+void QpSource::follow_qps(const Event& event) {
+  const auto tell = [&](const auto& qp, std::uint32_t remote) {
+    const Device* device = device_at(qp.device_index);
+    if (device == nullptr || !device->worker) return;
+    remote != 0 ? device->worker->connected(qp.qp, remote, options_.max_qps) : device->worker->ended(qp.qp);
+  };
+  if (const auto* move = event.as<QpMoved>(); move != nullptr && move->error == 0 && !QpSetup::is_devx(move->setup)) {
+    if (move->remote != 0 || move->to == QpState::reset) tell(*move, move->to == QpState::reset ? 0 : move->remote);
+  } else if (const auto* listed = event.as<QpListed>()) {
+    tell(*listed, listed->remote);
+  } else if (const auto* destroyed = event.as<QpDestroyed>()) {
+    tell(*destroyed, 0);
+  }
+}
+
+void QpSource::notice_disturbance(const Event& event) {
+  const auto* logged = event.as<LoggedSign>();
+  const bool of_driver =
+      logged != nullptr && logged->sign >= Sign::firmware_failed && logged->sign <= Sign::device_removed;
+  if (!of_driver && !event.is<PortEvent>() && !event.is<DeviceRemoved>() && !event.is<DeviceMoving>()) return;
+  if (disturbed_.size() >= kMaxDevicesKnown) disturbed_ = {{"", event.time}};
+  disturbed_[event.device] = event.time;
+  for (auto& [index, device] : devices_) {
+    if (device.worker && (event.device.empty() || event.device == device.name)) device.worker->disturbed(event.time);
+  }
+}
+
+// Called from inside poll(), among other places, so it removes no device.
 void QpSource::notice(const Event& event) {
+  if (event.origin == Origin::tracefs || event.origin == Origin::kprobe) kernel_time_ = event.time;
+  follow_qps(event);
+  notice_disturbance(event);
   if (const auto* listed = event.as<DeviceListed>()) {
-    devices_[listed->index].name = event.device;
-    devices_[listed->index].present = true;
+    Device* device = device_at(listed->index);
+    if (device == nullptr) return;
+    device->name = event.device;
+    device->present = true;
+    if (device->worker) device->worker->renamed(event.device);
+  } else if (const auto* seen = event.as<DeviceSeen>()) {
+    virtual_devices_.erase(event.device);
+    if (seen->present && seen->is_virtual) virtual_devices_.insert(event.device);
   } else if (event.is<InventoryBegan>()) {  // a whole inventory comes between two polls
     for (auto& [index, device] : devices_) device.present = false;
   } else if (const auto* loss = event.as<Loss>()) {
-    inventory_due_ |= follows_qps_ && (loss->source == Source::tracefs || loss->source == Source::kprobe);
+    inventory_due_ |= abilities_ != 0 && (loss->source == Source::tracefs || loss->source == Source::kprobe);
   } else if (const auto* coverage = event.as<Coverage>(); coverage != nullptr && coverage->source == Source::kprobe) {
-    const bool follows = coverage->up && (coverage->abilities & ability::kQps) == ability::kQps;
-    inventory_due_ |= std::exchange(follows_qps_, follows) != follows;
+    const std::int64_t abilities = coverage->up ? coverage->abilities & kQpAbilities : 0;
+    inventory_due_ |= std::exchange(abilities_, abilities) != abilities;
   }
 }
 
@@ -138,43 +92,55 @@ void QpSource::poll(Nanos now, const EventSink& sink) {
   const bool inventory_due = std::exchange(inventory_due_, false);
   for (auto at = devices_.begin(); at != devices_.end();) {
     auto& [index, device] = *at;
-    if (device.worker && inventory_due) device.worker->want_inventory(follows_qps_);
-    if (device.worker) collect(index, device, now, sink);
+    if (device.watched) device.worker->heard_kprobes_until(kernel_time_);
+    if (device.watched && inventory_due) device.worker->kprobes_changed(abilities_);
+    if (device.watched) collect(index, device, now, sink);
     if (device.present) {
-      if (!std::exchange(device.begun, true)) begin(index, device, now, sink);
       ++at;
-    } else {
-      if (device.worker) device.worker->stop();
-      at = devices_.erase(at);
+      continue;
+    }
+    if (device.worker) device.worker->stop();
+    gates_->forget(index);
+    at = devices_.erase(at);
+  }
+  for (const bool is_virtual : {false, true}) {
+    for (auto& [index, device] : devices_) {
+      if (device.begun || device.name.empty() || virtual_devices_.contains(device.name) != is_virtual) continue;
+      device.begun = true;
+      begin(index, device, now, sink);
     }
   }
 }
 
 void QpSource::finish(const EventSink& sink) {
   for (auto& [index, device] : devices_) {
-    if (device.worker) collect(index, device, monotonic_now(), sink);
+    if (device.watched) collect(index, device, monotonic_now(), sink);
   }
 }
 
 std::string QpSource::label_of(const Device& device) {
   std::string label = printable(device.name, 64);
-  if (labels_.size() < options_.max_devices) labels_.insert(label);
+  if (labels_.size() < 2 * options_.max_devices) labels_.insert(label);
   return labels_.contains(label) ? label : "other";
 }
 
 void QpSource::begin(std::uint32_t index, Device& device, Nanos now, const EventSink& sink) {
-  if (options_.queries_per_second == 0)
-    return sink(watch_event(now, index, device.name, "the configuration allows no queries"));
-  const auto watched = std::count_if(devices_.begin(), devices_.end(), [](const auto& d) { return !!d.second.worker; });
+  if (!device.worker) return sink(watch_event(now, index, device.name, "the configuration allows no queries"));
+  // Virtual functions never keep out a physical one, even one that comes after them.
+  const bool is_virtual = virtual_devices_.contains(device.name);
+  const auto watched = std::ranges::count_if(devices_, [&](const auto& other) {
+    return other.second.watched && (is_virtual || !virtual_devices_.contains(other.second.name));
+  });
   if (static_cast<std::size_t>(watched) >= options_.max_devices) {
+    device.worker.reset();
     return sink(watch_event(now, index, device.name, "the host has more devices than limits.devices"));
   }
-  auto worker = std::make_shared<Worker>(index);
-  worker->want_inventory(follows_qps_);
-  if (!start_background_thread("cmwatch-qps", [worker, rate = options_.queries_per_second] { worker->run(rate); })) {
-    return sink(watch_event(now, index, device.name, "the agent may start no more threads"));
+  device.worker->kprobes_changed(abilities_);
+  for (const auto& [name, time] : disturbed_) {
+    if (name.empty() || name == device.name) device.worker->disturbed(time);
   }
-  device.worker = std::move(worker);
+  device.watched = start_background_thread("cmwatch-qps", [worker = device.worker] { worker->run(); });
+  if (!device.watched) sink(watch_event(now, index, device.name, "the agent may start no more threads"));
 }
 
 void QpSource::collect(std::uint32_t index, Device& device, Nanos now, const EventSink& sink) {
@@ -184,7 +150,7 @@ void QpSource::collect(std::uint32_t index, Device& device, Nanos now, const Eve
     if (!hangs && device.watch) event.payload = device.watch->payload;
     sink(event);
   }
-  Worker::Mail mail = device.worker->take_mail();
+  DeviceWorker::Mail mail = device.worker->take_mail();
   // Traffic is news only after another device's errors, so a healthy host records none.
   if (device.errors_elsewhere && mail.heard_peers_since >= *device.errors_elsewhere) {
     device.errors_elsewhere.reset();
@@ -201,8 +167,9 @@ void QpSource::collect(std::uint32_t index, Device& device, Nanos now, const Eve
       if (other_index != index && !other.errors_elsewhere) other.errors_elsewhere = event.time;
     }
   }
+  const QueryGate::Counts spent = gates_->of(index)->take_spent();
   for (const Query query : all<Query>()) {
-    const std::size_t count = mail.spent[number(query)];
+    const std::size_t count = spent[number(query)];
     if (count > 0) options_.spent(label_of(device), query, static_cast<double>(count));
   }
   for (const Delay why : all<Delay>()) {

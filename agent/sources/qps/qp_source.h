@@ -1,25 +1,24 @@
-// Runs a DeviceWatcher for each device, each on a thread of its own: firmware that hangs holds up nothing else.
+// Gives each device a worker, tells it what the other sources have seen, and passes on what it finds.
 #pragma once
 
-#include <map>
-#include <memory>
 #include <set>
 
 #include "agent/sources/host_source.h"
-#include "agent/sources/qps/device_watcher.h"
+#include "agent/sources/qps/device_worker.h"
 
 namespace cmwatch {
 
 struct QpSourceOptions {
-  std::size_t queries_per_second = 0;  // for each device; 0 asks nothing
   std::size_t max_devices = 0;
+  std::size_t max_qps = 0;
   std::function<void(const std::string& device, Query, double count)> spent;
   std::function<void(const std::string& device, Delay, double seconds)> held_back;
 };
 
 class QpSource final : public HostSource {
  public:
-  explicit QpSource(QpSourceOptions options) : options_(std::move(options)) {}
+  QpSource(QpSourceOptions options, std::shared_ptr<QueryGates> gates)
+      : options_(std::move(options)), gates_(std::move(gates)) {}
   ~QpSource() override;
 
   void poll(Nanos now, const EventSink& sink) override;
@@ -27,25 +26,32 @@ class QpSource final : public HostSource {
   void finish(const EventSink& sink) override;
 
  private:
-  class Worker;
   struct Device {
-    std::string name{};
+    std::string name{};  // empty until netlink has listed it
     bool present = true;
     bool begun = false;
-    std::shared_ptr<Worker> worker{};  // shared with its thread, which may never return
-    std::optional<Event> watch{};      // the worker's latest word on what it sees
+    bool watched = false;
+    std::shared_ptr<DeviceWorker> worker{};  // shared with its thread, which may never return
+    std::optional<Event> watch{};            // the worker's latest word on what it sees
     bool hanging = false;
     std::optional<Nanos> errors_elsewhere{};  // the first since it was last seen to work
   };
 
+  Device* device_at(std::uint32_t index);
+  void follow_qps(const Event& event);
+  void notice_disturbance(const Event& event);
   std::string label_of(const Device& device);
   void begin(std::uint32_t index, Device& device, Nanos now, const EventSink& sink);
   void collect(std::uint32_t index, Device& device, Nanos now, const EventSink& sink);
 
   const QpSourceOptions options_;
+  const std::shared_ptr<QueryGates> gates_;
   std::map<std::uint32_t, Device> devices_;
+  std::set<std::string> virtual_devices_;
+  std::map<std::string, Nanos> disturbed_;  // by name; an event that names no device is under ""
   std::set<std::string> labels_;
-  bool follows_qps_ = false;  // the kprobes are on
+  std::int64_t abilities_ = 0;  // of the kprobes
+  Nanos kernel_time_ = 0;
   bool inventory_due_ = false;
 };
 

@@ -7,13 +7,15 @@
           ports:
             - {name: probe, containerPort: {{ .Values.prober.port }}}
           resources: {{ toJson .Values.prober.resources }}
+          # It starts as root to raise its limit on locked memory, which no pod can set, and then becomes `cmwatch`.
           securityContext:
-            {{- if .Values.prober.privileged }}
-            runAsNonRoot: true  # so it holds no capability
+            runAsUser: 0
             readOnlyRootFilesystem: true
+            {{- if .Values.prober.privileged }}
             privileged: true
             {{- else }}
-            {{- include "cmwatch.unprivileged" . | nindent 12 }}
+            allowPrivilegeEscalation: false
+            capabilities: {drop: [ALL], add: [SYS_RESOURCE, SETUID, SETGID]}
             {{- end }}
           volumeMounts:
             - {name: config, mountPath: /etc/cmwatch, readOnly: true}

@@ -1,6 +1,7 @@
 // Uses of librdmacm that are legal, and that make ids hard to tell apart or faults hard to blame. Most wait for a line
 // on standard input, or for its end, before their next step.
 #include <poll.h>
+#include <sys/mman.h>
 #include <unistd.h>
 
 #include <thread>
@@ -32,6 +33,17 @@ rdma_conn_param with_qp_number(std::uint32_t number) {
   rdma_conn_param parameters{};
   parameters.qp_num = number;
   return parameters;
+}
+
+// As UCX does where the adapter cannot reserve a number: a UD QP that stays in RESET.
+std::uint32_t placeholder_qp(rdma_cm_id* id) {
+  ibv_qp_init_attr attributes{};
+  attributes.send_cq = attributes.recv_cq = ibv_create_cq(id->verbs, 1, nullptr, nullptr, 0);
+  attributes.cap = {2, 2, 1, 1, 0};
+  attributes.qp_type = IBV_QPT_UD;
+  const ibv_qp* qp = ibv_create_qp(ibv_alloc_pd(id->verbs), &attributes);
+  CHECK(qp != nullptr);
+  return qp->qp_num;
 }
 
 // Requests that leave as nearly at once as they can.
@@ -74,13 +86,13 @@ void shared_pair(const Target& target) {
 }
 
 // Both ends of a connection for which RDMA netlink shows no QP, as UCX's are.
-void without_qps(const Target& target) {
+void connect_by_numbers(const Target& target, bool with_placeholders) {
   rdma_event_channel* server_channel = new_channel();
   rdma_event_channel* client_channel = new_channel();
   rdma_cm_id* listener = listening(server_channel, target);
   rdma_cm_id* client = resolved(client_channel, target);
-  rdma_conn_param request = with_qp_number(0x7001);
-  rdma_conn_param reply = with_qp_number(0x7002);
+  rdma_conn_param request = with_qp_number(with_placeholders ? placeholder_qp(client) : 0x7001);
+  rdma_conn_param reply = with_qp_number(with_placeholders ? placeholder_qp(client) : 0x7002);
   CHECK(rdma_connect(client, &request) == 0);
   rdma_cm_id* server = expect(server_channel, RDMA_CM_EVENT_CONNECT_REQUEST);
   CHECK(rdma_accept(server, &reply) == 0);
@@ -95,6 +107,14 @@ void without_qps(const Target& target) {
   CHECK(rdma_disconnect(server) == 0);
   expect(client_channel, RDMA_CM_EVENT_DISCONNECTED);
   for (rdma_cm_id* id : {server, client}) destroy(id);
+}
+
+void without_qps(const Target& target) { connect_by_numbers(target, false); }
+void with_placeholders(const Target& target) { connect_by_numbers(target, true); }
+
+// The kernel logs the name of a program that faults.
+void crash(const Target& /*target*/) {
+  *static_cast<volatile char*>(mmap(nullptr, 1, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0)) = 0;
 }
 
 // Destroys listeners while requests arrive for them.
@@ -216,6 +236,8 @@ int main(int argc, char** argv) {
   return scenario::run(argc, argv,
                        {{"shared-pair", shared_pair},
                         {"without-qps", without_qps},
+                        {"with-placeholders", with_placeholders},
+                        {"crash", crash},
                         {"restless-listener", restless_listener},
                         {"race", race},
                         {"insist", insist},

@@ -130,3 +130,18 @@ tests:
         values: 9x4 stale 0x25
     promql_expr_test:
       - {expr: *ever_fired, eval_time: 30m, exp_samples: []}
+
+  - name: QPs that the agent cannot see
+    interval: 1m
+    input_series:
+      - series: cmwatch_qps_unseen{job="cmwatch", instance="a", device="mlx5_0"}
+        values: 1x20
+      - series: cmwatch_qps_unseen{job="cmwatch", instance="a", device="mlx5_1"}
+        values: 1x20
+      - series: cmwatch_qps_unseen{job="cmwatch", instance="restarted", device="mlx5_0"}
+        values: 0x5 1 0x14
+    promql_expr_test:
+      - expr: *firing
+        eval_time: 20m
+        exp_samples:
+          - {value: 1, labels: '{alertname="CmwatchQpsUnseen", instance="a"}'}

@@ -105,3 +105,20 @@ tests:
         exp_samples:
           - {value: 1, labels: '{alertname="RdmaCmDestroyTimeout", instance="a"}'}
       - {expr: *firing, eval_time: 8m, exp_samples: []}
+
+  - name: only the kernel's hang pages
+    interval: 1m
+    input_series:
+      - series: rdma_cm_destroys_stuck{job="cmwatch", instance="a", device="mlx5_0", cause="kernel"}
+        values: 1x10
+      - series: rdma_cm_destroys_stuck{job="cmwatch", instance="b", device="mlx5_0", cause="unacked_events"}
+        values: 1x10
+      - series: rdma_cm_destroys_stuck{job="cmwatch", instance="c", device="mlx5_0", cause="claimed"}
+        values: 1x10
+    promql_expr_test:
+      - expr: count by (instance, severity) (ALERTS{alertstate="firing"})
+        eval_time: 10m
+        exp_samples:
+          - {value: 2, labels: '{instance="a", severity="critical"}'}
+          - {value: 2, labels: '{instance="b", severity="warning"}'}
+          - {value: 2, labels: '{instance="c", severity="warning"}'}

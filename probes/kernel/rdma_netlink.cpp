@@ -1,4 +1,4 @@
-#include "agent/sources/netlink/rdma_netlink.h"
+#include "probes/kernel/rdma_netlink.h"
 
 #include <libmnl/libmnl.h>
 #include <rdma/rdma_netlink.h>
@@ -7,10 +7,12 @@
 #include <array>
 #include <cstring>
 #include <functional>
+#include <mutex>
 
 #include "probes/common/handle.h"
 #include "probes/events/address.h"
 #include "probes/events/text.h"
+#include "probes/kernel/kernel_symbols.h"
 
 namespace cmwatch::rdma_netlink {
 namespace {
@@ -58,16 +60,21 @@ class Attributes {
 
 using Visitor = std::function<void(const Attributes&)>;
 
-// A socket for each request, so that one that failed half-way leaves nothing behind for the next.
+// Open only for a moment, because it holds ib_core in the kernel.
+using Socket = Handle<mnl_socket, mnl_socket_close>;
+
+Socket open_socket() {
+  Socket socket(mnl_socket_open2(NETLINK_RDMA, SOCK_CLOEXEC));
+  const bool ready = socket && mnl_socket_bind(socket.get(), 0, MNL_SOCKET_AUTOPID) == 0 &&
+                     ::setsockopt(mnl_socket_get_fd(socket.get()), SOL_SOCKET, SO_RCVTIMEO, &kReceiveTimeout,
+                                  sizeof kReceiveTimeout) == 0;
+  return ready ? std::move(socket) : Socket();
+}
+
 Result<> ask(int command, std::uint16_t flags, std::optional<std::uint32_t> device, std::optional<std::uint32_t> port,
-             const Visitor& visit, std::optional<std::uint32_t> qp = {}) {
-  const Handle<mnl_socket, mnl_socket_close> socket(mnl_socket_open2(NETLINK_RDMA, SOCK_CLOEXEC));
-  if (!socket || mnl_socket_bind(socket.get(), 0, MNL_SOCKET_AUTOPID) != 0 ||
-      ::setsockopt(mnl_socket_get_fd(socket.get()), SOL_SOCKET, SO_RCVTIMEO, &kReceiveTimeout,
-                   sizeof kReceiveTimeout) != 0) {
-    return errno_error("cannot open RDMA netlink");
-  }
-  alignas(nlmsghdr) std::array<char, kReceiveSize> buffer{};
+             const Visitor& visit, std::optional<std::uint32_t> qp = {}, const Socket& socket = open_socket()) {
+  if (!socket) return errno_error("cannot open RDMA netlink");
+  alignas(nlmsghdr) std::array<char, kReceiveSize> buffer;
   nlmsghdr* request = mnl_nlmsg_put_header(buffer.data());
   request->nlmsg_type = static_cast<std::uint16_t>(RDMA_NL_GET_TYPE(RDMA_NL_NLDEV, command));
   request->nlmsg_flags = NLM_F_REQUEST | flags;
@@ -79,7 +86,7 @@ Result<> ask(int command, std::uint16_t flags, std::optional<std::uint32_t> devi
   while (true) {
     auto left = static_cast<int>(mnl_socket_recvfrom(socket.get(), buffer.data(), buffer.size()));
     if (left < 0 && errno == EINTR) continue;
-    if (left <= 0) return errno_error("no answer from RDMA netlink");
+    if (left <= 0) return errno_error("no answer from RDMA netlink", errno == EAGAIN ? ETIMEDOUT : errno);
     for (const auto* message = reinterpret_cast<const nlmsghdr*>(buffer.data()); mnl_nlmsg_ok(message, left);
          message = mnl_nlmsg_next(message, &left)) {
       const std::string_view payload(static_cast<const char*>(mnl_nlmsg_get_payload(message)),
@@ -104,6 +111,15 @@ Result<> dump_table(int command, std::uint32_t device, int table, int entry, con
   });
 }
 
+Qp qp_in(const Attributes& qp) {
+  return {.number = qp.number(RDMA_NLDEV_ATTR_RES_LQPN).value_or(0),
+          .remote = qp.number(RDMA_NLDEV_ATTR_RES_RQPN).value_or(0),
+          .type = qp.number<std::uint8_t>(RDMA_NLDEV_ATTR_RES_TYPE).value_or(0),
+          .state = qp.number<std::uint8_t>(RDMA_NLDEV_ATTR_RES_STATE).value_or(0),
+          .thread = qp.number(RDMA_NLDEV_ATTR_RES_PID).value_or(0),
+          .module = qp.text(RDMA_NLDEV_ATTR_RES_KERN_NAME)};
+}
+
 }  // namespace
 
 Result<bool> devices_are_exclusive() {
@@ -115,26 +131,15 @@ Result<bool> devices_are_exclusive() {
   return exclusive;
 }
 
-Result<std::map<std::uint32_t, bool>> ports_up(std::uint32_t device) {
-  constexpr std::uint8_t kActive = 4;  // and 5, ACTIVE_DEFER
-  std::map<std::uint32_t, bool> up;
+Result<std::vector<Port>> ports(std::uint32_t device) {
+  std::vector<Port> listed;
   const auto done = dump(RDMA_NLDEV_CMD_PORT_GET, device, [&](const Attributes& port) {
-    const auto state = port.number<std::uint8_t>(RDMA_NLDEV_ATTR_PORT_STATE);
-    if (state) up[port.number(RDMA_NLDEV_ATTR_PORT_INDEX).value_or(0)] = *state >= kActive;
+    if (const auto state = port.number<std::uint8_t>(RDMA_NLDEV_ATTR_PORT_STATE))
+      listed.push_back(
+          {port.number(RDMA_NLDEV_ATTR_PORT_INDEX).value_or(0), *state, port.text(RDMA_NLDEV_ATTR_NDEV_NAME)});
   });
   if (!done) return done.error();
-  return up;
-}
-
-Result<std::uint8_t> qp1_state(std::uint32_t device, std::uint32_t port) {
-  std::uint8_t state = 0;
-  // Each port has one, so the kernel files it under the port's number too.
-  const auto done = ask(
-      RDMA_NLDEV_CMD_RES_QP_GET, NLM_F_ACK, device, port,
-      [&](const Attributes& qp) { state = qp.number<std::uint8_t>(RDMA_NLDEV_ATTR_RES_STATE).value_or(0); },
-      1U | port << 24U);
-  if (!done) return done.error();
-  return state;
+  return listed;
 }
 
 Result<std::map<std::uint32_t, std::string>> devices() {
@@ -166,15 +171,6 @@ Result<std::vector<CmId>> cm_ids(std::uint32_t device) {
   return ids;
 }
 
-Result<std::map<std::uint32_t, std::uint8_t>> qp_states(std::uint32_t device) {
-  std::map<std::uint32_t, std::uint8_t> states;
-  const auto done = qps(device, [&](std::span<const Qp> batch) {
-    for (const Qp& qp : batch) states[qp.number] = qp.state;
-  });
-  if (!done) return done.error();
-  return states;
-}
-
 Result<DeviceInfo> device_info(std::uint32_t device) {
   DeviceInfo info;
   const auto done = ask(RDMA_NLDEV_CMD_GET, NLM_F_ACK, device, std::nullopt, [&](const Attributes& answer) {
@@ -184,18 +180,20 @@ Result<DeviceInfo> device_info(std::uint32_t device) {
   return info;
 }
 
-Result<std::uint64_t> qp_count(std::uint32_t device) {
-  std::uint64_t count = 0;
+Result<Usage> usage(std::uint32_t device) {
+  Usage used;
   const auto done = ask(RDMA_NLDEV_CMD_RES_GET, NLM_F_ACK, device, std::nullopt, [&](const Attributes& answer) {
     for (const auto row :
          Attributes(answer.bytes(RDMA_NLDEV_ATTR_RES_SUMMARY)).every(RDMA_NLDEV_ATTR_RES_SUMMARY_ENTRY)) {
       const Attributes kind(row);
-      if (kind.text(RDMA_NLDEV_ATTR_RES_SUMMARY_ENTRY_NAME) != "qp") continue;
-      count = kind.number<std::uint64_t>(RDMA_NLDEV_ATTR_RES_SUMMARY_ENTRY_CURR).value_or(0);
+      const std::string name = kind.text(RDMA_NLDEV_ATTR_RES_SUMMARY_ENTRY_NAME);
+      const auto count = kind.number<std::uint64_t>(RDMA_NLDEV_ATTR_RES_SUMMARY_ENTRY_CURR).value_or(0);
+      if (name == "qp") used.qps = count;
+      if (name == "ctx" || name == "cm_id") used.users += count;
     }
   });
   if (!done) return done.error();
-  return count;
+  return used;
 }
 
 Result<std::map<std::string, std::uint64_t, std::less<>>> port_counters(std::uint32_t device, std::uint32_t port) {
@@ -216,17 +214,36 @@ Result<> qps(std::uint32_t device, const std::function<void(std::span<const Qp>)
   std::vector<Qp> listed;
   return dump(RDMA_NLDEV_CMD_RES_QP_GET, device, [&](const Attributes& message) {
     listed.clear();
-    for (const auto row : Attributes(message.bytes(RDMA_NLDEV_ATTR_RES_QP)).every(RDMA_NLDEV_ATTR_RES_QP_ENTRY)) {
-      const Attributes qp(row);
-      listed.push_back({.number = qp.number(RDMA_NLDEV_ATTR_RES_LQPN).value_or(0),
-                        .remote = qp.number(RDMA_NLDEV_ATTR_RES_RQPN).value_or(0),
-                        .type = qp.number<std::uint8_t>(RDMA_NLDEV_ATTR_RES_TYPE).value_or(0),
-                        .state = qp.number<std::uint8_t>(RDMA_NLDEV_ATTR_RES_STATE).value_or(0),
-                        .thread = qp.number(RDMA_NLDEV_ATTR_RES_PID).value_or(0),
-                        .module = qp.text(RDMA_NLDEV_ATTR_RES_KERN_NAME)});
-    }
+    for (const auto row : Attributes(message.bytes(RDMA_NLDEV_ATTR_RES_QP)).every(RDMA_NLDEV_ATTR_RES_QP_ENTRY))
+      listed.push_back(qp_in(Attributes(row)));
     batch(listed);
   });
+}
+
+Result<std::vector<Qp>> qps_by_number(std::uint32_t device, std::uint32_t ports,
+                                      std::span<const std::uint32_t> numbers) {
+  const Socket socket = open_socket();
+  std::vector<Qp> listed;
+  const Visitor add = [&](const Attributes& qp) { listed.push_back(qp_in(qp)); };
+  for (const std::uint32_t number : numbers) {
+    for (std::uint32_t port = 1; port <= ports && number >> 24U == 0; ++port) {
+      const auto asked = ask(RDMA_NLDEV_CMD_RES_QP_GET, NLM_F_ACK, device, port, add, number, socket);
+      // EAGAIN: it is on another port. The firmware answers EINVAL for a QP that is being destroyed.
+      if (asked || asked.error().code == ENOENT || asked.error().code == EINVAL) break;
+      if (asked.error().code != EAGAIN) return asked.error();
+    }
+  }
+  return listed;
+}
+
+bool kernel_guards_qp_queries() {
+  static std::mutex mutex;
+  static std::optional<std::pair<std::uint64_t, bool>> known;
+  const std::lock_guard lock(mutex);
+  const std::uint64_t generation = kernel::module_generation("ib_core");
+  if (!known || known->first != generation)
+    known = {generation, kernel::kernel_has_function("rdma_restrack_begin_del")};
+  return known->second;
 }
 
 }  // namespace cmwatch::rdma_netlink

@@ -26,19 +26,27 @@ struct CmId {
 
 // Whether each device belongs to one network namespace, and is hidden from the others.
 Result<bool> devices_are_exclusive();
-// Whether each port is active, by its number. The kernel asks the driver.
-Result<std::map<std::uint32_t, bool>> ports_up(std::uint32_t device);
-// The ibv_qp_state of the port's QP1, with one question to the driver.
-Result<std::uint8_t> qp1_state(std::uint32_t device, std::uint32_t port);
 // Names by device index.
 Result<std::map<std::uint32_t, std::string>> devices();
 Result<std::vector<CmId>> cm_ids(std::uint32_t device);
-// ibv_qp_state by QP number. The kernel asks the driver about each QP, so call it sparingly.
-Result<std::map<std::uint32_t, std::uint8_t>> qp_states(std::uint32_t device);
 
 struct DeviceInfo {
   std::uint32_t ports = 0;
   bool iwarp = false;
+};
+
+struct Usage {
+  std::uint64_t qps = 0;
+  std::uint64_t users = 0;  // programs that have the device open, and CM ids
+
+  // Each port has QP1, and some drivers keep more QPs for themselves.
+  bool has_users_qps(std::uint32_t ports) const { return users > 0 && qps > ports; }
+};
+
+struct Port {
+  std::uint32_t number = 0;
+  std::uint8_t state = 0;  // ibv_port_state
+  std::string interface {};
 };
 
 struct Qp {
@@ -52,9 +60,17 @@ struct Qp {
 
 // These two are answered from the kernel's memory.
 Result<DeviceInfo> device_info(std::uint32_t device);
-Result<std::uint64_t> qp_count(std::uint32_t device);
-// These two ask the driver, once for the port or once for each QP.
+Result<Usage> usage(std::uint32_t device);
+// These ask the driver, once for each port or QP.
+Result<std::vector<Port>> ports(std::uint32_t device);
 Result<std::map<std::string, std::uint64_t, std::less<>>> port_counters(std::uint32_t device, std::uint32_t port);
+// Leaves out those that are gone, or on no port yet. No number names QP1, which the kernel files under its port too.
+Result<std::vector<Qp>> qps_by_number(std::uint32_t device, std::uint32_t ports,
+                                      std::span<const std::uint32_t> numbers);
+// Every QP, QP1 too. Without kernel_guards_qp_queries(), that can crash a kernel whose driver is destroying QP1. A QP
+// that is destroyed meanwhile may end the dump with an error.
 Result<> qps(std::uint32_t device, const std::function<void(std::span<const Qp>)>& batch);
+// Whether the kernel hides a QP from netlink before it destroys it: the fix for CVE-2026-92512. Slow at first.
+bool kernel_guards_qp_queries();
 
 }  // namespace cmwatch::rdma_netlink

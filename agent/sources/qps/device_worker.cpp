@@ -1,0 +1,148 @@
+#include "agent/sources/qps/device_worker.h"
+
+#include <algorithm>
+
+#include "agent/sources/qps/device_watcher.h"
+#include "probes/common/clock.h"
+
+namespace cmwatch {
+namespace {
+
+constexpr Nanos kHang = 15 * kSecond;
+// A driver takes a device apart within seconds of the port event or the log line that announces it.
+constexpr Nanos kQuietTime = 30 * kSecond;
+constexpr std::size_t kMaxQueued = 4096;
+
+}  // namespace
+
+DeviceWorker::DeviceWorker(std::uint32_t index, std::shared_ptr<QueryGate> gate)
+    : index_(index), gate_(std::move(gate)), alive_until_(monotonic_now()) {}
+
+void DeviceWorker::run() {
+  DeviceWatcher watcher(index_, *this);
+  std::unique_lock lock(mutex_);
+  while (!stopping_) {
+    if (const auto abilities = std::exchange(abilities_, std::nullopt)) watcher.kprobes_changed(*abilities);
+    lock.unlock();
+    watcher.look();
+    lock.lock();
+    rest(lock, DeviceWatcher::kPeriod);
+  }
+}
+
+void DeviceWorker::kprobes_changed(std::int64_t abilities) {
+  const std::lock_guard lock(mutex_);
+  abilities_ = abilities;
+}
+
+void DeviceWorker::disturbed(Nanos time) {
+  const std::lock_guard lock(mutex_);
+  disturbed_ = std::max(disturbed_, time);
+}
+
+void DeviceWorker::renamed(const std::string& name) {
+  const std::lock_guard lock(mutex_);
+  name_ = name;
+}
+
+void DeviceWorker::connected(std::uint32_t number, std::uint32_t remote, std::size_t limit) {
+  const std::lock_guard lock(mutex_);
+  if (known_.size() < limit) known_[number] = remote;
+}
+
+void DeviceWorker::ended(std::uint32_t number) {
+  const std::lock_guard lock(mutex_);
+  known_.erase(number);
+}
+
+void DeviceWorker::heard_kprobes_until(Nanos time) {
+  const std::lock_guard lock(mutex_);
+  heard_until_ = time;
+  if (heard_until_ >= awaited_) changed_.notify_all();
+}
+
+void DeviceWorker::await_kprobes() {
+  std::unique_lock lock(mutex_);
+  awaited_ = now();
+  changed_.wait_for(lock, std::chrono::seconds(3), [&] { return stopping_ || heard_until_ >= awaited_; });
+  awaited_ = kLatestTime;
+}
+
+void DeviceWorker::stop() {
+  const std::lock_guard lock(mutex_);
+  stopping_ = true;
+  changed_.notify_all();
+}
+
+DeviceWorker::Mail DeviceWorker::take_mail() {
+  const std::lock_guard lock(mutex_);
+  if (mail_.events.size() >= kMaxQueued) changed_.notify_all();
+  return std::exchange(mail_, {});
+}
+
+bool DeviceWorker::hangs(Nanos time) {
+  const std::lock_guard lock(mutex_);
+  return time - alive_until_ > kHang;
+}
+
+Result<rdma_netlink::DeviceInfo> DeviceWorker::info() {
+  auto info = rdma_netlink::device_info(index_);
+  if (info) ports_ = info->ports;
+  return info;
+}
+
+PortCounters DeviceWorker::device_counters() {
+  std::unique_lock lock(mutex_);
+  const std::string directory = "/sys/class/infiniband/" + name_ + "/hw_counters";
+  lock.unlock();
+  return cmwatch::device_counters(directory);
+}
+
+WatchedDevice::KnownQps DeviceWorker::known_qps(std::size_t most) {
+  const std::lock_guard lock(mutex_);
+  return {known_.begin(), std::next(known_.begin(), static_cast<std::ptrdiff_t>(std::min(most, known_.size())))};
+}
+
+Result<std::vector<rdma_netlink::Qp>> DeviceWorker::ask_for(std::span<const std::uint32_t> numbers) {
+  return rdma_netlink::qps_by_number(index_, ports_, numbers);
+}
+
+// A device that is being removed has left the list of devices, and still answers to its index.
+bool DeviceWorker::is_quiet() {
+  const bool listed = rdma_netlink::devices().value_or({}).contains(index_);
+  const std::lock_guard lock(mutex_);
+  return listed && !stopping_ && now() - disturbed_ > kQuietTime;
+}
+
+Nanos DeviceWorker::now() { return monotonic_now(); }
+
+Nanos DeviceWorker::spend(Query query, std::size_t count) {
+  const std::lock_guard lock(mutex_);
+  alive_until_ = now();
+  return gate_->spend(query, count, alive_until_);
+}
+
+void DeviceWorker::hold_back(Delay why, Nanos duration) {
+  std::unique_lock lock(mutex_);
+  mail_.held_back[number(why)] += duration;
+  rest(lock, duration);
+}
+
+void DeviceWorker::heard_peers(Nanos since) {
+  const std::lock_guard lock(mutex_);
+  mail_.heard_peers_since = since;
+}
+
+void DeviceWorker::yield(Event event) {
+  std::unique_lock lock(mutex_);
+  changed_.wait(lock, [&] { return stopping_ || mail_.events.size() < kMaxQueued; });
+  if (!stopping_) mail_.events.push_back(std::move(event));
+  alive_until_ = now();
+}
+
+void DeviceWorker::rest(std::unique_lock<std::mutex>& lock, Nanos duration) {
+  alive_until_ = now() + duration;
+  changed_.wait_for(lock, std::chrono::nanoseconds(duration), [&] { return stopping_; });
+}
+
+}  // namespace cmwatch

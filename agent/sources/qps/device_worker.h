@@ -1,0 +1,68 @@
+// One real device, and the thread that watches it: firmware that hangs holds up nothing else.
+#pragma once
+
+#include <condition_variable>
+
+#include "agent/sources/qps/watched_device.h"
+
+namespace cmwatch {
+
+class DeviceWorker final : public WatchedDevice {
+ public:
+  struct Mail {
+    std::vector<Event> events;
+    std::array<Nanos, kNames<Delay>.size()> held_back{};
+    Nanos heard_peers_since = 0;
+  };
+
+  DeviceWorker(std::uint32_t index, std::shared_ptr<QueryGate> gate);
+
+  // On its own thread, until stop().
+  void run();
+
+  // The rest is for the agent's main thread.
+  void kprobes_changed(std::int64_t abilities);
+  void disturbed(Nanos time);
+  void renamed(const std::string& name);
+  void connected(std::uint32_t number, std::uint32_t remote, std::size_t limit);
+  void ended(std::uint32_t number);
+  void heard_kprobes_until(Nanos time);
+  void stop();
+  Mail take_mail();
+  bool hangs(Nanos time);
+
+ private:
+  Result<rdma_netlink::DeviceInfo> info() override;
+  Result<rdma_netlink::Usage> usage() override { return rdma_netlink::usage(index_); }
+  Result<PortCounters> port_counters(std::uint32_t port) override { return rdma_netlink::port_counters(index_, port); }
+  PortCounters device_counters() override;
+  KnownQps known_qps(std::size_t most) override;
+  void await_kprobes() override;
+  Result<std::vector<rdma_netlink::Qp>> ask_for(std::span<const std::uint32_t> numbers) override;
+  Result<> dump(const QpBatch& batch) override { return rdma_netlink::qps(index_, batch); }
+  bool kernel_guards_queries() override { return rdma_netlink::kernel_guards_qp_queries(); }
+  bool is_quiet() override;
+  Nanos now() override;
+  Nanos spend(Query query, std::size_t count) override;
+  void hold_back(Delay why, Nanos duration) override;
+  void heard_peers(Nanos since) override;
+  void yield(Event event) override;
+  void rest(std::unique_lock<std::mutex>& lock, Nanos duration);
+
+  const std::uint32_t index_;
+  const std::shared_ptr<QueryGate> gate_;
+  std::uint32_t ports_ = 0;
+  std::mutex mutex_;
+  std::condition_variable changed_;
+  Mail mail_;
+  std::string name_;
+  KnownQps known_;
+  std::optional<std::int64_t> abilities_;
+  Nanos disturbed_ = -kLatestTime;
+  Nanos heard_until_ = 0;
+  Nanos awaited_ = kLatestTime;
+  Nanos alive_until_;
+  bool stopping_ = false;
+};
+
+}  // namespace cmwatch

@@ -1,0 +1,32 @@
+// How a QP was connected. Its event has one string left for that: "4096 3 v2", "1024 - -" or "4096 3 v2 devx".
+#pragma once
+
+#include "probes/events/names.h"
+#include "probes/events/text.h"
+
+namespace cmwatch {
+
+struct QpSetup {
+  std::uint16_t mtu = 0;  // in bytes; 0: unknown
+  std::optional<std::uint8_t> gid_index{};
+  std::optional<GidType> gid_type{};
+  bool devx = false;
+
+  std::string text() const {
+    return std::to_string(mtu)
+        .append(" ")
+        .append(gid_index ? std::to_string(*gid_index) : "-")
+        .append(" ")
+        .append(gid_type ? name(*gid_type) : "-")
+        .append(devx ? " devx" : "");
+  }
+
+  static QpSetup in(std::string_view text) {
+    return {leading_number<std::uint16_t>(take_until(text, ' ')).value_or(0),
+            leading_number<std::uint8_t>(take_until(text, ' ')), from_name<GidType>(take_until(text, ' ')),
+            text == "devx"};
+  }
+  static bool is_devx(std::string_view text) { return text.ends_with("devx"); }
+};
+
+}  // namespace cmwatch
