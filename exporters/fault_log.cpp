@@ -22,8 +22,10 @@ LogEntry entry_about(const Fault& fault, Nanos wall, Severity severity, const ch
   return {wall,
           severity,
           kind,
-          std::move(message),
-          {{"blame", std::string(name(fault.blame()))},
+          std::move(message) + " [fault " + fault.id_text() + "]",
+          {{"id", fault.id_text()},
+           {"state", std::string(name(fault.state))},
+           {"blame", std::string(name(fault.blame()))},
            {"cause", std::string(name(fault.cause))},
            {"certainty", std::string(name(fault.certainty))},
            {"device", fault.device},
@@ -47,8 +49,9 @@ LogEntry opening(const Fault& fault, Nanos wall) {
 
 LogEntry closing(const Fault& fault, Nanos wall) {
   const Nanos length = fault.end.value_or(fault.begin) - fault.begin;
-  const std::string lasted = ", after " + (length > 0 ? format_duration(length) : "0 s");
-  std::string message = "fault ended: " + subject_of(fault) + lasted + ": " + fault.ending + ".";
+  const std::string lasted = length >= kMillisecond ? ", after " + format_duration(length) : "";
+  std::string message = (fault.state == FaultState::stale ? "fault went stale: " : "fault ended: ") +
+                        subject_of(fault) + lasted + ": " + fault.ending + ".";
   if (!fault.effects.empty()) message += " In all: " + describe_effects(fault.effects) + ".";
   if (!fault.owners.empty()) message += " It hit " + describe_owners(fault) + ".";
   LogEntry entry = entry_about(fault, wall, Severity::info, "fault_end", std::move(message));
@@ -72,20 +75,26 @@ void add_summaries(std::vector<LogEntry>& entries, Fault& fault, Nanos wall) {
 std::vector<LogEntry> FaultLog::lines_for(const Fault& fault, Nanos now, Nanos wall) {
   if (fault.end) {
     std::vector<LogEntry> entries;
-    if (auto open = open_.extract(fault.serial)) add_summaries(entries, open.mapped().fault, wall);
-    if (unprinted_.erase(fault.serial) == 0) entries.push_back(closing(fault, wall));
+    if (auto open = open_.extract(fault.id)) add_summaries(entries, open.mapped().fault, wall);
+    if (unprinted_.erase(fault.id) == 0) entries.push_back(closing(fault, wall));
     return entries;
+  }
+  if (fault.is_resumed) {
+    open_[fault.id] = {fault, {}, kFirstPause, now + kFirstPause};
+    open_[fault.id].fault.effects.clear();
+    return {};
   }
   if (now >= window_end_) {
     window_end_ = now + interval_;
     opened_in_window_ = 0;
   }
   if (++opened_in_window_ > burst_ && fault.blame() != Blame::local_device) {
-    unprinted_.insert(fault.serial);
+    unprinted_.insert(fault.id);
     ++held_back_;
     return {};
   }
-  open_[fault.serial] = {fault, {}, kFirstPause, now + kFirstPause};
+  open_[fault.id] = {fault, {}, kFirstPause, now + kFirstPause};
+  open_[fault.id].fault.effects.clear();
   return {opening(fault, wall - (now - fault.known))};
 }
 
@@ -106,7 +115,7 @@ std::vector<LogEntry> FaultLog::summaries(Nanos now, Nanos wall) {
         notice(Severity::error,
                counted(std::exchange(held_back_, 0), "more fault") + " opened; `cmwatch status` lists them", wall));
   }
-  for (auto& [serial, open] : open_) {
+  for (auto& [id, open] : open_) {
     if (now < open.next_summary || open.fault.effects.empty()) continue;
     add_summaries(entries, open.fault, wall);
     open.pause = std::min(2 * open.pause, kLongestPause);

@@ -4,6 +4,13 @@
 #include <nlohmann/json.hpp>
 
 namespace cmwatch {
+namespace {
+
+using Json = nlohmann::ordered_json;
+
+Json or_null(const std::string& text) { return text.empty() ? Json() : Json(text); }
+
+}  // namespace
 
 std::string describe_verdict(const Fault& fault) {
   return std::string(name(fault.blame()))
@@ -29,12 +36,39 @@ std::string describe_effects(const std::map<FindingKind, std::uint64_t>& effects
   return text;
 }
 
+std::string describe_culprits(const std::vector<Culprit>& culprits) {
+  constexpr std::size_t kShown = 6;
+  std::string text;
+  for (std::size_t i = 0; i < std::min(kShown, culprits.size()); ++i) {
+    const Culprit& culprit = culprits[i];
+    std::string words = culprit.host.empty() && culprit.address.empty() ? "this host" : culprit.host;
+    for (const std::string& part : {culprit.device, culprit.address,
+                                    culprit.pid != 0 ? "pid " + std::to_string(culprit.pid) : "", culprit.workload}) {
+      if (!part.empty() && part != culprit.host) words.append(words.empty() ? "" : " ").append(part);
+    }
+    text.append(i == 0 ? "" : ", ").append(words);
+  }
+  return culprits.size() > kShown ? text + " and " + std::to_string(culprits.size() - kShown) + " more" : text;
+}
+
+nlohmann::ordered_json culprits_json(const std::vector<Culprit>& culprits) {
+  Json list = Json::array();
+  for (const Culprit& culprit : culprits) {
+    list.push_back({{"host", or_null(culprit.host)},
+                    {"device", or_null(culprit.device)},
+                    {"address", or_null(culprit.address)},
+                    {"pid", culprit.pid == 0 ? Json() : Json(culprit.pid)},
+                    {"workload", or_null(culprit.workload)}});
+  }
+  return list;
+}
+
 nlohmann::ordered_json fault_json(const Fault& fault, Nanos clock_offset) {
-  using Json = nlohmann::ordered_json;
-  const auto or_null = [](const std::string& text) { return text.empty() ? Json() : Json(text); };
   Json effects = Json::object();
   for (const auto& [kind, count] : fault.effects) effects[std::string(name(kind))] = count;
-  return {{"blame", name(fault.blame())},
+  return {{"id", fault.id_text()},
+          {"state", name(fault.state)},
+          {"blame", name(fault.blame())},
           {"cause", name(fault.cause)},
           {"certainty", name(fault.certainty)},
           {"summary", fault.summary()},
@@ -42,6 +76,7 @@ nlohmann::ordered_json fault_json(const Fault& fault, Nanos clock_offset) {
           {"host", or_null(fault.host)},
           {"device", or_null(fault.device)},
           {"peer", or_null(fault.peer)},
+          {"culprits", culprits_json(fault.culprits)},
           {"owners", fault.owners},
           {"begin", to_seconds(fault.begin + clock_offset)},
           {"end", fault.end ? Json(to_seconds(*fault.end + clock_offset)) : Json()},

@@ -13,6 +13,9 @@ std::string describe_verdict(const Fault& fault);
 std::string describe_owners(const Fault& fault);
 // "42 destroy_timeout, 3 abandoned"; empty if there are none.
 std::string describe_effects(const std::map<FindingKind, std::uint64_t>& effects);
+// "gpu-017 mlx5_3, 192.0.2.9"; empty if there are none.
+std::string describe_culprits(const std::vector<Culprit>& culprits);
+nlohmann::ordered_json culprits_json(const std::vector<Culprit>& culprits);
 // `clock_offset` is added to its times.
 nlohmann::ordered_json fault_json(const Fault& fault, Nanos clock_offset = 0);
 

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <nlohmann/json.hpp>
 
+#include "probes/common/procfs.h"
 #include "probes/events/text.h"
 #include "probes/events/time_text.h"
 
@@ -69,7 +70,8 @@ LogEntry entry_for(const Finding& finding, Nanos wall) {
            {"process", subject.process},
            {"workload", subject.workload},
            {"origin", std::string(name(finding.origin))},
-           {"count", finding.count}}};
+           {"count", finding.count},
+           {"fault", finding.fault != 0 ? Fault{.id = finding.fault}.id_text() : ""}}};
 }
 
 LogEntry entry_for(const Suppressed& summary, Nanos wall) {
@@ -93,6 +95,7 @@ std::string as_text(const LogEntry& entry) {
 std::string as_json(const LogEntry& entry) {
   nlohmann::ordered_json line{{"time", format_utc(entry.wall)},
                               {"level", name(entry.severity)},
+                              {"host", own_host_name()},
                               {"kind", entry.kind},
                               {"message", entry.message}};
   for (const auto& [key, value] : entry.fields) line[std::string(key)] = json_of(value);

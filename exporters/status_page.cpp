@@ -9,6 +9,7 @@
 #include "probes/common/clock.h"
 #include "probes/events/address.h"
 #include "probes/events/text.h"
+#include "probes/events/time_text.h"
 
 namespace cmwatch {
 namespace {
@@ -51,7 +52,20 @@ std::string fault_text(const json& fault) {
   for (const json& sentence : fault.at("evidence")) out += "    evidence: " + sentence.get<std::string>() + "\n";
   if (!fault.at("owners").empty()) out += "    hits:     " + join_counts(fault.at("owners"), false) + "\n";
   if (!fault.at("effects").empty()) out += "    effects:  " + join_counts(fault.at("effects"), true) + "\n";
-  return out + "    next:     " + text(fault, "next_check") + "\n";
+  return out + "    next:     " + text(fault, "next_check") + "\n    id:       " + fault.value("id", "unknown") + "\n";
+}
+
+std::string recent_text(const json& faults) {
+  constexpr std::size_t kShown = 5;
+  if (faults.empty()) return {};
+  std::string out = fmt::format("Earlier faults, of the last 24 hours: {}\n", faults.size());
+  for (std::size_t i = 0; i < std::min(faults.size(), kShown); ++i) {
+    const json& fault = faults[i];
+    out += fmt::format("  {} UTC, {}: {} ({}): {}\n",
+                       format_event_time(static_cast<Nanos>(fault.at("begin").get<double>()) * kSecond, 0),
+                       text(fault, "state"), text(fault, "blame"), text(fault, "cause"), text(fault, "summary"));
+  }
+  return out;
 }
 
 // One line for each owner and peer, the oldest first.
@@ -124,6 +138,8 @@ json status_json(const Snapshot& snapshot, Nanos now, bool with_stacks) {
     item["seconds"] = to_seconds(std::max<Nanos>(now - fault.begin, 0) / kMillisecond * kMillisecond);
     status["faults"].push_back(std::move(item));
   }
+  status["recent"] = json::array();
+  for (const Fault& fault : snapshot.recent) status["recent"].push_back(json(fault_json(fault, wall_now() - now)));
   for (const StuckDestroy& stuck : snapshot.stuck) {
     json item = subject_json(stuck.subject, now - stuck.since);
     item.update({{"tid", stuck.tid},
@@ -157,11 +173,9 @@ json status_json(const Snapshot& snapshot, Nanos now, bool with_stacks) {
 
 std::string status_text(const json& status) {
   const json& coverage = status.at("coverage");
-  std::string out;
-  if (status.contains("faults")) {  // an older agent has none
-    out = heading("Faults", status.at("faults").size(), coverage.at("connections"));
-    for (const json& fault : status.at("faults")) out += fault_text(fault);
-  }
+  std::string out = heading("Faults", status.at("faults").size(), coverage.at("connections"));
+  for (const json& fault : status.at("faults")) out += fault_text(fault);
+  out += recent_text(status.value("recent", json::array()));
   out += heading("Stuck destroys", status.at("stuck").size(), coverage.at("destroy_timeouts"));
   out += grouped_text(status.at("stuck"), [](const json& item) {
     return fmt::format("cause={} state={} timeouts={}", text(item, "cause"), text(item, "prior_state"),

@@ -1,6 +1,7 @@
 #include "agent/analysis/analyzer.h"
 
 #include "agent/analysis/coverage.h"
+#include "agent/analysis/diagnosis/fault_book.h"
 #include "agent/analysis/trackers/application_tracker.h"
 #include "agent/analysis/trackers/kernel_tracker.h"
 #include "agent/analysis/trackers/log_tracker.h"
@@ -12,9 +13,12 @@
 namespace cmwatch {
 namespace {
 
+constexpr const char* kRestarted = "the host was restarted";
 constexpr Nanos kSweepPeriod = kSecond / 2;
 constexpr Nanos kLongestDisorder = 60 * kSecond;
 constexpr Nanos kOwnerWait = 3 * kSecond;
+// After a restart, a destroy that still hangs has shown itself again by now.
+constexpr Nanos kHangsReturn = 25 * kSecond;
 
 std::vector<PeerFailures> top_peers(const MetricSet& metrics) {
   constexpr std::size_t kShown = 10;
@@ -40,7 +44,23 @@ class Analyzer::Parts {
     }
     advance(event);
     if (keeps_time(event) && (!event.from_application() || !qps_.hears_kernel())) qps_.advance(event.time);
+    for (const Fact& state : ledger_.witness().take_opened()) name_users(state);
+    book_.review();
   }
+
+  void resume(std::vector<Fact> facts, Nanos stored, bool same_boot) {
+    for (Fact& fact : facts) {
+      // The numbers of this run's destroys begin again.
+      if (fact.open && fact.kind >= FactKind::destroy_waits) fact.value = -std::abs(fact.value);
+      ledger_.facts().restore(std::move(fact));
+    }
+    if (same_boot) ledger_.witness().resume_after(stored);
+    book_.resume(stored);
+    if (!same_boot) ledger_.facts().close([](const Fact& /*fact*/) { return true; }, stored, kRestarted);
+    hangs_return_by_ = 0;
+  }
+
+  const FactStore& facts() const { return ledger_.facts(); }
 
   void finish() {
     applications_.advance();
@@ -48,14 +68,16 @@ class Analyzer::Parts {
     destroys_.finish();
     qps_.finish();
     logs_.finish();
-    diagnosis_.finish();
+    count_deaths(kLatestTime);
+    note_sight();
+    book_.finish(false);
     finished_ = true;
   }
 
   bool waits_for_time() const {
     return kernel_.waits_for_time() || applications_.waits_for_time() || destroys_.waits_for_time() ||
            devices_.waits_for_time() || ports_.waits_for_time() || sends_.waits_for_time() || qps_.waits_for_time() ||
-           diagnosis_.waits_for_time();
+           book_.waits_for_time();
   }
 
   bool sees_destroys() const { return destroy_coverage(ledger_.authority(), false) > 0; }
@@ -71,10 +93,10 @@ class Analyzer::Parts {
     } else if (finished_ || ledger_.authority().now(Source::lttng)) {
       applications_.describe(snapshot);
     }
-    diagnosis_.describe(snapshot);
+    book_.describe(snapshot);
     ports_.describe(snapshot);
     sends_.describe(snapshot);
-    qps_.describe(finished_, snapshot);
+    qps_.describe(finished_, kernel_.hides_devices(), snapshot);
     destroys_.describe(snapshot);
     devices_.describe(snapshot);
     snapshot.top_peers = top_peers(snapshot.metrics);
@@ -89,6 +111,7 @@ class Analyzer::Parts {
  private:
   void consume_from_host(const Event& event) {
     const unsigned topics = topics_of(event.kind());
+    if (const auto* listed = event.as<DeviceListed>()) name_device(listed->index, connection_of(event).device);
     if ((topics & topic::qp) != 0) qps_.consume(event);
     if ((topics & topic::id) != 0) kernel_.consume(event);
     if ((topics & topic::destroy) != 0) destroys_.consume(event);
@@ -98,7 +121,7 @@ class Analyzer::Parts {
     if ((topics & topic::log) != 0) logs_.consume(event);
     handle<topic::host>(
         event, [&](const Coverage& state) { coverage(event, state); }, [&](const Loss& lost) { loss(lost); },
-        [&](const Booted& boot) { booted(event, boot); },
+        [&](const Booted& boot) { booted(boot); }, [&](const ProcessEnded& ended) { process_ended(event, ended); },
         [&](const Malformed&) { ledger_.anomaly(Anomaly::bad_value); },
         [&](const ProcessExited&) {
           applications_.process_exited(event);
@@ -106,20 +129,71 @@ class Analyzer::Parts {
         });
   }
 
+  // The one place that knows who keeps a device's name.
+  void name_device(std::uint32_t index, const std::string& device) {
+    const auto before = ledger_.known_devices().name_index(index, device);
+    if (!before) return;
+    ledger_.labels().device(device);
+    ids_.rename_device(*before, device);
+    devices_.renamed(*before);
+    ports_.rename_device(*before, device);
+    ledger_.facts().rename_device(*before, device);
+  }
+
   // A connection names no port, and one that is established does not need the CM's messages.
-  void name_users(Fault& fault) const {
-    if (fault.port != 0 && ports_.has_several_ports(fault.device)) return;
-    const bool hits_all = fault.cause == FaultCause::port_down || fault.cause == FaultCause::device_fatal;
+  void name_users(const Fact& state) {
+    if (state.kind > FactKind::sends_stuck || state.grade == Grade::claimed) return;
+    if (state.port != 0 && ports_.has_several_ports(state.device.text())) return;
+    std::set<std::string> named;
     qps_.list([&](const ConnectionRow& row) {
       const bool waits = row.state == IdState::connecting || row.state == IdState::disconnecting;
-      if (row.subject.device == fault.device && (hits_all || waits) && ledger_.selects(row.subject))
-        fault.add_owner(row.subject, 0);
+      if (row.subject.device != state.device.text() || (state.kind > FactKind::link_down && !waits)) return;
+      if (named.insert(row.subject.owner()).second)
+        ledger_.witness().state(ledger_.witness().about(FactKind::uses_device, row.subject));
     });
+  }
+
+  void process_ended(const Event& event, const ProcessEnded& ended) {
+    Fact fact = ledger_.witness().about(FactKind::process_ended, owned_connection_of(event));
+    fact.status = ended.status;
+    fact.value = number(ended.by);
+    ledger_.witness().state(std::move(fact));
+    if (ended.status != 0 && ended.by != Ender::launcher && ledger_.admits(owned_connection_of(event)))
+      deaths_.push_back({event.pid, event.time});
+  }
+
+  // The counter that shows a failure of its own may be read a little after its end.
+  void count_deaths(Nanos now) {
+    for (; !deaths_.empty() && now - deaths_.front().second >= kOwnerWait; deaths_.pop_front()) {
+      const bool was_victim = std::ranges::any_of(ledger_.facts().current(), [&](const Fact& fact) {
+        return fact.owner.pid == deaths_.front().first &&
+               (fact.finding == FindingKind::qp_failed || fact.kind == FactKind::uses_device);
+      });
+      if (!was_victim) ledger_.metrics().add(Metric::process_deaths, {});
+    }
+  }
+
+  void note_sight() {
+    const int bits =
+        (ledger_.authority().now(Source::tracefs) ? sight::kConnections : 0) | (qps_.sees_failures() ? sight::kQps : 0);
+    const Nanos now = std::max(latest_, watch_.last);
+    if (watch_.kind == FactKind::watched) {
+      watch_.last = now;
+      ledger_.witness().state(watch_);
+      if (bits == watch_.status && boot_id_.empty() == (watch_.value == 0)) return;
+    }
+    watch_ = {.kind = FactKind::watched,
+              .status = bits,
+              .value = boot_id_.empty() ? 0 : 1,
+              .begin = now,
+              .known = now,
+              .last = now};
+    ledger_.witness().state(watch_);
   }
 
   bool is_in_use(const std::string& device) {
     bool used = qps_.has_ready_qps(device);
-    kernel_.ids().for_each(
+    ids_.registry().for_each(
         [&](const KernelId& id) { used = used || (id.state != IdState::closed && id.subject.device == device); });
     return used;
   }
@@ -132,25 +206,34 @@ class Analyzer::Parts {
     if (!event.from_application()) {
       // Times since boot start again in a log of several boots.
       if (event.time != 0 && !is_calendar_time(event.time) && !event.is<Tick>()) {
-        if (event.time < std::exchange(host_time_, event.time) - kLongestDisorder && boot_id_.empty()) start_afresh();
+        if (event.time < std::exchange(host_time_, event.time) - kLongestDisorder && boot_id_.empty())
+          start_afresh(true);
       }
       sends_.advance(event.time);
       destroys_.count_due(event.time);
     }
-    diagnosis_.advance(event.time);
+    if (!event.from_application() || !ledger_.authority().now(Source::tracefs) || event.time > latest_)
+      book_.advance(event.time);
+    latest_ = std::max(latest_, event.time);
   }
 
-  void booted(const Event& event, const Booted& boot) {
+  void booted(const Booted& boot) {
     const std::string before = std::exchange(boot_id_, boot.boot_id);
     if (before == boot.boot_id) return;
-    if (!before.empty()) start_afresh();
-    ledger_.observer().on_boot(event.time - boot.uptime, !before.empty());
+    if (!before.empty()) start_afresh(false);
+    Fact fact = ledger_.witness().about(FactKind::booted, {});
+    fact.begin -= boot.uptime;
+    ledger_.witness().state(std::move(fact));
   }
 
-  void start_afresh() {
+  void start_afresh(bool clock_restarts) {
     qps_.clear();
     destroys_.clear();
-    diagnosis_.start_afresh();
+    ledger_.facts().close([](const Fact& /*fact*/) { return true; }, watch_.last, kRestarted);
+    book_.finish(true);
+    ledger_.facts().next_boot(clock_restarts);
+    watch_ = {};
+    latest_ = ledger_.time();
     kernel_.clear();
     applications_.clear();
     sends_.clear();
@@ -175,14 +258,23 @@ class Analyzer::Parts {
     } else {
       kernel_.advance();
       ports_.advance();
+      count_deaths(event.time);
+      if (hangs_return_by_ == 0) hangs_return_by_ = event.time + kHangsReturn;
+      if (event.time >= hangs_return_by_) {
+        hangs_return_by_ = kLatestTime;
+        destroys_.close_unknown_hangs();
+      }
     }
+    note_sight();
     destroys_.advance(applications);
     devices_.release_findings(event.time - kOwnerWait);
   }
 
   void coverage(const Event& event, const Coverage& state) {
     const Source source = state.source;
-    if (!ledger_.authority().update(event.time, state)) return;
+    const bool flipped = ledger_.authority().update(event.time, state);
+    note_sight();
+    if (!flipped) return;
     if (source == Source::tracefs && !state.up) distrust_kernel();
     if (source == Source::kprobe && !state.up) destroys_.probe_stopped();
     bool& complained = complained_[static_cast<std::size_t>(source)];
@@ -200,6 +292,7 @@ class Analyzer::Parts {
   void loss(const Loss& lost) {
     if (lost.source == Source::tracefs) distrust_kernel();
     if (lost.source == Source::kprobe) destroys_.distrust();
+    if (lost.source == Source::tracefs || lost.source == Source::kprobe) watch_ = {};
     if (ledger_.replaying()) return;
     const bool known = lost.events > 0;
     ledger_.metrics().add(known ? Metric::events_lost : Metric::source_gaps, {lost.source},
@@ -212,17 +305,22 @@ class Analyzer::Parts {
   }
 
   Ledger ledger_;
-  Diagnosis diagnosis_{ledger_, [this](Fault& fault) { name_users(fault); }};
-  DestroyTracker destroys_{ledger_, diagnosis_};
-  DeviceTracker devices_{ledger_, diagnosis_};
-  PortTracker ports_{ledger_, diagnosis_, [this](const std::string& device) { return is_in_use(device); }};
-  KernelTracker kernel_{ledger_, diagnosis_, destroys_, devices_, ports_};
-  SendTracker sends_{ledger_, diagnosis_, kernel_, ports_};
-  QpTracker qps_{ledger_, diagnosis_, kernel_, devices_};
-  ApplicationTracker applications_{ledger_, diagnosis_, destroys_, devices_, ports_};
-  LogTracker logs_{ledger_, diagnosis_};
+  FaultBook book_{ledger_};
+  KernelIds ids_{ledger_};
+  DestroyTracker destroys_{ledger_};
+  DeviceTracker devices_{ledger_};
+  PortTracker ports_{ledger_, [this](const std::string& device) { return is_in_use(device); }};
+  KernelTracker kernel_{ledger_, ids_, destroys_, devices_};
+  SendTracker sends_{ledger_, ids_, ports_};
+  QpTracker qps_{ledger_, ids_, devices_};
+  ApplicationTracker applications_{ledger_, destroys_, devices_, ports_};
+  LogTracker logs_{ledger_};
   std::string boot_id_;
   Nanos host_time_ = 0;
+  std::deque<std::pair<std::uint32_t, Nanos>> deaths_;
+  Nanos latest_ = 0;
+  Nanos hangs_return_by_ = kLatestTime;
+  Fact watch_{};  // what could be seen, since it last changed
   std::array<Nanos, 2> swept_{};
   std::array<bool, kNames<Source>.size()> complained_{};
   bool finished_ = false;
@@ -233,6 +331,10 @@ Analyzer::Analyzer(AnalysisOptions options, Observer& observer)
 Analyzer::~Analyzer() = default;
 
 void Analyzer::consume(const Event& event) { parts_->consume(event); }
+void Analyzer::resume(std::vector<Fact> facts, Nanos stored, bool same_boot) {
+  parts_->resume(std::move(facts), stored, same_boot);
+}
+const FactStore& Analyzer::facts() const { return parts_->facts(); }
 void Analyzer::finish() { parts_->finish(); }
 bool Analyzer::waits_for_time() const { return parts_->waits_for_time(); }
 bool Analyzer::sees_destroys() const { return parts_->sees_destroys(); }

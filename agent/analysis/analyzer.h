@@ -3,6 +3,7 @@
 
 #include <memory>
 
+#include "agent/analysis/facts/fact_store.h"
 #include "agent/analysis/observer.h"
 #include "agent/model/connection_row.h"
 #include "agent/model/snapshot.h"
@@ -14,6 +15,8 @@ class Analyzer {
   Analyzer(AnalysisOptions options, Observer& observer);
   ~Analyzer();
 
+  // Before the first event: takes up the facts that an earlier run had at the time `stored`.
+  void resume(std::vector<Fact> facts, Nanos stored, bool same_boot);
   // Each source's events come in time order; applications' may lag behind the kernel's. A source has authority
   // from its coverage event on, so a reader of files sends one first.
   void consume(const Event& event);
@@ -24,6 +27,7 @@ class Analyzer {
   // Whether any source could show a destroy that hangs. Unlike a snapshot, it costs next to nothing.
   bool sees_destroys() const;
   Snapshot snapshot() const;
+  const FactStore& facts() const;
   // Every connection and connected QP. Unlike a snapshot, it walks them all.
   void list(const RowSink& sink) const;
 

@@ -56,7 +56,7 @@ int destroy_coverage(const Authority& authority, bool whole_input) {
   return up(Source::lttng, 0) || up(Source::kmsg, ability::kTimeouts) ? 1 : 0;
 }
 
-void describe_coverage(const Ledger& ledger, const Sight& sight, Snapshot& snapshot) {
+void describe_coverage(const Ledger& ledger, const Visibility& sight, Snapshot& snapshot) {
   const bool whole_input = sight.whole_input;
   const Authority& authority = ledger.authority();
   const auto up = [&](Source source, std::int64_t abilities = 0) {
@@ -99,9 +99,16 @@ void describe_coverage(const Ledger& ledger, const Sight& sight, Snapshot& snaps
     metrics.at(Metric::source_gaps, {source});
     snapshot.sources.push_back({source, up(source), authority.detail(source)});
   }
+  // A link that is down or a stalled send would show, and so "well" means something.
+  if (port_events || (sight.ports_listed && up(Source::netlink))) {
+    for (const auto& [device, present] : ledger.known_devices().present()) {
+      if (ledger.labels().known_device(device) == device) metrics.at(Metric::device_health, {device});
+    }
+  }
   metrics.at(Metric::incidents, {});
+  if (up(Source::kprobe, ability::kProcessEnds)) metrics.at(Metric::process_deaths, {});
   add_zeros(metrics, kUnknownLabel, levels);
-  for (const std::string& device : ledger.devices()) add_zeros(metrics, device, levels);
+  for (const std::string& device : ledger.labels().devices()) add_zeros(metrics, device, levels);
 }
 
 }  // namespace cmwatch

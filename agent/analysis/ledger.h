@@ -1,19 +1,13 @@
-// Where the trackers count and report. It knows the event in hand, and keeps every label bounded.
+// Where the trackers count and report. It knows the event in hand.
 #pragma once
 
-#include <set>
 #include <utility>
 
 #include "agent/analysis/authority.h"
-#include "agent/analysis/identity/device_registry.h"
-#include "agent/analysis/observer.h"
-#include "agent/model/anomaly_catalog.h"
-#include "agent/model/snapshot.h"
+#include "agent/analysis/facts/witness.h"
+#include "agent/analysis/labels.h"
 
 namespace cmwatch {
-
-inline constexpr std::string_view kUnknownLabel = "unknown";
-inline constexpr std::string_view kOtherLabel = "other";
 
 // The connection that an event names, with the thread's process as its owner or without.
 Subject connection_of(const Event& event);
@@ -23,8 +17,6 @@ void set_owner(Subject& subject, const Event& event);
 
 class Ledger {
  public:
-  using LabelValues = std::set<std::string, std::less<>>;
-
   Ledger(AnalysisOptions options, Observer& observer) : options_(std::move(options)), observer_(observer) {}
 
   void enter(const Event& event);
@@ -34,23 +26,23 @@ class Ledger {
   bool admits(const Subject& subject) const { return !replaying_ && selects(subject); }
   bool selects(const Subject& subject) const { return !options_.filter || options_.filter(subject, time_); }
 
-  // Fills in the time, the origin and the next check, unless they are set.
-  // While replaying, only the diagnosis hears of it. Returns the finding as it was reported.
-  Finding report(Finding finding);
-  void set_diagnosis(std::function<void(Finding&)> diagnose) { diagnose_ = std::move(diagnose); }
+  // Fills in the time, the origin and the next check, unless they are set. Its fact is stated whatever the filter
+  // says, and the finding is held until that has been judged.
+  void report(Finding finding);
+  // For the fault book: a finding that follows from a verdict, and the end of a judgement.
+  void conclude(Finding finding, const Fault& fault);
+  void release_held(const std::function<const Fault*(std::uint64_t)>& fault_of_fact);
+  std::size_t held() const { return held_.size(); }
+
   void anomaly(Anomaly what, double count = 1);
   std::uint64_t next_serial() { return ++serial_; }
   void step(std::uint64_t serial, const Subject& subject, std::string_view what);
 
-  // Applications may name any device, so they get half of the labels and cannot crowd out the real ones.
-  std::string_view device_label(std::string_view device);
-  std::string_view known_device_label(std::string_view device) const;
-  // A peer that has not failed for an hour gives up its label, and its series, when another needs one.
-  std::string_view peer_label(std::string_view peer);
-  std::string_view known_peer_label(std::string_view peer) const;
-  std::string_view owner_label(const Subject& subject);
-  const LabelValues& devices() const { return devices_; }
-
+  Labels& labels() { return labels_; }
+  const Labels& labels() const { return labels_; }
+  Witness& witness() { return witness_; }
+  FactStore& facts() { return facts_; }
+  const FactStore& facts() const { return facts_; }
   const AnalysisOptions& options() const { return options_; }
   Observer& observer() { return observer_; }
   MetricSet& metrics() { return metrics_; }
@@ -61,25 +53,21 @@ class Ledger {
   const Authority& authority() const { return authority_; }
 
  private:
-  void expire_peers();
-  std::string_view capped(LabelValues& values, std::string_view value, std::size_t cap, Anomaly when_full);
+  bool count(const Finding& finding);
+  void tell(const Finding& finding);
 
   AnalysisOptions options_;
   Observer& observer_;
-  std::function<void(Finding&)> diagnose_;
   DeviceRegistry known_devices_;
   MetricSet metrics_;
   Authority authority_;
-  LabelValues devices_;
-  LabelValues peers_;
-  std::map<std::string, Nanos, std::less<>> peer_last_failed_;
-  Nanos next_peer_expiry_ = 0;
-  LabelValues owners_;
+  Labels labels_{options_, known_devices_, metrics_};
+  FactStore facts_{options_.host, options_.facts, options_.seed};
+  Witness witness_{facts_};
+  std::vector<Finding> held_;
   Nanos time_ = 0;
   Origin origin_ = Origin::agent;
-  bool from_application_ = false;
   bool replaying_ = false;
-  std::size_t devices_from_applications_ = 0;
   std::uint64_t serial_ = 0;
 };
 

@@ -3,6 +3,7 @@
 
 #include <functional>
 
+#include "agent/model/fact.h"
 #include "agent/model/snapshot.h"
 
 namespace cmwatch {
@@ -31,9 +32,6 @@ class Observer {
   virtual void on_finding(const Finding& finding) = 0;
   // Once when it opens, before its first effect, and once when it has an end.
   virtual void on_fault(const Fault& /*fault*/) {}
-  // A client's request reached this host.
-  virtual void on_request(const Subject& /*subject*/, Nanos /*time*/) {}
-  virtual void on_boot(Nanos /*time*/, bool /*seen_before*/) {}
   // After the first timeout of a storm.
   virtual void on_incident(const Finding& /*first*/) {}
   virtual void on_attempt(const Attempt& /*attempt*/) {}
@@ -55,10 +53,16 @@ struct AnalysisOptions {
   std::size_t max_peers = 256;
   std::size_t max_owners = 0;  // 0: no owner label
   Nanos slow_call = 100 * kMillisecond;
+  Name host{};
+  FactLimits facts{};
+  std::uint64_t seed = 0;  // of the ids of facts and faults
+  bool forgets = false;    // what is over a day old
   bool timeline = false;
   bool joins_qps = false;
-  // If set, only what it accepts is counted and reported. The trackers still see every event.
+  // If set, only what it accepts is counted and reported. The trackers and the judge still see everything.
   std::function<bool(const Subject&, Nanos)> filter{};
+  Nanos since = 0;  // the period that it accepts
+  Nanos until = kLatestTime;
 };
 
 }  // namespace cmwatch

@@ -54,7 +54,7 @@ Result<std::string> ask_agent(const std::vector<std::string>& state_dirs, AgentP
   Error error;
   for (const std::string& place : state_dirs) {
     auto socket = connect_unix(socket_path(place, page));
-    if (!socket && socket.error().code == EACCES && page != AgentPage::evidence)
+    if (!socket && socket.error().code == EACCES && page < AgentPage::evidence)
       socket = connect_in_turn(socket_path(place, page, true));
     if (socket) return read_reply(socket->get(), page);
     error = socket.error();

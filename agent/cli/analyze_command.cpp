@@ -1,109 +1,12 @@
-#include <fmt/core.h>
-#include <unistd.h>
-
-#include <algorithm>
-#include <ctime>
-
-#include "agent/cli/commands.h"
 #include "agent/cli/offline_analysis.h"
-#include "agent/cli/subject_filter.h"
-#include "agent/sources/saved/log_time.h"
-#include "exporters/prometheus_text.h"
-#include "exporters/report/render.h"
-#include "probes/common/files.h"
-#include "probes/events/text.h"
-#include "probes/events/time_text.h"
+#include "agent/cli/report_options.h"
 
 namespace cmwatch {
-namespace {
-
-std::optional<Nanos> parse_limit(std::string_view option, const std::string& text) {
-  if (text.empty()) return std::nullopt;
-  const Nanos now = std::time(nullptr) * kSecond;
-  if (const auto ago = text.starts_with('-') ? parse_duration(text.substr(1)) : std::nullopt) {
-    // Never so early that it would pass for a time since boot.
-    if (is_calendar_time(now - *ago)) return now - *ago;
-  }
-  if (const auto stamp = parse_time(text, now)) return stamp->time;
-  throw UsageError(
-      fmt::format("{} {}: expected a time such as '2026-03-01 14:05:00' or -1h, or seconds since boot", option, text));
-}
-
-class Filter {
- public:
-  explicit Filter(const AnalyzeArguments& arguments)
-      : since_(parse_limit("--since", arguments.since)),
-        until_(parse_limit("--until", arguments.until)),
-        subjects_(arguments.peer, arguments.device, arguments.pid, arguments.job) {
-    if (since_ && until_ && *since_ > *until_) throw UsageError("--since is later than --until");
-  }
-
-  bool is_set() const { return since_ || until_ || subjects_.is_set(); }
-
-  bool operator()(const Subject& subject, Nanos time) const {
-    return time >= since_.value_or(0) && time <= until_.value_or(kLatestTime) && subjects_(subject);
-  }
-
-  // A date cannot be compared with a time since boot, and an empty report would look like good news.
-  void check_clocks(const Report& report) const {
-    for (const auto& host : report.hosts) {
-      const bool dated = is_calendar_time(host.end);
-      const auto differs = [&](std::optional<Nanos> limit) { return limit && is_calendar_time(*limit) != dated; };
-      if (!differs(since_) && !differs(until_)) continue;
-      throw UsageError(fmt::format("{} has {}; give --since and --until in that form",
-                                   host.name.empty() ? "the input" : host.name,
-                                   dated ? "dates" : "only seconds since boot"));
-    }
-  }
-
- private:
-  std::optional<Nanos> since_;
-  std::optional<Nanos> until_;
-  SubjectFilter subjects_;
-};
-
-// One host's page is the agent's own; several need a label to tell them apart.
-std::string render_metrics(const Report& report) {
-  std::vector<HostMetrics> hosts;
-  hosts.reserve(report.hosts.size());
-  for (const auto& host : report.hosts) {
-    const std::string label = host.name.empty() ? "unknown" : host.name;
-    hosts.push_back({report.hosts.size() > 1 ? label : "", &host.metrics});
-  }
-  return render_prometheus(hosts);
-}
-
-std::string render(const Report& report, const std::string& format) {
-  if (format == "json") return render_json(report);
-  if (format == "html") return render_html(report);
-  return format == "prometheus" ? render_metrics(report) : render_text(report);
-}
-
-}  // namespace
 
 int run_analyze(const AnalyzeArguments& arguments) {
-  const Filter filter(arguments);
-  AnalysisOptions options{.timeline = arguments.timeline};
-  if (filter.is_set()) options.filter = filter;
-  Report report = analyze_paths(arguments.paths, std::move(options));
-  filter.check_clocks(report);
-  if (filter.is_set())
-    report.notes.emplace_back("Only what matches the filter is counted; what is unknown does not match.");
-
-  // The text report has them too, but not where a pipe's reader sees them.
-  if (arguments.format != "text" || ::isatty(STDOUT_FILENO) == 0) {
-    for (const auto& warning : report.warnings) fmt::print(stderr, "cmwatch: warning: {}\n", warning);
-  }
-  if (arguments.format == "prometheus") {
-    if (report.unread_lines > 0) {
-      fmt::print(stderr, "cmwatch: warning: {} with the look of an RDMA error could not be understood\n",
-                 counted(report.unread_lines, "line"));
-    }
-    for (const auto& note : report.notes) fmt::print(stderr, "cmwatch: note: {}\n", note);
-  }
-  if (!write_all(STDOUT_FILENO, render(report, arguments.format))) {
-    throw std::runtime_error(errno_error("cannot write the report").message);
-  }
+  OfflineAnalysis analysis(options_from(arguments));
+  analysis.read(arguments.paths);
+  print_report(analysis.finish(), arguments);
   return kExitDone;
 }
 

@@ -94,6 +94,19 @@ struct AnalyzeArguments {
   bool timeline = false;
 };
 
+struct ExplainArguments : AnalyzeArguments {
+  std::string agents;
+  std::string prometheus;
+  std::string credentials;
+  std::string ca;
+};
+
+struct FactsArguments {
+  std::optional<std::string> state_dir;
+  std::string since;
+  std::string until;
+};
+
 int run_agent(const AgentArguments& arguments);
 int run_kernel_probe(const KernelProbeArguments& arguments);
 int run_command(const RunArguments& arguments);
@@ -105,5 +118,7 @@ int run_connections(const ConnectionsArguments& arguments);
 int run_bundle(const BundleArguments& arguments);
 int run_doctor(const DoctorArguments& arguments);
 int run_analyze(const AnalyzeArguments& arguments);
+int run_explain(const ExplainArguments& arguments);
+int run_facts(const FactsArguments& arguments);
 
 }  // namespace cmwatch

@@ -97,6 +97,19 @@ void add_engine_ends(CLI::App& app, Action& chosen) {
   add_port(listen, l->port);
 }
 
+void add_report_options(CLI::App* parser, AnalyzeArguments* a) {
+  parser->add_option("--format", a->format, "Default text")
+      ->check(CLI::IsMember({"text", "json", "prometheus", "html"}));
+  parser->add_option("--since", a->since, "A date and time, a time ago such as -1h, or seconds since boot")
+      ->type_name("TIME");
+  parser->add_option("--until", a->until, "The same")->type_name("TIME");
+  parser->add_option("--peer", a->peer, "Only connections with this address")->type_name("ADDRESS");
+  parser->add_option("--device", a->device, "Only this device");
+  parser->add_option("--job", a->job, "Only this job, pod, unit or program")->type_name("NAME");
+  parser->add_option("--pid", a->pid, "Only this process");
+  parser->add_flag("--timeline", a->timeline, "Show each matching connection's events");
+}
+
 void add_tools(CLI::App& app, Action& chosen, std::vector<std::string> command) {
   auto [run, r] = add(app, chosen, "run", "Trace an unmodified librdmacm program", run_command);
   r->command = std::move(command);
@@ -106,16 +119,26 @@ void add_tools(CLI::App& app, Action& chosen, std::vector<std::string> command) 
   auto [analyze, a] =
       add(app, chosen, "analyze", "Report on recordings, logs, ftrace text and archives of them", run_analyze);
   analyze->add_option("PATH", a->paths, "Files or directories; - is standard input")->required();
-  analyze->add_option("--format", a->format, "Default text")
-      ->check(CLI::IsMember({"text", "json", "prometheus", "html"}));
-  analyze->add_option("--since", a->since, "A date and time, a time ago such as -1h, or seconds since boot")
-      ->type_name("TIME");
-  analyze->add_option("--until", a->until, "The same")->type_name("TIME");
-  analyze->add_option("--peer", a->peer, "Only connections with this address")->type_name("ADDRESS");
-  analyze->add_option("--device", a->device, "Only this device");
-  analyze->add_option("--job", a->job, "Only this job, pod, unit or program")->type_name("NAME");
-  analyze->add_option("--pid", a->pid, "Only this process");
-  analyze->add_flag("--timeline", a->timeline, "Show each matching connection's events");
+  add_report_options(analyze, a);
+
+  auto [explain, x] =
+      add(app, chosen, "explain", "Ask many hosts' agents why a job died, and what to drain", run_explain);
+  explain->add_option("PATH", x->paths, "Logs or recordings to add, such as the job's output");
+  auto* agents =
+      explain->add_option("--agents", x->agents, "Such as gpu[001-512] or store1:10987; without it, --job asks Slurm")
+          ->type_name("HOSTLIST");
+  explain->add_option("--prometheus", x->prometheus, "Ask every agent that it scrapes")
+      ->type_name("URL")
+      ->excludes(agents);
+  explain->add_option("--credentials", x->credentials, "Holds NAME:PASSWORD for the agents")->type_name("FILE");
+  explain->add_option("--ca", x->ca, "The agents use TLS, with certificates that this authority signed")
+      ->type_name("FILE");
+  add_report_options(explain, x);
+
+  auto [facts, f] = add(app, chosen, "facts", "Print what this host saw in the last day, for `analyze`", run_facts);
+  facts->add_option("--state-dir", f->state_dir, "The agent's")->type_name("DIR");
+  facts->add_option("--since", f->since, "A date and time, or a time ago such as -1h")->type_name("TIME");
+  facts->add_option("--until", f->until, "The same")->type_name("TIME");
 }
 
 int dispatch(int argc, char** argv) {

@@ -6,6 +6,8 @@ cli_sources = files(
   'bundle_command.cpp',
   'connections_command.cpp',
   'doctor_command.cpp',
+  'explain_command.cpp',
+  'facts_command.cpp',
   'host_facts.cpp',
   'kernel_probe_command.cpp',
   'listen_command.cpp',
@@ -15,11 +17,13 @@ cli_sources = files(
   'ping_json.cpp',
   'ping_report.cpp',
   'prober_command.cpp',
+  'report_options.cpp',
   'run_command.cpp',
   'status_command.cpp',
   'subject_filter.cpp',
 )
 cli_dependencies = [
+  agents,
   daemon,
   engine,
   exporters,

@@ -1,78 +1,64 @@
 #include "agent/cli/offline_analysis.h"
 
 #include <fmt/core.h>
-#include <unistd.h>
 
-#include <algorithm>
-#include <chrono>
-#include <cstdio>
-
-#include "agent/analysis/report/report_builder.h"
-#include "agent/cli/commands.h"
+#include "agent/analysis/facts/stored_facts.h"
+#include "agent/cli/progress_line.h"
 #include "agent/sources/saved/inputs.h"
 #include "exporters/report/render.h"
 #include "probes/common/files.h"
 
 namespace cmwatch {
-namespace {
 
-// One line on a terminal, once a run has lasted long enough to need it.
-class ProgressLine {
- public:
-  ProgressLine() = default;
-  ProgressLine(const ProgressLine&) = delete;
-  ProgressLine& operator=(const ProgressLine&) = delete;
-  ~ProgressLine() {
-    if (shown_) std::fputs("\r\x1b[K", stderr);
-  }
-
-  void update(const ReadLog& log) {
-    const auto now = Clock::now();
-    if (now < next_) return;
-    next_ = now + kInterval;
-    shown_ = true;
-    const bool size_known = log.bytes_in_all >= std::max<std::uint64_t>(log.bytes_read, 1);
-    const auto share = size_known ? fmt::format(" ({}%)", log.bytes_read * 100 / log.bytes_in_all) : "";
-    fmt::print(stderr, "\rcmwatch: read {} MiB{}\x1b[K", log.bytes_read >> 20, share);
-  }
-
- private:
-  using Clock = std::chrono::steady_clock;
-  static constexpr std::chrono::milliseconds kInterval{500};
-
-  Clock::time_point next_ = Clock::now() + kInterval;
-  bool shown_ = false;
-};
-
-void append(std::vector<std::string>& to, const Remarks& remarks) {
-  for (auto& remark : remarks.list()) to.push_back(std::move(remark));
-}
-
-}  // namespace
-
-Report analyze_paths(const std::vector<std::string>& paths, AnalysisOptions options) {
+void OfflineAnalysis::read(const std::vector<std::string>& paths) {
   raise_descriptor_limit();  // a fleet's logs are all open at once
   ProgressLine progress;
-  ReadLog log;
-  if (::isatty(STDERR_FILENO) != 0) log.on_progress = [&] { progress.update(log); };
-  ReportBuilder builder(std::move(options));
+  log_.on_progress = [&] {
+    if (!progress.is_due()) return;
+    const bool size_known = log_.bytes_in_all >= std::max<std::uint64_t>(log_.bytes_read, 1);
+    const auto share = size_known ? fmt::format(" ({}%)", log_.bytes_read * 100 / log_.bytes_in_all) : "";
+    progress.show(fmt::format("read {} MiB{}", log_.bytes_read >> 20, share));
+  };
+  log_.on_fact = [this](std::string_view line, const std::string& file) { add_fact(line, file); };
   try {
-    const auto stream = open_inputs(paths, log);
+    const auto stream = open_inputs(paths, log_);
     for (auto saved = stream->next(); saved.event != nullptr; saved = stream->next()) {
-      builder.consume(saved.host, *saved.event);
+      builder_.consume(saved.host, *saved.event);
     }
   } catch (const InputError& error) {
     throw UsageError(error.what());
   }
-  Report report = builder.finish();
-  for (const auto& input : log.inputs) report.inputs.push_back({input.path, input.format});
-  report.unread_lines = log.unread.count();
-  report.unread_examples = log.unread.examples();
-  append(report.warnings, log.warnings);
-  append(report.notes, log.notes);
+  log_.on_progress = {};
+}
+
+void OfflineAnalysis::add_fact(std::string_view line, const std::string& file) {
+  try {
+    StoredLine stored = decode_fact(line);
+    if (stored.fact) builder_.add(std::move(*stored.fact));
+    // So that a host whose page is cut short counts as blind.
+    if (stored.header) builder_.add(presence_of(*stored.header));
+    if (!stored.fact && !stored.header)
+      log_.warnings.add(file + ": skipped facts of a kind that a later cmwatch added");
+  } catch (const std::invalid_argument& error) {
+    log_.warnings.add(file + ": skipped facts, because " + error.what());
+  }
+}
+
+Report OfflineAnalysis::finish(Inquiry inquiry) {
+  inquiry.skipped_input = log_.unread.count() > 0 || !log_.warnings.list().empty();
+  Report report = builder_.finish(inquiry);
+  for (const auto& input : log_.inputs) report.inputs.push_back({input.path, input.format});
+  report.unread_lines = log_.unread.count();
+  report.unread_examples = log_.unread.examples();
+  std::ranges::move(log_.warnings.list(), std::back_inserter(report.warnings));
+  std::ranges::move(log_.notes.list(), std::back_inserter(report.notes));
   return report;
 }
 
-std::string summarize_recording(const std::string& path) { return render_text(analyze_paths({path}, {})); }
+std::string summarize_recording(const std::string& path) {
+  OfflineAnalysis analysis({});
+  analysis.read({path});
+  return render_text(analysis.finish());
+}
 
 }  // namespace cmwatch

@@ -1,16 +1,28 @@
-// From paths to a report.
+// From paths and stored facts to a report.
 #pragma once
 
-#include <string>
-#include <vector>
-
-#include "agent/analysis/observer.h"
-#include "agent/model/report.h"
+#include "agent/analysis/report/report_builder.h"
+#include "agent/sources/saved/event_stream.h"
 
 namespace cmwatch {
 
-// Throws UsageError if an input is unreadable or of no known format.
-Report analyze_paths(const std::vector<std::string>& paths, AnalysisOptions options);
+class OfflineAnalysis {
+ public:
+  explicit OfflineAnalysis(AnalysisOptions options) : builder_(std::move(options)) {}
+
+  // Throws UsageError if an input is unreadable or of no known format.
+  void read(const std::vector<std::string>& paths);
+  ReportBuilder& builder() { return builder_; }
+  ReadLog& log() { return log_; }
+  Report finish(Inquiry inquiry = {});
+
+ private:
+  void add_fact(std::string_view line, const std::string& file);
+
+  ReadLog log_;
+  ReportBuilder builder_;
+};
+
 // The text report.
 std::string summarize_recording(const std::string& path);
 

@@ -40,6 +40,7 @@ void read_keys(ConfigReader& file, Config& config) {
   file.read("tls.certificate", config.http.tls_certificate);
   file.read("tls.key", config.http.tls_key);
   file.read("basic_auth", config.http.users);
+  file.read("facts.open", config.facts_open);
   file.read("textfile", config.textfile);
   file.read("state_dir", config.state_dir);
   file.read("user", config.user);

@@ -47,6 +47,8 @@ struct Config {
   Nanos recording_max_age = 7 * 86400 * kSecond;
   std::size_t recording_buffer_kib = 0;  // for each CPU; 0: by the number of CPUs
 
+  bool facts_open = false;  // /facts needs no password
+
   AnalysisOptions analysis;
 
   std::size_t max_incidents = 16;

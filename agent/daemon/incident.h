@@ -19,7 +19,7 @@ inline Gravity gravity_of(std::string_view cause) {
 struct Incident {
   std::string cause;
   std::string message;
-  std::uint64_t fault = 0;       // its serial, if there is one
+  std::uint64_t fault = 0;       // its id, if there is one
   std::optional<Blame> blame{};  // none for a destroy hang
 
   Gravity gravity() const { return gravity_of(cause); }

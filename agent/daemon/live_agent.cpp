@@ -5,6 +5,7 @@
 #include <list>
 #include <nlohmann/json.hpp>
 
+#include "agent/daemon/fact_keeper.h"
 #include "agent/daemon/host_sources.h"
 #include "agent/daemon/incident_recorder.h"
 #include "agent/daemon/status_server.h"
@@ -40,7 +41,8 @@ class LiveAgent {
       const auto healthy = [this] { return monotonic_now() - last_turn_ < kLoopStall; };
       const auto ready = [this] { return ready_ && sees_anything(); };
       http_->start({metrics_route([this] { return metrics_page(); }), check_route("/healthz", healthy, "not healthy"),
-                    check_route("/readyz", ready, "not ready")});
+                    check_route("/readyz", ready, "not ready"),
+                    facts_.route(config_.facts_open || !config_.http.users.empty())});
     }
     lttng_.wait_until_open(kShutdownWait);
     host_.catch_up();
@@ -100,6 +102,7 @@ class LiveAgent {
     offer(AgentPage::status, true, [=, this](uid_t uid) { return status(as_seen_by(uid, monitor_.snapshot())); });
     offer(AgentPage::connections, false, [this](uid_t) { return monitor_.connections_page(std::nullopt); });
     offer(AgentPage::connections, true, [this](uid_t uid) { return monitor_.connections_page(uid); });
+    offer(AgentPage::facts, false, [this](uid_t) { return facts_.page(); });
     offer(AgentPage::evidence, false, [this](uid_t) { return evidence_page(monitor_, lttng_); });
     // Tells `cmwatch run` that its events will be read.
     const std::string audience = private_daemon_ ? std::to_string(getuid()) : "all";
@@ -147,6 +150,7 @@ class LiveAgent {
     incidents_.reset();
     host_.finish(supervisor_ != nullptr && supervisor_->started_probe());
     const bool stopped = lttng_.stop(lttng_.flushed(flush) ? kShutdownWait : 0);
+    facts_.save();
     monitor_.finish();
     // A file that stayed would go on showing zeros for a host that nobody watches.
     if (!config_.textfile.empty()) unlink(config_.textfile.c_str());
@@ -167,6 +171,7 @@ class LiveAgent {
 
   LogWriter log_{config_.log_format};
   Monitor monitor_{config_, log_};
+  FactKeeper facts_{state_.path(), monitor_, log_};
   Recording recording_{state_.traces(), config_.recording_max_mib << 20, config_.recording_max_age};
   LttngSource lttng_{lttng_options(), recording_, lttng_sinks()};
   std::optional<IncidentRecorder> incidents_{std::in_place, config_, state_, monitor_, lttng_, recording_, log_};

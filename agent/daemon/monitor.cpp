@@ -1,14 +1,29 @@
 #include "agent/daemon/monitor.h"
 
+#include <random>
+
 #include "exporters/connection_list.h"
 #include "probes/common/clock.h"
+#include "probes/common/procfs.h"
+#include "probes/events/text.h"
 #include "probes/runtime/tracer.h"
 
 namespace cmwatch {
+namespace {
+
+AnalysisOptions live_options(AnalysisOptions options) {
+  std::random_device entropy;
+  options.host = printable(own_host_name());
+  options.seed = std::uniform_int_distribution<std::uint64_t>()(entropy);
+  options.forgets = true;
+  return options;
+}
+
+}  // namespace
 
 Monitor::Monitor(const Config& config, LogWriter& log)
     : log_(log),
-      analyzer_(config.analysis, *this),
+      analyzer_(live_options(config.analysis), *this),
       limiter_(config.log_burst, config.log_interval),
       faults_(config.log_burst, config.log_interval) {
   own_metrics_.set(Metric::build_info, {CMWATCH_VERSION}, 1);
@@ -48,6 +63,7 @@ void Monitor::remember(const Event& event) {
     if (!device->present) forget_device();
   }
   if (event.is<DeviceListed>()) standing_[device_key() + "index"] = event;
+  if (const auto* gids = event.as<GidsListed>()) standing_[device_key() + "gids" + std::to_string(gids->port)] = event;
   if (event.is<QpWatch>()) standing_[device_key() + "qps"] = event;
   if (const auto* port = event.as<PortListed>()) standing_[device_key() + std::to_string(port->port)] = event;
   // Netlink will say how it is now. Repeated in a later chunk, the old state would end the fault in a replay.
@@ -92,8 +108,8 @@ void Monitor::on_finding(const Finding& finding) {
 
 void Monitor::on_fault(const Fault& fault) {
   for (LogEntry& line : faults_.lines_for(fault, monotonic_now(), wall_now())) log_.write(std::move(line));
-  if (!fault.end && incident_handler_)
-    incident_handler_({std::string(name(fault.cause)), fault.summary(), fault.serial, fault.blame()});
+  if (!fault.end && !fault.is_resumed && incident_handler_)
+    incident_handler_({std::string(name(fault.cause)), fault.summary(), fault.id, fault.blame()});
 }
 
 void Monitor::on_incident(const Finding& first) {
@@ -142,6 +158,23 @@ std::string Monitor::connections_page(std::optional<std::uint32_t> uid) const {
   const auto level = [&](const char* signal) { return static_cast<int>(metrics.sum(Metric::coverage, {signal})); };
   encode_end({level("connections"), level("qps"), monotonic_now(), uid.has_value()}, page);
   return page;
+}
+
+void Monitor::resume(std::vector<Fact> facts, Nanos stored, bool same_boot) {
+  const std::lock_guard lock(mutex_);
+  analyzer_.resume(std::move(facts), stored, same_boot);
+}
+
+std::vector<Fact> Monitor::facts() const {
+  std::vector<Fact> facts;
+  const std::lock_guard lock(mutex_);
+  analyzer_.facts().for_each([&](const Fact& fact) { facts.push_back(fact); });
+  return facts;
+}
+
+std::pair<std::uint64_t, std::uint64_t> Monitor::fact_changes() const {
+  const std::lock_guard lock(mutex_);
+  return {analyzer_.facts().current_changes(), analyzer_.facts().changes()};
 }
 
 bool Monitor::sees_destroys() const {

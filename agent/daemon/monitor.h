@@ -31,6 +31,12 @@ class Monitor : private Observer {
   Snapshot snapshot() const;
   // For `cmwatch connections`: all of them, or one user's.
   std::string connections_page(std::optional<std::uint32_t> uid) const;
+  // Before the first event.
+  void resume(std::vector<Fact> facts, Nanos stored, bool same_boot);
+  // On the agent's own clock.
+  std::vector<Fact> facts() const;
+  // These go up when a fact changes that bears on a fault, and when any does.
+  std::pair<std::uint64_t, std::uint64_t> fact_changes() const;
   bool sees_destroys() const;
   std::string kernel_messages() const;
 

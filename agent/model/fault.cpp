@@ -1,6 +1,7 @@
 #include "agent/model/fault.h"
 
 #include <algorithm>
+#include <charconv>
 #include <tuple>
 
 namespace cmwatch {
@@ -11,13 +12,10 @@ constexpr std::size_t kMaxOwners = 64;
 
 struct CauseEntry {
   Blame blame;
-  Scope scope;
-  int quiet_seconds;
   std::string_view summary;
   std::string_view next_check;
 };
-#define CMWATCH_CAUSE_ENTRY(cause, blame, scope, quiet, summary, next_check) \
-  CauseEntry{Blame::blame, Scope::scope, quiet, summary, next_check},
+#define CMWATCH_CAUSE_ENTRY(cause, blame, summary, next_check) CauseEntry{Blame::blame, summary, next_check},
 constexpr std::array kCauses{CMWATCH_FAULT_CAUSES(CMWATCH_CAUSE_ENTRY)};
 
 const CauseEntry& entry_of(FaultCause cause) { return kCauses[static_cast<std::size_t>(cause)]; }
@@ -31,7 +29,7 @@ std::string fill(std::string_view sentence, const Fault& fault) {
     if (sentence.starts_with("{device}")) {
       text += fault.device.empty() ? "the device" : fault.device;
       if (!fault.device.empty() && fault.port != 0) text += " port " + std::to_string(fault.port);
-    } else if (sentence.starts_with("{target}") && !fault.target.empty()) {
+    } else if ((sentence.starts_with("{target}") || fault.peer.empty()) && !fault.target.empty()) {
       text += fault.target;
     } else {
       text += fault.peer.empty() ? "the peer" : fault.peer;
@@ -51,8 +49,11 @@ bool suggests_the_peer(FindingKind kind) {
 }  // namespace
 
 Blame blame_of(FaultCause cause) { return entry_of(cause).blame; }
-Scope scope_of(FaultCause cause) { return entry_of(cause).scope; }
-Nanos quiet_period_of(FaultCause cause) { return entry_of(cause).quiet_seconds * kSecond; }
+
+std::string Fault::id_text() const {
+  std::array<char, 16> digits{};
+  return {digits.data(), std::to_chars(digits.data(), digits.data() + digits.size(), id, 16).ptr};
+}
 
 std::string Fault::summary() const { return fill(entry_of(cause).summary, *this); }
 std::string Fault::next_check() const { return advice.empty() ? fill(entry_of(cause).next_check, *this) : advice; }
@@ -62,32 +63,34 @@ void Fault::add_evidence(std::string sentence) {
   if (std::find(evidence.begin(), evidence.end(), sentence) == evidence.end()) evidence.push_back(std::move(sentence));
 }
 
-void Fault::add_owner(const std::string& owner, std::uint64_t count) {
-  if (owner != "unknown") owners[owners.size() < kMaxOwners || owners.contains(owner) ? owner : "other"] += count;
-}
-
 void Fault::add_owner(const Subject& subject, std::uint64_t count) {
   const std::string owner = subject.owner();
-  add_owner(owner, count);
-  if (owners.contains(owner)) uids[owner] = subject.uid;
+  if (owner == "unknown") return;
+  const bool has_room = owners.size() < kMaxOwners || owners.contains(owner);
+  owners[has_room ? owner : "other"] += count;
+  if (has_room) uids[owner] = subject.uid;
 }
 
-void Fault::absorb(const Fault& other) {
-  uids.insert(other.uids.begin(), other.uids.end());
-  for (const auto& [owner, count] : other.owners) add_owner(owner, count);
-  for (const auto& [kind, count] : other.effects) effects[kind] += count;
+int health_of(const Fault& fault) {
+  if (fault.blame() != Blame::local_device || fault.certainty != Certainty::observed) return 0;
+  return 2;
 }
 
-bool is_worse(const Fault& a, const Fault& b) {
-  return std::tuple(a.blame(), a.begin, a.serial) < std::tuple(b.blame(), b.begin, b.serial);
+bool does_more_harm(const Fault& a, const Fault& b) {
+  const auto harm = [](const Fault& f) {
+    return std::tuple(f.state, -static_cast<std::int64_t>(f.hosts_hit), f.blame(), f.begin, f.cause);
+  };
+  if (harm(a) != harm(b)) return harm(a) < harm(b);
+  return std::tie(a.host, a.device, a.peer, a.target) < std::tie(b.host, b.device, b.peer, b.target);
 }
 
 void attribute(Finding& finding, const Fault& fault) {
-  finding.fault = fault.serial;
+  finding.fault = fault.id;
   finding.overruled = suggests_the_peer(finding.kind) &&
                       (fault.blame() == Blame::local_device || fault.cause == FaultCause::backlog_full);
   if (finding.overruled)
-    finding.reason = "an effect of the fault on this host (" + std::string(name(fault.cause)) + ")";
+    finding.reason =
+        "this says nothing of the peer, because of the fault on this host (" + std::string(name(fault.cause)) + ")";
   // A log's line says little without its neighbours.
   const bool needs_verdict = finding.is_logged() && (finding.kind == FindingKind::qp_failed ||
                                                      finding.cause == "unclear" || finding.next_check.empty());

@@ -1,4 +1,4 @@
-// Why things failed: one verdict for an incident, with its evidence, its effects and its end.
+// A verdict as people get it: in words, with an id that it keeps from its opening to its end.
 #pragma once
 
 #include <map>
@@ -11,14 +11,23 @@
 namespace cmwatch {
 
 Blame blame_of(FaultCause cause);
-Scope scope_of(FaultCause cause);
-Nanos quiet_period_of(FaultCause cause);
+
+struct Culprit {
+  std::string host{};
+  std::string device{};
+  std::string address{};
+  std::uint32_t pid = 0;
+  std::string workload{};
+  bool lasts = true;  // of several, this one has not recovered
+};
 
 // Its text has been through printable(). What is unknown is empty.
 struct Fault {
-  std::uint64_t serial = 0;  // unique on its host
+  std::uint64_t id = 0;
   FaultCause cause = FaultCause::destroy_hang;
   Certainty certainty = Certainty::observed;
+  FaultState state = FaultState::active;
+  std::vector<Culprit> culprits{};
   std::string host{};
   std::string device{};
   std::uint8_t port = 0;
@@ -26,30 +35,30 @@ struct Fault {
   std::string target{};
   std::map<std::string, std::uint64_t> owners{};  // how many of its effects hit each
   std::map<std::string, std::uint32_t> uids{};    // of the owners
+  std::size_t hosts_hit = 1;
   Nanos begin = 0;
   Nanos known = 0;  // when the evidence sufficed
   std::optional<Nanos> end{};
-  std::string ending{};             // how we know that it is over
-  std::uint64_t taken_over_by = 0;  // the serial of the local fault that explains it better
+  std::string ending{};  // how we know that it is over
   std::vector<std::string> evidence{};
   std::map<FindingKind, std::uint64_t> effects{};
-  std::string advice{};    // takes the place of the cause's next check
-  std::string job{};       // the program, if its own log is the evidence
-  bool is_retold = false;  // read from an agent's log
+  std::string advice{};     // takes the place of the cause's next check
+  bool is_resumed = false;  // an earlier run of the agent has announced it
 
   Blame blame() const { return blame_of(cause); }
   bool is_local() const { return blame() <= Blame::local_application; }
+  std::string id_text() const;
   std::string summary() const;
   std::string next_check() const;
   // Each keeps a bounded number.
   void add_evidence(std::string sentence);
-  void add_owner(const std::string& owner, std::uint64_t count);
   void add_owner(const Subject& subject, std::uint64_t count);
-  // Counts the other's owners and effects as its own.
-  void absorb(const Fault& other);
 };
 
-bool is_worse(const Fault& a, const Fault& b);
+// What an active fault makes of its device: 0 well, 1 degraded, 2 failed.
+int health_of(const Fault& fault);
+// What lasts, and what hit most, comes first.
+bool does_more_harm(const Fault& a, const Fault& b);
 // Makes `finding` an effect of `fault`, and takes out what it says against the verdict.
 void attribute(Finding& finding, const Fault& fault);
 

@@ -3,86 +3,99 @@
 
 #include "agent/model/finding_catalog.h"
 
-// X(cause, blame, scope, seconds without evidence that end it, summary, next check)
-// In the sentences, {device} is "mlx5_0 port 1" or "the device", {peer} an address, and {target} an address and port.
+// X(cause, blame, summary, next check). agent/analysis/diagnosis/rules.cpp says when each is given.
+// In the sentences, {device} is "mlx5_0 port 1" or "the device", {peer} one or more addresses, and {target} a
+// listener, a process or the two ends of a path.
 // clang-format off
 #define CMWATCH_FAULT_CAUSES(X) \
-  X(firmware, local_device, device, 300, "The firmware or driver of {device} has failed.", \
+  X(firmware, local_device, "The firmware or driver of {device} has failed.", \
     "Drain this host, and read `devlink health show` and the kernel log.") \
-  X(device_fatal, local_device, device, 300, "The driver of {device} reported a fatal error.", \
+  X(device_fatal, local_device, "The driver of {device} reported a fatal error.", \
     "Drain this host, and read the kernel log for the driver's reset.") \
-  X(sends_stuck, local_device, device, 30, "CM messages are posted on {device}, and their sends do not complete.", \
+  X(sends_stuck, local_device, "CM messages are posted on {device}, and their sends do not complete.", \
     "Suspect this host's driver, firmware or a link paused by PFC, not the peer: read the kernel log, and drain this host if it lasts.") \
-  X(port_down, local_device, device, 0, "The link of {device} went down.", \
+  X(port_down, local_device, "The link of {device} went down.", \
     "Check `rdma link`, the interface, the cable and the switch port on this host's side.") \
-  X(sends_fail, local_device, device, 60, "CM messages fail inside {device}, before they leave this host.", \
+  X(sends_fail, local_device, "CM messages fail inside {device}, before they leave this host.", \
     "Suspect this host's adapter, driver or link, not the peer: check `rdma link` and the kernel log.") \
-  X(qp1_error, local_device, device, 0, "The link of {device} is up, but QP1, which carries the CM's messages, is in error.", \
+  X(qp1_error, local_device, "The link of {device} is up, but QP1, which carries the CM's messages, is in error.", \
     "Reload the driver or add the device again: no connection can be made until then.") \
-  X(qp_failures, local_device, device, 60, "QPs on {device} get no acknowledgements from several peers.", \
+  X(qp_failures, local_device, "QPs on {device} get no acknowledgements from several peers.", \
     "Check that adapter's link, switch port and error counters, or leave it out of the job.") \
-  X(command_refused, local_device, host, 60, "The firmware of {device} refuses a command that connects need.", \
+  X(command_refused, local_device, "The firmware of {device} refuses a command that connects need.", \
     "Suspect the driver or the firmware, not the network or locked memory: give the vendor the syndrome.") \
-  X(no_rdma_route, local_setup, host, 30, "No RDMA device of this host leads to {peer}.", \
+  X(no_rdma_route, local_setup, "No RDMA device of this host leads to {peer}.", \
     "In the caller's network namespace, check that `ip route get` names an interface that `rdma link` lists, and its GIDs.") \
-  X(refused_by_kernel, local_setup, host, 30, "This host's kernel rejects requests before a listener sees them.", \
+  X(refused_by_kernel, local_setup, "This host's kernel rejects requests before a listener sees them.", \
     "Check that the listener's address, interface and namespace are those that the requests arrive on, and the route and GIDs back.") \
-  X(local_qp, local_setup, host, 30, "Connects fail on this host, when it sets up its own QP.", \
+  X(local_qp, local_setup, "Connects fail on this host, when it sets up its own QP.", \
     "Check this host's QP and locked-memory limits and its GIDs, and read the kernel log.") \
-  X(no_resources, local_setup, host, 60, "This host cannot make a queue or a memory region on {device}.", \
+  X(no_resources, local_setup, "This host cannot make a queue or a memory region on {device}.", \
     "Compare the sizes with the device's limits (`ibv_devinfo -v`), and check `ulimit -l` and free memory.") \
-  X(fails_at_once, local_setup, host, 60, "Connects fail at once, as they do when no RDMA device leads to the address.", \
+  X(fails_at_once, local_setup, "Connects fail at once, as they do when no RDMA device leads to the address.", \
     "Check that `ip route get` names an interface that `rdma link` lists.") \
-  X(backlog_full, local_application, target, 30, "The listener on {target} drops requests, because its backlog is full.", \
+  X(backlog_full, local_application, "The listener on {target} drops requests, because its backlog is full.", \
     "Make the listener fetch events sooner, or raise its backlog and net.rdma_ucm.max_backlog.") \
-  X(unacked_event, local_application, host, 30, "A program hangs in rdma_destroy_id, on an event that it never acknowledged.", \
+  X(unacked_event, local_application, "A program hangs in rdma_destroy_id, on an event that it never acknowledged.", \
     "Fix the program: call rdma_ack_cm_event before rdma_destroy_id.") \
-  X(handler_deadlock, local_application, host, 300, "A kernel module destroys an id inside that id's event handler, and so waits for itself.", \
+  X(handler_deadlock, local_application, "A kernel module destroys an id inside that id's event handler, and so waits for itself.", \
     "Update that module; only a reboot frees the task.") \
-  X(handler_stuck, local_application, host, 300, "A destroy waits for its id's event handler, which does not return.", \
+  X(handler_stuck, local_application, "A destroy waits for its id's event handler, which does not return.", \
     "Dump the blocked tasks (`echo w > /proc/sysrq-trigger`) to find that handler.") \
-  X(device_held, local_application, host, 300, "A device's removal waits for those who have it open.", \
+  X(device_held, local_application, "A device's removal waits for those who have it open.", \
     "Find them (`fuser /dev/infiniband/*`, `rdma resource show`), and stop them.") \
-  X(bad_memory, local_application, host, 60, "A request on {device} used memory that is not validly registered or mapped.", \
+  X(bad_memory, local_application, "A request on {device} used memory that is not validly registered or mapped.", \
     "Look for IOMMU faults in the kernel log, check the memory's registration, and read the peer's log.") \
-  X(path_queries, subnet_manager, host, 30, "Path queries from {device} go unanswered.", \
+  X(path_queries, subnet_manager, "Path queries from {device} go unanswered.", \
     "Check that a subnet manager runs and answers (`sminfo`, `saquery`); no message went to the peer.") \
-  X(one_way_loss, path, peer, 60, "Both ends work, and messages are lost {target}.", \
+  X(one_way_loss, path, "Both ends work, and messages are lost {target}.", \
     "Check routes, ACLs and firewalls for UDP 4791, and the MTU and PFC, in that direction.") \
-  X(silent, peer_or_path, peer, 60, "CM messages to {peer} get no answer.", \
+  X(path_cut, path, "Both ends work, and packets are lost {target}.", \
+    "Check the switches between them: routes, ACLs and firewalls for UDP 4791, the MTU and PFC. Drain neither host.") \
+  X(mtu, path, "Small packets get through {target}, and full-size ones do not.", \
+    "Give both interfaces and each switch port between them the same MTU: compare `active_mtu` in `ibv_devinfo`.") \
+  X(rail, path, "The hosts cannot reach each other on the rail of {device}.", \
+    "Check that rail's switches and their uplinks. Drain no host: leave the rail out of jobs until it is mended.") \
+  X(silent, peer_or_path, "CM messages to {peer} get no answer.", \
     "Check that the peer is up and accepting, then the path: UDP 4791, GIDs, MTU and PFC.") \
-  X(no_neighbour, peer_or_path, peer, 60, "ARP or neighbour discovery for {peer} gets no answer.", \
+  X(no_neighbour, peer_or_path, "ARP or neighbour discovery for {peer} gets no answer.", \
     "Check the address, that the peer is up, and the VLAN between (`ip neigh`, `ping`).") \
-  X(retry_exceeded, peer_or_path, peer, 60, "QPs get no acknowledgements from {peer}.", \
+  X(retry_exceeded, peer_or_path, "QPs get no acknowledgements from {peer}.", \
     "Check that the peer and its link are up, then the path: MTU, GID index, UDP 4791 and PFC.") \
-  X(timed_out, peer_or_path, peer, 300, "Connections to {peer} time out.", \
+  X(timed_out, peer_or_path, "Connections to {peer} time out.", \
     "Check that the peer and its link are up, then the path: MTU, UDP 4791 and PFC.") \
-  X(no_listener, peer_application, target, 30, "Nobody listens on {target}; that host's kernel answers.", \
+  X(process_ended, peer_application, "{target} ended first, and the QPs that led to it failed.", \
+    "Read that process's own output. The network is not to blame, and no host needs draining.") \
+  X(no_listener, peer_application, "Nobody listens on {target}; that host's kernel answers.", \
     "Check that the server runs there, on that port and device (`rdma resource show cm_id`).") \
-  X(refused, peer_application, target, 30, "The server on {target} keeps refusing connections.", \
+  X(refused, peer_application, "The server on {target} keeps refusing connections.", \
     "Read that server's log: it refuses, fails to accept, or listens on another address.") \
-  X(receiver_not_ready, peer_application, target, 60, "The program on {target} has no receives posted.", \
+  X(receiver_not_ready, peer_application, "The program on {target} has no receives posted.", \
     "Check whether that program is stalled or overloaded.") \
-  X(remote_access, peer_application, target, 60, "The program on {target} refuses a memory key or range that it was sent.", \
+  X(remote_access, peer_application, "The program on {target} refuses a memory key or range that it was sent.", \
     "Check memory registration on that host, and read its log.") \
-  X(access_violation, unknown, host, 60, "On this host, {device} refused a memory key or range that a peer used.", \
+  X(access_violation, unknown, "On this host, {device} refused a memory key or range that a peer used.", \
     "Check memory registration on this host, IOMMU faults and PCIe ACS, and read the peer's log.") \
-  X(closed_early, unknown, peer, 300, "Connections to {peer} close soon after they open, and the log does not say why.", \
+  X(closed_early, unknown, "Connections to {peer} close soon after they open, and the log does not say why.", \
     "Read the server's log, and look for completion errors at both ends.") \
-  X(unexplained, unknown, target, 60, "Connections to {target} fail, and the log does not say why.", \
+  X(unexplained, unknown, "Connections to {target} fail, and the log does not say why.", \
     "Check that `ip route get` names an interface that `rdma link` lists, then run `cmwatch ping` to the peer.") \
-  X(flushed, unknown, host, 60, "A connection failed, and the log has only the requests that were flushed after it.", \
+  X(qp_error, unknown, "QPs to {peer} fail, though packets arrive.", \
+    "Read the job's log for the first failed completion. Compare `active_mtu` on both hosts, then memory registration and PCIe ACS.") \
+  X(flushed, unknown, "A connection failed, and the log has only the requests that were flushed after it.", \
     "The first error is elsewhere: read the log at the connection's other end.") \
-  X(removal_waits, unknown, host, 300, "A device's removal waits for the ids on it.", \
+  X(removal_waits, unknown, "A device's removal waits for the ids on it.", \
     "Dump the blocked tasks (`echo w > /proc/sysrq-trigger`), and list the ids (`rdma resource show cm_id`).") \
-  X(blocked_task, unknown, host, 300, "A task is blocked in the RDMA core.", \
+  X(blocked_task, unknown, "A task is blocked in the RDMA core.", \
     "Dump the blocked tasks (`echo w > /proc/sysrq-trigger`), and read the kernel log before this.") \
-  X(destroy_hang, unknown, host, 30, "Destroys hang in the kernel, though no send on {device} is known to be stuck.", \
+  X(destroy_hang, unknown, "Destroys hang in the kernel, though no send on {device} is known to be stuck.", \
     "Read the waiting threads' stacks in the saved evidence, and the kernel log.")
 
 #define CMWATCH_BLAMES(X) \
   X(local_device) X(local_setup) X(local_application) X(subnet_manager) X(path) X(peer_or_path) X(peer_application) X(unknown)
 #define CMWATCH_CERTAINTIES(X) X(observed) X(suspected)
+/* `stale`: there is no new evidence of it, and none that it is mended. */
+#define CMWATCH_FAULT_STATES(X) X(active) X(stale) X(over)
 // clang-format on
 
 namespace cmwatch {
@@ -93,13 +106,6 @@ enum class FaultCause : std::uint8_t { CMWATCH_FAULT_CAUSES(CMWATCH_FIRST_ENUMER
 template <>
 inline constexpr auto kNames<FaultCause> = std::array{CMWATCH_FAULT_CAUSES(CMWATCH_FIRST_LABEL)};
 CMWATCH_NAMED_ENUM(Certainty, CMWATCH_CERTAINTIES);
-
-// What makes two pieces of evidence one fault.
-enum class Scope : std::uint8_t {
-  device,  // the device, whatever the cause
-  peer,    // the peer's address and the device, whatever the cause
-  target,  // the cause and the server's address and port
-  host,    // the cause and the device
-};
+CMWATCH_NAMED_ENUM(FaultState, CMWATCH_FAULT_STATES);
 
 }  // namespace cmwatch

@@ -33,8 +33,10 @@
   X(messages_received, counter, "rdma_cm_messages_received_total", "device,port,message", "CM messages received, duplicates included.") \
   X(messages_duplicate, counter, "rdma_cm_messages_duplicate_total", "device,port,message", "CM messages received again.") \
   X(device_info, gauge, "rdma_cm_device_info", "device,firmware", "1 for each RDMA device that is present.") \
+  X(address_info, gauge, "rdma_cm_address_info", "device,address", "1 for each of this host's own RDMA addresses, up to 16 for a device.") \
   X(faults_active, gauge, "rdma_cm_faults_active", "device,blame,cause", "Faults that last now.") \
   X(faults, counter, "rdma_cm_faults_total", "device,blame,cause", "Faults begun.") \
+  X(device_health, gauge, "rdma_cm_device_health", "device", "0 well, 1 degraded, 2 failed, from observed evidence alone; absent while the agent is blind.") \
   X(peer_silent, gauge, "rdma_cm_peer_silent", "device,peer", "1 while this host's messages leave and that peer's answers do not come.") \
   X(connections_lost, counter, "rdma_cm_connections_lost_total", "device,peer", "Established connections that ended as the effect of a fault.") \
   X(port_up, gauge, "rdma_cm_port_up", "device,port", "Whether the port is active.") \
@@ -42,6 +44,8 @@
   X(send_errors, counter, "rdma_cm_send_errors_total", "device,port,status", "CM messages whose send failed in this host.") \
   X(qps, gauge, "rdma_cm_qps", "device,state", "Connected QPs, made with the CM or without.") \
   X(qp_failures, counter, "rdma_cm_qp_failures_total", "device,cause", "QPs that could not be connected, or that the device put in error.") \
+  X(verbs_failures, counter, "rdma_cm_verbs_failures_total", "device,call,error", "Registrations, and creations of QPs and CQs, that failed.") \
+  X(process_deaths, counter, "rdma_cm_process_deaths_total", "", "Processes with QPs that failed or were killed, not by their launcher and before any QP of theirs had failed.") \
   X(source_up, gauge, "cmwatch_source_up", "source", "Whether the source is delivering.") \
   X(coverage, gauge, "cmwatch_coverage", "signal", "0 blind, 1 partial, 2 the whole host.") \
   X(qps_unseen, gauge, "cmwatch_qps_unseen", "device", "1 while the device has QPs whose owners and peers the agent cannot see.") \

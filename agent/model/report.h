@@ -133,12 +133,41 @@ struct HostReport {
   MetricSet metrics{};
 };
 
+// clang-format off
+#define CMWATCH_OUTCOMES_OF_REPORTS(X) X(rdma_fault) X(application) X(no_rdma_fault) X(unknown)
+// clang-format on
+CMWATCH_NAMED_ENUM(Answer, CMWATCH_OUTCOMES_OF_REPORTS);
+
+struct Conclusion {
+  Answer outcome = Answer::unknown;
+  std::string summary{};
+  std::optional<Milestone> first{};  // what failed first
+  std::vector<Culprit> culprits{};
+  std::vector<std::string> drain{};
+  std::size_t hosts_seen = 0;
+  std::vector<std::string> blind{};
+};
+
+// One host in the picture of the first fault.
+struct HostTile {
+  enum class Role : std::uint8_t { well, hit, culprit };
+
+  std::string name{};
+  std::map<std::string, Role> devices{};
+  Role role = Role::well;
+  bool is_blind = false;
+  std::size_t place = 0;  // in the order of failures, from 1
+  Nanos failed = 0;
+};
+
 struct Report {
   struct Input {
     std::string path{};
     std::string format{};
   };
 
+  Conclusion conclusion{};
+  std::vector<HostTile> tiles{};
   std::vector<Input> inputs{};
   std::vector<HostReport> hosts{};
   std::vector<Fault> faults{};  // worst first

@@ -36,6 +36,7 @@ Snapshot as_seen_by(std::uint32_t uid, Snapshot snapshot) {
   std::erase_if(snapshot.pending, is_anothers);
   snapshot.top_peers.clear();
   keep_own(snapshot.faults, uid);
+  keep_own(snapshot.recent, uid);
   snapshot.only_own = true;
   return snapshot;
 }

@@ -43,6 +43,7 @@ struct Snapshot {
   Nanos time = 0;
   MetricSet metrics{};
   std::vector<Fault> faults{};            // that last now, worst first
+  std::vector<Fault> recent{};            // of the last 24 hours, no longer active, latest first
   std::vector<StuckDestroy> stuck{};      // oldest first
   std::vector<PendingConnect> pending{};  // the oldest 100
   std::vector<PeerFailures> top_peers{};  // the worst 10

@@ -41,3 +41,9 @@ sources = declare_dependency(
     dependencies: sources_dependencies))
 
 subdir('saved')
+
+agents_dependencies = [common, events, fmt, json, dependency('libcurl', version: '>= 7.85')]
+agents = declare_dependency(
+  dependencies: agents_dependencies,
+  link_with: static_library('agents', 'agents/discovery.cpp', 'agents/http_client.cpp',
+    dependencies: agents_dependencies))

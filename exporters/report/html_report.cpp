@@ -45,6 +45,14 @@ text { fill: var(--soft); }
 .tail { fill: var(--tail); background: var(--tail); }
 .failed { fill: var(--warn); background: var(--warn); }
 .timeouts { fill: var(--bad); background: var(--bad); }
+.blind { fill: var(--soft); background: var(--soft); }
+.host { fill: var(--card); stroke: var(--rule); }
+.host.culprit { stroke: var(--bad); stroke-width: 3; }
+text.strong { fill: var(--ink); font-weight: 600; }
+.conclusion { background: var(--card); border-left: 6px solid var(--soft); margin: 10px 0; padding: 10px 14px; font-size: 15px; }
+.conclusion.rdma_fault { border-color: var(--bad); }
+.conclusion.application { border-color: var(--warn); }
+.conclusion.no_rdma_fault { border-color: var(--ok); }
 i { display: inline-block; width: 10px; height: 10px; margin: 0 5px 0 14px; }
 </style></head><body>
 <h1>cmwatch report</h1>
@@ -70,9 +78,9 @@ std::string captioned(const std::string& plot, const std::string& caption_markup
   return plot.empty() ? "" : "<p>" + caption_markup + "</p>" + plot;
 }
 
-std::string fact_list(const std::vector<Fact>& facts) {
+std::string detail_list(const std::vector<Detail>& details) {
   std::string out;
-  for (const auto& fact : facts) out += element("dt", fact.label) + element("dd", fact.text);
+  for (const auto& detail : details) out += element("dt", detail.label) + element("dd", detail.text);
   return out.empty() ? "" : "<dl>" + out + "</dl>";
 }
 
@@ -100,7 +108,7 @@ std::string verdict(const Report& report) {
     const Fault& fault = report.faults[i];
     out += fmt::format("<details class=\"error\"{}><summary>{} {}</summary>{}</details>\n",
                        i < kOpenFindings ? " open" : "", escape_markup(fault.summary()),
-                       element("span", describe_verdict(fault)), fact_list(describe_fault(fault)));
+                       element("span", describe_verdict(fault)), detail_list(describe_fault(fault)));
   }
   return out;
 }
@@ -116,17 +124,20 @@ std::string chronology(const Report& report) {
 }
 
 std::string findings(const Report& report) {
-  if (report.hosts.empty())
-    return report.unread_lines > 0 ? "" : element("p", "The input has nothing about the RDMA CM.");
+  if (!has_counts(report))
+    return report.unread_lines > 0 || !report.hosts.empty() || !report.warnings.empty()
+               ? ""
+               : element("p", "The input has nothing about the RDMA CM.");
   if (report.findings.empty()) return element("p", "No findings.");
   std::string out;
   std::size_t position = 0;
   for (const auto& group : report.findings) {
     const auto level = name(severity_of(group.example.kind));
-    out += fmt::format(
-        "<details class=\"{}\"{}><summary>{} {}</summary>{}</details>\n", level,
-        position++ < kOpenFindings && group.example.fault == 0 ? " open" : "", escape_markup(group.example.what()),
-        element("span", fmt::format("{}, count {}", level, describe_count(group))), fact_list(describe_finding(group)));
+    out += fmt::format("<details class=\"{}\"{}><summary>{} {}</summary>{}</details>\n", level,
+                       position++ < kOpenFindings && group.example.fault == 0 ? " open" : "",
+                       escape_markup(group.example.what()),
+                       element("span", fmt::format("{}, count {}", level, describe_count(group))),
+                       detail_list(describe_finding(group)));
   }
   return out;
 }
@@ -180,7 +191,15 @@ std::string timelines(const Report& report) {
 
 std::string render_html(const Report& report) {
   std::string page(kHead);
+  page += fmt::format("<div class=\"conclusion {}\"><b>{}:</b> {}{}</div>\n", name(report.conclusion.outcome),
+                      name(report.conclusion.outcome), escape_markup(report.conclusion.summary),
+                      detail_list(describe_conclusion(report.conclusion)));
   page += element("p", describe_scope(report));
+  page += section("Hosts and rails",
+                  captioned(plot_hosts(report.tiles),
+                            "A box is a host, and a stripe one of its devices. Numbers give the order of failures." +
+                                key("timeouts", "culprit") + key("failed", "hit") + key("tail", "not hit") +
+                                key("blind", "not seen")));
   page += section("Verdict", verdict(report));
   page += section(describe_unread(report), bullet_list(report.unread_examples));
   page += section("Chronology", chronology(report));
@@ -189,9 +208,9 @@ std::string render_html(const Report& report) {
   page += section("Attempts and failures over time", activity(report));
   page += section("Latency by phase", latency(report));
   page += section("Slowest and stuck connections", spans(report));
-  page += section("Totals", fact_list(describe_totals(report)));
+  page += section("Totals", detail_list(describe_totals(report)));
   page += section("Top peers", peers(report));
-  page += section("Losses", fact_list(describe_losses(report)));
+  page += section("Losses", has_counts(report) ? detail_list(describe_losses(report)) : "");
   page += section("Timeline", timelines(report));
   page += section("Warnings", bullet_list(report.warnings));
   page += section("Notes", bullet_list(report.notes));

@@ -137,6 +137,16 @@ Json milestone_json(const Milestone& milestone) {
   return {{"time", to_seconds(milestone.time)}, {"host", or_null(milestone.host)}, {"what", milestone.what}};
 }
 
+Json conclusion_json(const Conclusion& conclusion) {
+  return {{"outcome", name(conclusion.outcome)},
+          {"summary", conclusion.summary},
+          {"first", conclusion.first ? milestone_json(*conclusion.first) : Json()},
+          {"culprits", culprits_json(conclusion.culprits)},
+          {"drain", conclusion.drain},
+          {"hosts_seen", conclusion.hosts_seen},
+          {"blind", conclusion.blind}};
+}
+
 Json timeline_json(const Timeline& timeline) {
   Json object = subject_json(timeline.host, timeline.subject);
   object["steps"] = array_of(timeline.steps, [](const Timeline::Step& step) {
@@ -152,6 +162,7 @@ std::string render_json(const Report& report) {
     return Json{{"path", input.path}, {"format", input.format}};
   };
   const Json document{{"version", kVersion},
+                      {"conclusion", conclusion_json(report.conclusion)},
                       {"inputs", array_of(report.inputs, input_json)},
                       {"hosts", array_of(report.hosts, host_json)},
                       {"faults", array_of(report.faults, [](const Fault& fault) { return fault_json(fault); })},

@@ -1,6 +1,7 @@
 reports = declare_dependency(
   dependencies: [exporters],
   link_with: static_library('reports',
+    'host_plot.cpp',
     'html_report.cpp',
     'json_report.cpp',
     'plots.cpp',

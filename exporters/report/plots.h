@@ -12,6 +12,7 @@ std::string escape_markup(std::string_view text);
 // Each is empty if there is nothing to draw.
 std::string plot_activity(const Activity& activity);
 std::string plot_latency(const std::vector<Latency>& phases);
+std::string plot_hosts(const std::vector<HostTile>& tiles);
 std::string plot_faults(const Report& report);
 std::string plot_spans(const Report& report);
 

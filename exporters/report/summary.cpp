@@ -19,8 +19,8 @@ std::string listed(const std::vector<Tally>& tallies) {
   return text;
 }
 
-void add_fact(std::vector<Fact>& facts, std::string label, std::string text) {
-  if (!text.empty()) facts.push_back({std::move(label), std::move(text)});
+void add_detail(std::vector<Detail>& details, std::string label, std::string text) {
+  if (!text.empty()) details.push_back({std::move(label), std::move(text)});
 }
 
 std::string unless_zero(std::uint64_t count) { return count == 0 ? "" : std::to_string(count); }
@@ -98,47 +98,77 @@ std::set<std::pair<int, int>> inline_sizes(const Report& report) {
   return sizes;
 }
 
+bool has_counts(const Report& report) {
+  return std::ranges::any_of(report.hosts,
+                             [](const HostReport& host) { return !host.metrics.family(Metric::coverage).empty(); });
+}
+
 bool timeouts_are_lower_bound(const Report& report) {
   return std::any_of(report.findings.begin(), report.findings.end(), [](const FindingGroup& group) {
     return group.example.kind == FindingKind::destroy_timeout && group.lower_bound;
   });
 }
 
-std::vector<Fact> describe_totals(const Report& report) {
-  std::vector<Fact> facts;
-  add_fact(facts, "Active attempts", listed(attempts_of(report, Side::active)));
-  add_fact(facts, "Passive attempts", listed(attempts_of(report, Side::passive)));
-  add_fact(facts, "Reject reasons", listed(totals_by(report, Metric::rejects, Label::reason)));
-  add_fact(facts, "Disconnects", listed(totals_by(report, Metric::disconnects, Label::outcome)));
-  add_fact(facts, "At the end", listed(totals_by(report, Metric::connections, Label::state)));
+std::vector<Detail> describe_conclusion(const Conclusion& conclusion) {
+  const auto some_of = [](const std::vector<std::string>& hosts) {
+    constexpr std::size_t kShown = 8;
+    std::string text;
+    for (std::size_t i = 0; i < std::min(kShown, hosts.size()); ++i) append_item(text, hosts[i]);
+    return hosts.size() > kShown ? fmt::format("{} and {} more", text, hosts.size() - kShown) : text;
+  };
+  std::vector<Detail> details;
+  if (const auto& first = conclusion.first) {
+    std::string where = first->time != 0 ? format_event_time(first->time) : "";
+    if (!first->host.empty()) append_item(where, "on " + first->host);
+    add_detail(details, "first", (where.empty() ? "" : where + ": ") + printable(first->what, 160));
+    add_detail(
+        details, "culprit",
+        conclusion.culprits.empty() ? "no host, port or process can be named" : describe_culprits(conclusion.culprits));
+  }
+  add_detail(details, "action", "drain " + (conclusion.drain.empty() ? "nothing" : some_of(conclusion.drain)));
+  const std::size_t hosts = conclusion.hosts_seen + conclusion.blind.size();
+  if (hosts > 0)
+    add_detail(details, "seen",
+               fmt::format("{} of {}{}", conclusion.hosts_seen, counted(hosts, "host"),
+                           conclusion.blind.empty() ? "" : "; not " + some_of(conclusion.blind)));
+  return details;
+}
+
+std::vector<Detail> describe_totals(const Report& report) {
+  std::vector<Detail> details;
+  add_detail(details, "Active attempts", listed(attempts_of(report, Side::active)));
+  add_detail(details, "Passive attempts", listed(attempts_of(report, Side::passive)));
+  add_detail(details, "Reject reasons", listed(totals_by(report, Metric::rejects, Label::reason)));
+  add_detail(details, "Disconnects", listed(totals_by(report, Metric::disconnects, Label::outcome)));
+  add_detail(details, "At the end", listed(totals_by(report, Metric::connections, Label::state)));
   if (const auto timeouts = total(report, Metric::destroy_timeouts); timeouts > 0) {
     const bool at_least = timeouts_are_lower_bound(report);
-    add_fact(facts, "Destroy timeouts",
-             fmt::format("{}{} on {}{}", at_least ? "at least " : "", timeouts, counted(stuck_destroys(report), "id"),
-                         at_least ? " (a lower bound: the kernel limits these lines)" : ""));
+    add_detail(details, "Destroy timeouts",
+               fmt::format("{}{} on {}{}", at_least ? "at least " : "", timeouts, counted(stuck_destroys(report), "id"),
+                           at_least ? " (a lower bound: the kernel limits these lines)" : ""));
   }
   std::string states;
   for (const auto& [state, count] : report.stuck_by_state) append_item(states, fmt::format("{} {}", count, state));
-  add_fact(facts, "Stuck from state", states);
-  add_fact(facts, "Listen drops", unless_zero(total(report, Metric::listen_drops)));
-  add_fact(facts, "No listener", unless_zero(total(report, Metric::no_listener)));
-  add_fact(facts, "Failed calls", listed(totals_by(report, Metric::call_failures, Label::call)));
-  add_fact(facts, "QP events", listed(totals_by(report, Metric::qp_events, Label::event)));
-  add_fact(facts, "Device removals", listed(totals_by(report, Metric::device_removals, Label::device)));
+  add_detail(details, "Stuck from state", states);
+  add_detail(details, "Listen drops", unless_zero(total(report, Metric::listen_drops)));
+  add_detail(details, "No listener", unless_zero(total(report, Metric::no_listener)));
+  add_detail(details, "Failed calls", listed(totals_by(report, Metric::call_failures, Label::call)));
+  add_detail(details, "QP events", listed(totals_by(report, Metric::qp_events, Label::event)));
+  add_detail(details, "Device removals", listed(totals_by(report, Metric::device_removals, Label::device)));
   std::string sizes;
   for (const auto& [send, receive] : inline_sizes(report)) append_item(sizes, fmt::format("{}/{}", send, receive));
-  add_fact(facts, "Inline sizes", sizes.empty() ? "" : sizes + " (send/receive)");
-  return facts;
+  add_detail(details, "Inline sizes", sizes.empty() ? "" : sizes + " (send/receive)");
+  return details;
 }
 
-std::vector<Fact> describe_losses(const Report& report) {
-  std::vector<Fact> facts;
-  add_fact(facts, "Events lost", listed(totals_by(report, Metric::events_lost, Label::source)));
-  add_fact(facts, "Gaps", listed(totals_by(report, Metric::source_gaps, Label::source)));
-  if (facts.empty()) add_fact(facts, "Events lost", "none recorded");
-  add_fact(facts, "Anomalies", listed(totals_by(report, Metric::anomalies, Label::what)));
-  add_fact(facts, "Not traced", blind_signals(report));
-  return facts;
+std::vector<Detail> describe_losses(const Report& report) {
+  std::vector<Detail> details;
+  add_detail(details, "Events lost", listed(totals_by(report, Metric::events_lost, Label::source)));
+  add_detail(details, "Gaps", listed(totals_by(report, Metric::source_gaps, Label::source)));
+  if (details.empty()) add_detail(details, "Events lost", "none recorded");
+  add_detail(details, "Anomalies", listed(totals_by(report, Metric::anomalies, Label::what)));
+  add_detail(details, "Not traced", blind_signals(report));
+  return details;
 }
 
 std::vector<std::string> describe_fleet(const Report& report) {
@@ -167,36 +197,37 @@ std::vector<std::string> describe_fleet(const Report& report) {
   return sentences;
 }
 
-std::vector<Fact> describe_fault(const Fault& fault) {
-  std::vector<Fact> facts;
-  add_fact(facts, "host", fault.host);
-  add_fact(facts, "hits", describe_owners(fault));
+std::vector<Detail> describe_fault(const Fault& fault) {
+  std::vector<Detail> details;
+  add_detail(details, "host", fault.host);
+  if (!fault.is_local()) add_detail(details, "culprit", describe_culprits(fault.culprits));
+  add_detail(details, "hits", describe_owners(fault));
   if (fault.begin != 0) {
-    add_fact(facts, "when",
-             fault.end ? describe_period(fault.begin, *fault.end) + ": " + fault.ending
-                       : "from " + format_event_time(fault.begin) + ", and not over when the input ends");
+    add_detail(details, "when",
+               fault.end ? describe_period(fault.begin, *fault.end) + ": " + fault.ending
+                         : "from " + format_event_time(fault.begin) + ", and not over when the input ends");
   }
-  for (const std::string& sentence : fault.evidence) add_fact(facts, "evidence", sentence);
-  add_fact(facts, "effects", describe_effects(fault.effects));
-  add_fact(facts, "next", fault.next_check());
-  return facts;
+  for (const std::string& sentence : fault.evidence) add_detail(details, "evidence", sentence);
+  add_detail(details, "effects", describe_effects(fault.effects));
+  add_detail(details, "next", fault.next_check());
+  return details;
 }
 
-std::vector<Fact> describe_finding(const FindingGroup& group) {
+std::vector<Detail> describe_finding(const FindingGroup& group) {
   const Finding& example = group.example;
   const Subject& subject = example.subject;
-  std::vector<Fact> facts;
+  std::vector<Detail> details;
   const bool repeats = example.cause.empty() || contains(example.reason, example.cause);
-  add_fact(facts, "cause", repeats ? example.reason : example.cause + ": " + example.reason);
-  add_fact(facts, "host", group.host);
-  add_fact(facts, "owner", describe_owners(group));
+  add_detail(details, "cause", repeats ? example.reason : example.cause + ": " + example.reason);
+  add_detail(details, "host", group.host);
+  add_detail(details, "owner", describe_owners(group));
   std::string peer = group.peer.empty() ? "unknown" : group.peer;
   if (!subject.destination.empty()) peer += fmt::format(" (first: {})", describe_connection(subject));
-  add_fact(facts, "peer", peer);
-  add_fact(facts, "device", subject.device);
-  add_fact(facts, "when", describe_period(group.first, group.last));
-  add_fact(facts, "next", example.next_check);
-  return facts;
+  add_detail(details, "peer", peer);
+  add_detail(details, "device", subject.device);
+  add_detail(details, "when", describe_period(group.first, group.last));
+  add_detail(details, "next", example.next_check);
+  return details;
 }
 
 std::string describe_count(const FindingGroup& group) {

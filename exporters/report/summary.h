@@ -17,20 +17,24 @@ std::vector<Tally> attempts_of(const Report& report, Side side);
 std::uint64_t stuck_destroys(const Report& report);
 // Each pair of send and receive sizes that was negotiated.
 std::set<std::pair<int, int>> inline_sizes(const Report& report);
+// Stored facts give verdicts, and no counts.
+bool has_counts(const Report& report);
 bool timeouts_are_lower_bound(const Report& report);
 
-struct Fact {
+struct Detail {
   std::string label;
   std::string text;
 };
 
+// The lines that follow the conclusion's summary.
+std::vector<Detail> describe_conclusion(const Conclusion& conclusion);
 // Only what happened, so that a source that is blind shows no zero.
-std::vector<Fact> describe_totals(const Report& report);
-std::vector<Fact> describe_losses(const Report& report);
+std::vector<Detail> describe_totals(const Report& report);
+std::vector<Detail> describe_losses(const Report& report);
 // What the hosts' failures share, and how their connections and clocks fit together.
 std::vector<std::string> describe_fleet(const Report& report);
-std::vector<Fact> describe_fault(const Fault& fault);
-std::vector<Fact> describe_finding(const FindingGroup& group);
+std::vector<Detail> describe_fault(const Fault& fault);
+std::vector<Detail> describe_finding(const FindingGroup& group);
 // "at least 26", or "26".
 std::string describe_count(const FindingGroup& group);
 std::string describe_connection(const Subject& subject);

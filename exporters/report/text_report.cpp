@@ -32,10 +32,10 @@ void add_table(std::string& out, const std::vector<Row>& rows, std::size_t inden
   }
 }
 
-void add_facts(std::string& out, const std::vector<Fact>& facts, std::size_t indent = 2) {
+void add_details(std::string& out, const std::vector<Detail>& details, std::size_t indent = 2) {
   std::vector<Row> rows;
-  rows.reserve(facts.size());
-  for (const auto& fact : facts) rows.push_back({fact.label + ":", fact.text});
+  rows.reserve(details.size());
+  for (const auto& detail : details) rows.push_back({detail.label + ":", detail.text});
   add_table(out, rows, indent);
 }
 
@@ -51,7 +51,7 @@ void add_verdict(std::string& out, const Report& report) {
   for (std::size_t i = 0; i < shown; ++i) {
     const Fault& fault = report.faults[i];
     out += fmt::format("{}{:>3}. {}: {}\n", i == 0 ? "" : "\n", i + 1, describe_verdict(fault), fault.summary());
-    add_facts(out, describe_fault(fault), 5);
+    add_details(out, describe_fault(fault), 5);
   }
   if (shown < report.faults.size())
     out += fmt::format("\n  and {} more: see --format json\n", report.faults.size() - shown);
@@ -84,7 +84,7 @@ void add_findings(std::string& out, const Report& report) {
     const std::size_t i = shown++;
     out += fmt::format("{}{:>3}. {}: {}, count {}\n", i == 0 ? "" : "\n", i + 1, name(severity_of(group.example.kind)),
                        group.example.what(), describe_count(group));
-    add_facts(out, describe_finding(group), 5);
+    add_details(out, describe_finding(group), 5);
   }
   if (shown < report.findings.size()) {
     out += fmt::format("\n  and {} more: see --format json, or narrow with a filter\n", report.findings.size() - shown);
@@ -150,23 +150,26 @@ void add_timelines(std::string& out, const Report& report) {
 }  // namespace
 
 std::string render_text(const Report& report) {
-  std::string out = "cmwatch report: " + describe_scope(report) + "\n";
-  if (report.hosts.empty() && report.unread_lines == 0) add_heading(out, "The input has nothing about the RDMA CM.");
+  std::string out = fmt::format("Conclusion: {}: {}\n", name(report.conclusion.outcome), report.conclusion.summary);
+  add_details(out, describe_conclusion(report.conclusion));
+  out += "\ncmwatch report: " + describe_scope(report) + "\n";
+  if (report.hosts.empty() && report.unread_lines == 0 && report.warnings.empty())
+    add_heading(out, "The input has nothing about the RDMA CM.");
   add_verdict(out, report);
   add_sentences(out, describe_unread(report), report.unread_examples);
-  if (!report.hosts.empty()) {
-    add_chronology(out, report);
+  add_chronology(out, report);
+  if (has_counts(report)) {
     add_findings(out, report);
     add_sentences(out, "Across hosts", describe_fleet(report));
     add_spans(out, report, "Stuck destroys, longest first", report.stuck, kMaxStuck);
     const auto totals = describe_totals(report);
     if (!totals.empty()) add_heading(out, "Totals");
-    add_facts(out, totals);
+    add_details(out, totals);
     add_latency(out, report);
     add_spans(out, report, "Slowest attempts", report.slowest, 3);
     add_peers(out, report);
     add_heading(out, "Losses");
-    add_facts(out, describe_losses(report));
+    add_details(out, describe_losses(report));
     add_timelines(out, report);
   }
   add_sentences(out, "Warnings", report.warnings);

@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <spawn.h>
+#include <sys/mman.h>
 #include <sys/wait.h>
 
 #include <csignal>
@@ -19,6 +20,25 @@ std::vector<char*> argument_pointers(const std::vector<std::string>& arguments) 
   return pointers;
 }
 
+std::string written_to(int file, std::size_t limit) {
+  std::string text(std::min(limit, static_cast<std::size_t>(std::max<off_t>(::lseek(file, 0, SEEK_END), 0))), '\0');
+  text.resize(static_cast<std::size_t>(std::max<ssize_t>(::pread(file, text.data(), text.size(), 0), 0)));
+  return text;
+}
+
+Result<std::string> output_of(const std::vector<std::string>& arguments, std::int64_t timeout_ns) {
+  const UniqueFd output(::memfd_create("output", MFD_CLOEXEC));
+  const UniqueFd errors(::memfd_create("errors", MFD_CLOEXEC));
+  if (!output || !errors) return errno_error("cannot run " + arguments[0]);
+  auto child = ChildProcess::spawn(arguments, {.output = output.get(), .errors = errors.get()});
+  if (!child) return child.error();
+  const auto status = child->wait(timeout_ns);
+  if (status == 0) return written_to(output.get(), std::size_t{16} << 20U);
+  if (!status) child->stop(0);
+  const std::string said = written_to(errors.get(), 256) + written_to(output.get(), 256);
+  return Error{arguments[0] + (status ? " failed: " + said.substr(0, said.find('\n')) : " did not answer in time")};
+}
+
 Result<ChildProcess> ChildProcess::spawn(const std::vector<std::string>& arguments, const SpawnOptions& options) {
   posix_spawn_file_actions_t actions;
   posix_spawn_file_actions_init(&actions);
@@ -28,6 +48,8 @@ Result<ChildProcess> ChildProcess::spawn(const std::vector<std::string>& argumen
     posix_spawn_file_actions_addopen(&actions, STDOUT_FILENO, "/dev/null", O_WRONLY, 0);
     posix_spawn_file_actions_adddup2(&actions, STDOUT_FILENO, STDERR_FILENO);
   }
+  if (options.output >= 0) posix_spawn_file_actions_adddup2(&actions, options.output, STDOUT_FILENO);
+  if (options.errors >= 0) posix_spawn_file_actions_adddup2(&actions, options.errors, STDERR_FILENO);
   if (options.own_group) posix_spawn_file_actions_addclosefrom_np(&actions, STDERR_FILENO + 1);
 
   posix_spawnattr_t attributes;

@@ -13,7 +13,9 @@
 namespace cmwatch {
 
 struct SpawnOptions {
-  int input = -1;          // standard input; -1 inherits ours
+  int input = -1;  // standard input; -1 inherits ours
+  int output = -1;
+  int errors = -1;
   bool quiet = false;      // discard its output
   bool own_group = false;  // out of reach of the terminal's signals; stop() ends the whole group
 };
@@ -39,6 +41,11 @@ class ChildProcess {
   bool own_group_;
   std::optional<int> status_;
 };
+
+// What the program prints. Fails, with the start of its standard error, unless it ends well within `timeout_ns`.
+Result<std::string> output_of(const std::vector<std::string>& arguments, std::int64_t timeout_ns);
+// What a child has written to a file in memory, up to `limit` bytes.
+std::string written_to(int file, std::size_t limit);
 
 // For exec: pointers into `arguments`, with a null at the end.
 std::vector<char*> argument_pointers(const std::vector<std::string>& arguments);

@@ -43,10 +43,12 @@ bool write_all(int fd, std::string_view bytes) {
   return true;
 }
 
-Result<> replace_file(const std::string& path, std::string_view content) {
+Result<> replace_file(const std::string& path, std::string_view content, FileOptions options) {
   const std::string draft = path + ".new";
-  const UniqueFd fd(::open(draft.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_NOFOLLOW | O_CLOEXEC, 0644));
-  if (fd && write_all(fd.get(), content) && std::rename(draft.c_str(), path.c_str()) == 0) return {};
+  const UniqueFd fd(::open(draft.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_NOFOLLOW | O_CLOEXEC, options.mode));
+  if (fd && write_all(fd.get(), content) && (!options.is_durable || ::fdatasync(fd.get()) == 0) &&
+      std::rename(draft.c_str(), path.c_str()) == 0)
+    return {};
   Error error = errno_error("cannot write " + path);
   ::unlink(draft.c_str());
   return error;

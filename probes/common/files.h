@@ -16,8 +16,12 @@ Result<std::string> read_file(const std::string& path, std::size_t limit = std::
 // A one-line file without its newline; empty if it cannot be read.
 std::string read_line(const std::string& path);
 bool write_all(int fd, std::string_view bytes);
+struct FileOptions {
+  unsigned mode = 0644;
+  bool is_durable = false;  // it must outlive a loss of power
+};
 // Readers see the old content or the new, never a part.
-Result<> replace_file(const std::string& path, std::string_view content);
+Result<> replace_file(const std::string& path, std::string_view content, FileOptions options = {});
 // Sorted names; none if the directory cannot be read.
 std::vector<std::string> list_directory(const std::string& path);
 bool path_exists(const std::string& path);

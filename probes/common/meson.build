@@ -4,6 +4,7 @@ common = declare_dependency(
   link_with: static_library('common',
     'child_process.cpp',
     'files.cpp',
+    'gid_table.cpp',
     'network.cpp',
     'pod_names.cpp',
     'procfs.cpp',

@@ -1,6 +1,7 @@
 #include "probes/common/procfs.h"
 
 #include <sys/stat.h>
+#include <sys/utsname.h>
 
 #include <algorithm>
 #include <csignal>
@@ -89,6 +90,15 @@ bool process_runs(std::uint32_t pid) {
   // With hidepid, /proc hides what signal 0 still finds.
   if (!status) return static_cast<pid_t>(pid) > 0 && (::kill(static_cast<pid_t>(pid), 0) == 0 || errno == EPERM);
   return !status_field(*status, "State").starts_with('Z') || status_field(*status, "Threads") != "1";
+}
+
+const std::string& own_host_name() {
+  static const std::string kName = [] {
+    utsname system{};
+    ::uname(&system);
+    return std::string(system.nodename);
+  }();
+  return kName;
 }
 
 const std::string& boot_id() {

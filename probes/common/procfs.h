@@ -27,5 +27,6 @@ std::uint64_t own_pid_namespace();
 bool process_runs(std::uint32_t pid);
 int possible_cpus();
 const std::string& boot_id();
+const std::string& own_host_name();
 
 }  // namespace cmwatch

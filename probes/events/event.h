@@ -33,6 +33,8 @@ inline constexpr std::int64_t kQps = kQpMoves | kQpResults | kQpDestroys;
 inline constexpr std::int64_t kDevxQps = 1024;
 inline constexpr std::int64_t kQpsWithoutBtf = 2048;  // what the kprobes read is to be checked against netlink
 inline constexpr std::int64_t kSomeRefused = 4096;    // the coverage's text names the signals
+inline constexpr std::int64_t kProcessEnds = 8192;
+inline constexpr std::int64_t kVerbsFailures = 16384;
 }  // namespace ability
 
 #define CMWATCH_KIND_ENUMERATOR(number, label, ...) label = (number),

@@ -35,7 +35,16 @@
   X(removal_waits_for_ids) \
   X(removal_waits_for_users) \
   X(blocked_in_core) \
-  X(agent_line)              /* of our own agent's log */
+  X(agent_line)              /* of our own agent's log */ \
+  X(process_ended)           /* status: as wait() gives it */ \
+  X(process_stopped)         /* the same, by its launcher */ \
+  X(process_out_of_memory) \
+  X(collective_timed_out) \
+  X(has_address) \
+  X(verbs_failed)            /* with the call; status: a negative errno, or 0 */ \
+  X(device_limit_reached) \
+  X(device_unusable)         /* there is none, or it cannot be opened */ \
+  X(versions_disagree)
 // clang-format on
 
 namespace cmwatch {
@@ -44,6 +53,9 @@ CMWATCH_NAMED_ENUM(Sign, CMWATCH_SIGNS);
 
 constexpr bool is_attempt(Sign sign) { return sign <= Sign::attempt_refused_by_firmware; }
 constexpr bool is_stack(Sign sign) { return sign >= Sign::destroy_in_handler && sign <= Sign::blocked_in_core; }
+
+// Each line of stored facts begins so.
+inline constexpr std::string_view kFactsMark = R"({"cmwatch_facts":)";
 
 // The statuses of work completions that need more than their name.
 namespace completion {

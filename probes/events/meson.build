@@ -3,6 +3,7 @@ events = declare_dependency(
   link_with: static_library('events',
     'address.cpp',
     'event.cpp',
+    'name.cpp',
     'status.cpp',
     'stored_event.cpp',
     'text.cpp',

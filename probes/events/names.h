@@ -62,7 +62,14 @@
 /* QP1 carries the CM's messages. Only recordings of release 0.1.0 know its state. */
 #define CMWATCH_QP1_STATES(X) X(ready) X(failed) X(unknown)
 /* `set_down`: by an administrator. A representor stands for another function's port in switchdev mode. */
-#define CMWATCH_PORT_ROLES(X) X(link) X(set_down) X(representor)
+#define CMWATCH_PORT_ROLES(X) X(link) X(set_down) X(representor) X(awaits_manager) /* linked, and not yet ACTIVE */
+/* Who ended a process. A launcher ends a job's other ranks when one fails, and all when the job is cancelled. */
+#define CMWATCH_ENDERS(X) X(unknown) X(launcher) X(oom_killer)
+#define CMWATCH_PROCESS_NEWS(X) X(exiting) X(signalled) X(chosen_by_oom_killer)
+#define CMWATCH_LINK_MEASURES(X) X(retransmissions) X(pause) X(physical_errors) X(rate)
+#define CMWATCH_VERBS_CALLS(X) \
+  X(unknown) X(get_device_list) X(open_device) X(alloc_pd) X(reg_mr) X(create_cq) X(create_qp) X(create_srq) X(create_ah) \
+  X(modify_qp) X(query_gid)
 #define CMWATCH_GID_TYPES(X) X(ib) X(v1) X(v2)
 #define CMWATCH_ID_STATES(X) X(idle) X(listening) X(connecting) X(established) X(disconnecting) X(closed)
 
@@ -103,6 +110,10 @@ CMWATCH_NAMED_ENUM(QpDump, CMWATCH_QP_DUMPS);
 CMWATCH_NAMED_ENUM(Qp1, CMWATCH_QP1_STATES);
 CMWATCH_NAMED_ENUM(PortRole, CMWATCH_PORT_ROLES);
 CMWATCH_NAMED_ENUM(GidType, CMWATCH_GID_TYPES);
+CMWATCH_NAMED_ENUM(Ender, CMWATCH_ENDERS);
+CMWATCH_NAMED_ENUM(ProcessNews, CMWATCH_PROCESS_NEWS);
+CMWATCH_NAMED_ENUM(LinkMeasure, CMWATCH_LINK_MEASURES);
+CMWATCH_NAMED_ENUM(VerbsCall, CMWATCH_VERBS_CALLS);
 
 constexpr bool is_closing(QpState state) { return state == QpState::err || state == QpState::reset; }
 

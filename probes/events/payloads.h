@@ -44,7 +44,7 @@
   X(29, log_timeout, LoggedTimeout, destroy | log) \
   X(30, log_suppressed, LoggedSuppression, destroy | log) \
   X(31, log_hung_task, LoggedHungTask, destroy | log) \
-  X(32, log_failure, LoggedFailure, ignored) \
+  X(32, unused, Unused, ignored) \
   X(33, log_removal, LoggedRemoval, device) \
   X(34, log_tail, LogTail, ignored) \
   X(35, inventory_begin, InventoryBegan, id | qp) \
@@ -79,7 +79,13 @@
   X(64, qp_dump_end, QpDumpEnded, qp) \
   X(65, qp_watch, QpWatch, qp) \
   X(66, traffic, TrafficSeen, qp) \
-  X(67, log_sign, LoggedSign, log)
+  X(67, log_sign, LoggedSign, log) \
+  X(68, process_end, ProcessEnded, host) \
+  X(69, process_sign, ProcessSign, ignored) \
+  X(70, gids_listed, GidsListed, device) \
+  X(71, link_sample, LinkSampled, port) \
+  X(72, port_known, PortKnown, port) \
+  X(73, verbs_failed, VerbsFailed, device)
 
 #define CMWATCH_STORED(Type, ...) \
   bool operator==(const Type&) const = default; \
@@ -384,15 +390,9 @@ struct LoggedHungTask {
   CMWATCH_STORED(LoggedHungTask, CMWATCH_IN(value, blocked), CMWATCH_IN(workload, module), CMWATCH_IN(text, stack))
 };
 
-// No release has stored it; LoggedSign has taken its place.
-struct LoggedFailure {
-  Outcome outcome = Outcome::connect_error;
-  Side side = Side::active;
-  int status = 0;
-  std::string module{};
-  std::string instance{};  // "nvme0"
-  CMWATCH_STORED(LoggedFailure, CMWATCH_IN(code, outcome), CMWATCH_IN(detail, side), CMWATCH_IN(status, status),
-                 CMWATCH_IN(workload, module), CMWATCH_IN(text, instance))
+// No release has stored its number.
+struct Unused {
+  CMWATCH_STORED(Unused)
 };
 
 struct LoggedRemoval {
@@ -408,8 +408,9 @@ struct LoggedSign {
   int status = 0;  // by sign; of a stack, the seconds that it has been blocked, or 0
   std::int64_t count = 1;
   std::string words{};  // see SignWords
+  VerbsCall call = VerbsCall::unknown;
   CMWATCH_STORED(LoggedSign, CMWATCH_IN(code, sign), CMWATCH_IN(extra, outcome), CMWATCH_IN(detail, side),
-                 CMWATCH_IN(status, status), CMWATCH_IN(value, count), CMWATCH_IN(text, words))
+                 CMWATCH_IN(status, status), CMWATCH_IN(value, count), CMWATCH_IN(text, words), CMWATCH_IN(id, call))
 };
 
 // The latest kernel messages, for an evidence bundle.
@@ -465,6 +466,60 @@ struct CmCounter {
   std::int64_t total = 0;
   CMWATCH_STORED(CmCounter, CMWATCH_IN(id, port), CMWATCH_IN(detail, group), CMWATCH_IN(code, message),
                  CMWATCH_IN(value, total))
+};
+
+// The entries of a port's GID table that are in use, one a line: "3 v2 192.0.2.1".
+struct GidsListed {
+  std::uint8_t port = 0;
+  std::string entries{};
+  CMWATCH_STORED(GidsListed, CMWATCH_IN(value, port), CMWATCH_IN(text, entries))
+};
+
+// `amount` out of `whole`: packets sent again out of packets, or nanoseconds paused out of those since the last
+// sample. Errors are counted in the nanoseconds of `whole`, and a rate is in Mb/s.
+struct LinkSampled {
+  std::uint8_t port = 0;
+  LinkMeasure measure = LinkMeasure::rate;
+  std::int64_t amount = 0;
+  std::int64_t whole = 0;
+  CMWATCH_STORED(LinkSampled, CMWATCH_IN(detail, port), CMWATCH_IN(code, measure), CMWATCH_IN(value, amount),
+                 CMWATCH_IN(extra, whole))
+};
+
+// What the port's history and the configuration say of it.
+struct PortKnown {
+  std::uint8_t port = 0;
+  bool is_needed = false;  // it has carried RDMA, or is expected
+  bool is_ignored = false;
+  std::int64_t best_rate = 0;
+  CMWATCH_STORED(PortKnown, CMWATCH_IN(detail, port), CMWATCH_IN(code, is_needed), CMWATCH_IN(status, is_ignored),
+                 CMWATCH_IN(value, best_rate))
+};
+
+// A control call of the header's process. The sizes are in bytes, and -1 where they are unknown.
+struct VerbsFailed {
+  VerbsCall call = VerbsCall::reg_mr;
+  int error = 0;  // errno
+  std::int64_t asked = -1;
+  std::int64_t locked_limit = -1;
+  std::int64_t pinned = -1;
+  CMWATCH_STORED(VerbsFailed, CMWATCH_IN(code, call), CMWATCH_IN(status, error), CMWATCH_IN(value, asked),
+                 CMWATCH_IN(extra, locked_limit), CMWATCH_IN(id, pinned))
+};
+
+// The header's process, which had made QPs or connections.
+struct ProcessEnded {
+  int status = 0;  // as wait() gives it
+  Ender by = Ender::unknown;
+  CMWATCH_STORED(ProcessEnded, CMWATCH_IN(status, status), CMWATCH_IN(code, by))
+};
+
+// Of any process on the host, so it stays inside the probe.
+struct ProcessSign {
+  ProcessNews news = ProcessNews::exiting;
+  std::uint32_t thread = 0;
+  int status = 0;  // or the signal
+  CMWATCH_STORED(ProcessSign, CMWATCH_IN(code, news), CMWATCH_IN(value, thread), CMWATCH_IN(status, status))
 };
 
 // Connected QPs, from our kprobes and from netlink. A device is known by its netlink index.

@@ -36,6 +36,8 @@ void ArmedSignals::refresh(const EventSink& losses) {
     for (const Signal& signal : signals::qp_kprobes()) interrupted |= refresh_kprobe(signal);
     for (const Signal& signal : signals::devx_signals())
       interrupted |= signal.is_kprobe() ? refresh_kprobe(signal) : refresh_tracepoint(signal);
+    for (const Signal& signal : signals::process_signals())
+      signal.is_kprobe() ? refresh_kprobe(signal) : refresh_tracepoint(signal);
   }
   layouts_.reset();
   if (!interrupted) return;
@@ -196,6 +198,7 @@ Event ArmedSignals::kprobe_coverage() const {
     any = any || signal.module == std::string_view("ib_cm");  // the source is up when it sees the CM
     abilities |= signal.ability;
   }
+  for (const Signal& signal : signals::process_signals()) abilities |= is_armed(signal) ? signal.ability : 0;
   std::set<std::string> reasons;
   for (const auto& [signal, reason] : refusals_) reasons.insert(reason);
   if (!why_qps_are_unread_.empty()) reasons.insert(why_qps_are_unread_);

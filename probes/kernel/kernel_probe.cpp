@@ -22,6 +22,7 @@ constexpr Nanos kWatchfulTick = 250 * kMillisecond;
 KernelProbe::KernelProbe(UniqueFd listener, ProbeOptions options)
     : options_(std::move(options)), server_(std::move(listener), kBacklogBytes) {
   refresh();
+  owners_.start();
 }
 
 void KernelProbe::run(int stop) {
@@ -45,6 +46,7 @@ void KernelProbe::run(int stop) {
     if (refresh_due) {
       removals_.check(now, hold_);
       destroys_.check(now, hold_);
+      owners_.check(now, hold_);
       options_.heartbeat();
       next_refresh = now + kSecond;
     }
@@ -111,7 +113,7 @@ void KernelProbe::forward(Nanos limit) {
   merger_.release(limit, [this](std::span<Event*> events) {
     drop_healthy_pairs(events);
     for (Event* event : events) {
-      if (event != nullptr && qp_moves_.admit(*event)) pass_on(*event);
+      if (event != nullptr && owners_.admit(*event) && qp_moves_.admit(*event)) pass_on(*event);
     }
   });
 }

@@ -9,6 +9,7 @@
 #include "probes/kernel/destroy_watch.h"
 #include "probes/kernel/event_server.h"
 #include "probes/kernel/kernel_log.h"
+#include "probes/kernel/owner_watch.h"
 #include "probes/kernel/qp_move_filter.h"
 #include "probes/kernel/removal_watch.h"
 #include "probes/kernel/time_merger.h"
@@ -48,6 +49,7 @@ class KernelProbe {
   EventServer server_;
   KernelLog log_{hold_};
   RemovalWatch removals_;
+  OwnerWatch owners_;
   QpMoveFilter qp_moves_;
   DestroyWatch destroys_;
   Nanos last_event_ = 0;

@@ -2,6 +2,6 @@ signals = declare_dependency(
   dependencies: events,
   link_with: static_library('signals',
     'fields.cpp',
-    'kprobe_arguments.cpp', 'qp_signals.cpp',
+    'kprobe_arguments.cpp', 'process_signals.cpp', 'qp_signals.cpp',
     'signals.cpp',
     dependencies: events))

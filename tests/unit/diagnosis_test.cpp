@@ -270,7 +270,6 @@ TEST_F(Verdict, ALinkThatGoesDownDoesNotExplainWhatFailedBefore) {
   feed(tick(6.1));
   feed(link(9, AsyncEvent::port_err));
   EXPECT_THAT(lasting(), ElementsAre("port_down"));
-  EXPECT_EQ(ended.at(0).taken_over_by, 0U);
 }
 
 TEST_F(Verdict, ALinkThatIsDownExplainsANeighbourThatIsGone) {
@@ -479,7 +478,7 @@ TEST(VerdictAcrossHosts, GivesTheDirectionOfALoss) {
 
 TEST(FaultLog, AccountsForEachEffectOnce) {
   FaultLog log(10, 5 * kSecond);
-  Fault fault{.serial = 4, .cause = FaultCause::silent};
+  Fault fault{.id = 4, .cause = FaultCause::silent};
   ASSERT_EQ(log.lines_for(fault, 0, 0).size(), 1U);
   const auto folded_in = [](const LogEntry& entry) { return std::get<std::uint64_t>(entry.fields.at(1).second); };
   std::uint64_t accounted = 0;

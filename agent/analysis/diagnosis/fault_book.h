@@ -1,65 +1,54 @@
-// The faults that last: opens each once, ends it when nothing keeps it open, and keeps the metrics.
+// Turns one host's successive verdicts into faults: it opens each once, keeps its id, and ends it once.
 #pragma once
 
-#include <set>
-#include <tuple>
+#include <deque>
+#include <unordered_map>
 
+#include "agent/analysis/diagnosis/judge.h"
 #include "agent/analysis/ledger.h"
 
 namespace cmwatch {
-
-// A state that keeps a fault open until it is released: (cause, device, the port or another number).
-using HoldKey = std::tuple<FaultCause, std::string, std::uint64_t>;
-
-// Ports have the numbers below this.
-inline constexpr std::uint64_t kFirstDestroyHold = 256;
-
-struct OpenFault : Fault {
-  std::set<HoldKey> holds{};
-  std::set<std::string> peers{};       // that have not been reached since
-  std::set<std::string> unanswered{};  // the sources of the first few attempts
-  std::set<std::pair<FaultCause, Certainty>> causes_seen{};
-  std::set<std::pair<FindingKind, std::string>> quoted{};
-  Nanos last_evidence = 0;  // or the last release
-  Nanos due = 0;            // when it ends, unless it is held
-};
 
 class FaultBook {
  public:
   explicit FaultBook(Ledger& ledger) : ledger_(ledger) {}
 
-  template <typename Matches>
-  OpenFault* find(Matches matches) {
-    for (auto& [serial, fault] : open_) {
-      if (matches(fault)) return &fault;
-    }
-    return nullptr;
-  }
-  // `visit` may end the fault that it is given.
-  template <typename Visit>
-  void for_each(Visit visit) {
-    for (auto at = open_.begin(); at != open_.end();) visit((at++)->second);
-  }
-  // Null if too many last. It is in the book, and not yet announced.
-  OpenFault* add(Fault fault);
-  void announce(OpenFault& fault);
-  // It ends `patience` after `time`, with `ending`, unless more comes first.
-  void expect_end(OpenFault& fault, Nanos time, Nanos patience, std::string ending);
-  void end(OpenFault& fault, Nanos time, std::string ending);
-  void end_due(Nanos now);
-  // At the end of the input, what has been seen to be over does not wait for a relapse.
-  void finish();
-  void end_all(const std::string& ending);
-  bool empty() const { return open_.empty(); }
-  bool waits_for_time() const;
+  // Before each event, so that a verdict depends on the events' times and not on when ticks come.
+  void advance(Nanos now);
+  // After each event. It judges if the facts have changed, and the last judgement is not too recent.
+  void review();
+  // Takes up the faults of restored facts as they stood at `time`, without announcing them.
+  void resume(Nanos time);
+  // The host has rebooted, or the input ends.
+  void finish(bool rebooted);
+  bool waits_for_time() const { return due_ != kLatestTime; }
   void describe(Snapshot& snapshot) const;
 
  private:
-  Ledger& ledger_;
-  std::map<std::uint64_t, OpenFault> open_;
-  Nanos next_due_ = kLatestTime;
-};
+  struct Entry {
+    Fault fault{};
+    bool is_selected = true;
+    bool is_judged = false;  // the latest judgement has it
+    bool said_peer_is_down = false;
+  };
 
-inline constexpr const char* kWentQuiet = "no more evidence of it, and none that it is mended";
+  Topology own_devices() const;
+  void judge_at(Moment moment, bool quietly = false);
+  Entry& entry_for(const Verdict& verdict, const Fault& fault);
+  void announce(Entry& entry, const Fault& fault, bool quietly);
+  void withdraw(Entry& entry, const std::unordered_map<std::uint64_t, std::uint64_t>& successors);
+  void report_conclusions(const Verdict& verdict, Entry& entry, bool quietly);
+  void retire(Nanos now);
+
+  Ledger& ledger_;
+  std::map<std::uint64_t, Entry> entries_;  // those whose facts are current
+  std::deque<Fault> recent_;
+  std::unordered_map<std::uint64_t, std::uint64_t> lost_reported_;  // by fact
+  std::uint64_t judged_changes_ = 0;
+  Nanos now_ = 0;
+  Nanos rests_until_ = -kLatestTime;
+  Nanos due_ = kLatestTime;
+  Nanos next_retirement_ = -kLatestTime;
+};
 
 }  // namespace cmwatch

@@ -1,108 +1,116 @@
 #include "agent/analysis/diagnosis/rules.h"
 
-#include <cerrno>
+#include <algorithm>
 
-#include "agent/analysis/diagnosis/log_rules.h"
-#include "probes/events/address.h"
-#include "probes/events/status.h"
-
-namespace cmwatch {
+namespace cmwatch::rules {
 namespace {
 
-struct Rule {
-  FindingKind kind;
-  std::string_view cause;  // the finding's; empty for any
-  Suggestion suggests;
-  bool (*holds)(const Finding&) = nullptr;
-};
+using enum Scope;
+using C = FaultCause;
+using F = FactKind;
 
-bool outgoing(const Finding& finding) { return !finding.incoming; }
-bool leaves_this_host(const Finding& finding) {
-  return finding.subject.source.empty() || host_of(finding.subject.source) != host_of(finding.subject.destination);
-}
-bool has_timed_out(const Finding& finding) { return finding.status == -ETIMEDOUT; }
-bool went_unanswered(const Finding& finding) { return finding.asked != 0; }
-bool has_no_route(const Finding& finding) { return means_no_route(finding.status); }
-// Alone, an error of a logged connect may be anybody's.
-bool failed_in_this_host(const Finding& finding) {
-  return !finding.is_logged() && (finding.status == -1 || finding.status == -EINVAL || finding.status == -ENOMEM);
-}
-bool reached_no_listener(const Finding& finding) {
-  return finding.incoming && finding.subject.source.empty() && finding.origin == Origin::tracefs;
-}
+constexpr Nanos s = kSecond;
+constexpr std::string_view kSends = "sends complete again";
+constexpr std::string_view kThrough = "a connect got through";
+constexpr std::string_view kAnswers = "the peer answers again";
+constexpr std::string_view kAccepts = "the server accepts again";
+constexpr std::string_view kRecovered = "the driver recovered the device";
 
-// The first that matches counts.
-constexpr auto kRules = std::to_array<Rule>({
-    {FindingKind::driver_error, "firmware", {FaultCause::firmware}},
-    {FindingKind::send_error, "", {FaultCause::sends_fail}},
-    {FindingKind::port_down, "device_fatal", {FaultCause::device_fatal}},
-    {FindingKind::hung_task, "", {FaultCause::sends_stuck, Certainty::suspected}},
-    {FindingKind::qp_failed, "retry_exceeded", {FaultCause::retry_exceeded}, leaves_this_host},
-    {FindingKind::qp_failed, "ack_timeouts", {FaultCause::retry_exceeded, Certainty::suspected}, leaves_this_host},
-    {FindingKind::qp_failed, "setup", {FaultCause::no_neighbour}, has_timed_out},
-    {FindingKind::qp_failed, "setup", {FaultCause::no_rdma_route}, has_no_route},
-    {FindingKind::listen_drop, "", {FaultCause::backlog_full}},
-    {FindingKind::addr_error, "", {FaultCause::no_neighbour}, has_timed_out},
-    {FindingKind::addr_error, "", {FaultCause::no_rdma_route}, has_no_route},
-    {FindingKind::addr_error, "", {FaultCause::no_neighbour, Certainty::suspected}, went_unanswered},
-    {FindingKind::route_error, "", {FaultCause::path_queries}, has_timed_out},
-    {FindingKind::connect_error, "connect_error", {FaultCause::local_qp}, failed_in_this_host},
-    {FindingKind::rejected, "", {FaultCause::refused_by_kernel}, reached_no_listener},
-    {FindingKind::rejected, "invalid_service_id", {FaultCause::no_listener}, outgoing},
-    {FindingKind::rejected, "consumer_defined", {FaultCause::refused}, outgoing},
-    {FindingKind::rejected,
-     "unknown",
-     {FaultCause::refused},
-     [](const Finding& f) { return !f.incoming && f.status == -ECONNRESET; }},
-    {FindingKind::unreachable, "", {FaultCause::silent}, went_unanswered},
-    {FindingKind::connect_stalled, "", {FaultCause::silent}, went_unanswered},
-    {FindingKind::abandoned, "", {FaultCause::silent}, went_unanswered},
+// clang-format off
+constexpr auto kRows = std::to_array<Row>({
+  // cause, needs, scope, ended by, ending, quiet, relapse, grace, lead, only suggests, refuted
+  {C::firmware, F::firmware_failed, device, {}, {}, 0, 3 * s, 0, 30 * s},
+  {C::firmware, F::command_timed_out, device, F::device_recovered, kRecovered, 300 * s, 3 * s, 0, 70 * s},
+  {C::device_fatal, F::device_fatal, device, {}, {}, 0, 3 * s, 0, 10 * s},
+  {C::port_down, F::link_down, device, {}, {}, 0, 3 * s, 0, 1 * s},
+  {C::qp1_error, F::qp1_error, device, {}, {}, 0, 3 * s, 0, 10 * s},
+  {C::sends_stuck, F::sends_stuck, device, {}, {}, 0, 3 * s, 0, 10 * s},
+  {C::sends_fail, F::send_failed, device, F::sends_work, kSends, 60 * s, 3 * s, 1 * s, 10 * s},
+  // A dead peer or a lost packet holds no reference to an id. A send that never completes does. A process destroys its
+  // ids one after another, so the next one's first timeout comes 10 s later.
+  {C::sends_stuck, F::destroy_waits_unseen, device, {}, {}, 0, 12 * s, 0, 10 * s, true},
+  {C::sends_stuck, F::sends_overdue, device, F::sends_work, kSends, 30 * s, 3 * s, 0, 10 * s, true},
+  {C::sends_stuck, F::hung_task, device, F::sends_work, kSends, 30 * s, 3 * s, 0, 10 * s, true},
+  {C::command_refused, F::command_refused, host, F::answered, kThrough, 60 * s},
+  {C::no_rdma_route, F::no_route, host, F::answered, kThrough, 30 * s},
+  {C::refused_by_kernel, F::kernel_refused, host, {}, {}, 30 * s},
+  {C::local_qp, F::own_qp_failed, host, F::answered, kThrough, 30 * s},
+  {C::no_resources, F::no_resources, host, F::answered, kThrough, 60 * s},
+  {C::fails_at_once, F::failed_at_once, host, F::answered, kThrough, 60 * s, 0, 0, 0, true},
+  // A full backlog shows again only at the clients' next retry.
+  {C::backlog_full, F::backlog_overflowed, host, F::listener_accepts, "the listener accepts again", 30 * s, 7 * s},
+  {C::unacked_event, F::event_unacknowledged, host, {}, {}, 0, 3 * s},
+  {C::handler_deadlock, F::handler_deadlock, host, {}, {}, 300 * s, 0, 0, 0, true},
+  {C::handler_stuck, F::handler_stuck, host, {}, {}, 300 * s, 0, 0, 0, true},
+  {C::device_held, F::device_held, host, {}, {}, 300 * s, 0, 0, 0, true},
+  {C::bad_memory, F::local_protection, host, {}, {}, 60 * s, 0, 0, 0, true},
+  {C::path_queries, F::path_query_unanswered, host, F::answered, kThrough, 30 * s},
+  {C::destroy_hang, F::destroy_waits, host, {}, {}, 0, 3 * s, 0, 0, true},
+  {C::access_violation, F::access_violation, host, {}, {}, 60 * s},
+  // A healthy peer answers the retry of a lost packet well within the grace.
+  {C::silent, F::unanswered, path, F::answered, kAnswers, 60 * s, 0, s / 4, 0, false, Refuted::by_an_answer},
+  {C::no_neighbour, F::no_neighbour, path, F::answered, kAnswers, 60 * s},
+  {C::retry_exceeded, F::retries_exceeded, path, F::data_flows, kAnswers, 60 * s},
+  {C::timed_out, F::timed_out, path, F::data_flows, kAnswers, 300 * s, 0, 0, 0, true},
+  // One reject is a mistake, and a few that a connection follows are a race.
+  {C::no_listener, F::no_listener, server, F::accepted, kAccepts, 30 * s, 0, kRace, 0, false, Refuted::unless_repeated},
+  {C::refused, F::refused, server, F::accepted, kAccepts, 30 * s, 0, kRace, 0, false, Refuted::unless_repeated},
+  {C::receiver_not_ready, F::not_ready, server, F::data_flows, kAnswers, 60 * s},
+  {C::remote_access, F::remote_access, server, F::data_flows, kAnswers, 60 * s, 0, 0, 0, true, Refuted::by_the_jobs_fault},
+  {C::closed_early, F::closed_early, server, F::data_flows, kAnswers, 300 * s},
+  {C::qp_error, F::qp_broke, server, F::data_flows, kAnswers, 60 * s, 0, 0, 0, true, Refuted::by_the_jobs_fault},
+  {C::unexplained, F::unexplained, server, F::accepted, kAccepts, 60 * s},
+  {C::flushed, F::flushed, server, F::data_flows, kAnswers, 60 * s, 0, 0, 0, false, Refuted::by_the_jobs_fault},
+  {C::removal_waits, F::removal_waits, host, {}, {}, 300 * s, 0, 0, 0, false, Refuted::by_a_local_fault},
+  {C::blocked_task, F::task_blocked, host, {}, {}, 300 * s, 0, 0, 0, false, Refuted::by_a_local_fault},
 });
+// clang-format on
+
+constexpr auto kRowOfKind = [] {
+  std::array<const Row*, kNames<FactKind>.size()> by_kind{};
+  for (const Row& row : kRows) by_kind[static_cast<std::size_t>(row.needs)] = &row;
+  return by_kind;
+}();
+
+constexpr bool has_row(FactKind kind) {
+  const bool is_evidence =
+      sort_of(kind) == FactSort::state || (sort_of(kind) == FactSort::failure && kind != F::retold);
+  return is_evidence == std::ranges::any_of(kRows, [&](const Row& row) { return row.needs == kind; });
+}
+static_assert(std::ranges::all_of(all<FactKind>(), has_row),
+              "each state and failure needs a row, and nothing else has one");
+
+bool is_one_of(FactKind kind, std::initializer_list<FactKind> kinds) {
+  return std::ranges::find(kinds, kind) != kinds.end();
+}
 
 }  // namespace
 
-std::optional<Suggestion> suggested_by(const Finding& finding) {
-  if (const auto logged = finding.is_logged() ? suggested_by_log(finding) : std::nullopt) return logged;
-  for (const Rule& rule : kRules) {
-    if (rule.kind != finding.kind || (!rule.cause.empty() && rule.cause != finding.cause)) continue;
-    if (rule.holds != nullptr && !rule.holds(finding)) continue;
-    const bool unproven = finding.inferred || finding.subject.is_claim ||
-                          (rule.suggests.cause == FaultCause::silent && !finding.message_left);
-    return Suggestion{rule.suggests.cause, unproven ? Certainty::suspected : rule.suggests.certainty};
-  }
-  return std::nullopt;
+std::span<const Row> rows() { return kRows; }
+const Row* row_for(FactKind kind) { return kRowOfKind[static_cast<std::size_t>(kind)]; }
+
+bool is_data_plane(FactKind kind) { return kind == F::retries_exceeded || kind == F::timed_out; }
+
+bool may_follow_from_silence(FactKind kind) {
+  return is_one_of(kind,
+                   {F::peer_symptom, F::connection_ended, F::unanswered, F::qp_broke, F::flushed, F::closed_early});
 }
 
-Suggestion diagnosis_for_hang(Cause cause, bool sends_seen) {
-  if (cause == Cause::unacked_events) return {FaultCause::unacked_event};
-  if (cause == Cause::claimed) return {FaultCause::destroy_hang, Certainty::suspected};
-  // A dead peer or a lost packet holds no reference to an id. A send that never completes does.
-  return {sends_seen ? FaultCause::destroy_hang : FaultCause::sends_stuck, Certainty::suspected};
+bool may_follow_from_device(FactKind kind) {
+  if (const Row* row = row_for(kind); row != nullptr && (row->scope == device || row->scope == path)) return true;
+  return may_follow_from_silence(kind) ||
+         is_one_of(kind,
+                   {F::destroy_waits, F::hang_symptom, F::device_symptom, F::uses_device, F::gid_changed, F::no_route,
+                    F::own_qp_failed, F::command_refused, F::no_resources, F::failed_at_once, F::path_query_unanswered,
+                    F::unexplained, F::local_protection, F::not_ready, F::remote_access, F::access_violation});
 }
 
-bool follows_from_silence(const Finding& finding) {
-  using enum FindingKind;
-  const FindingKind kind = finding.kind;
-  if (kind == abandoned) return finding.status == 0 || finding.status == -ETIMEDOUT;
-  if (kind == addr_error) return !means_no_route(finding.status);
-  if (kind == unreachable) return finding.status < 0;  // a positive one is a UD server's answer
-  return kind == connect_stalled || kind == disconnect_timeout || kind == connection_lost || kind == qp_failed ||
-         kind == peer_down || kind == all_peers_failing || kind == retry_storm || kind == neighbour_changed ||
-         kind == requests_stalled;
+// No log shows that what went unanswered had left its host, or why a call failed there.
+bool is_proof(const Fact& fact) {
+  const bool log_proves = !is_one_of(fact.kind, {F::unanswered, F::retries_exceeded, F::own_qp_failed}) &&
+                          (fact.kind != F::no_resources || fact.finding == FindingKind::connect_error);
+  return !row_for(fact.kind)->only_suggests && fact.grade < Grade::inferred &&
+         (fact.grade != Grade::logged || log_proves);
 }
 
-bool follows_from_device_fault(const Finding& finding) {
-  using enum FindingKind;
-  const FindingKind kind = finding.kind;
-  if (kind == destroy_timeout || kind == incident_end) return finding.cause != name(Cause::unacked_events);
-  return follows_from_silence(finding) || kind == hung_task || kind == driver_error || kind == send_error ||
-         kind == port_down || kind == qp_error || kind == addr_error || kind == route_error || kind == connect_error ||
-         kind == call_failed || kind == slow_call;
-}
-
-bool may_be_local_device(FaultCause cause) {
-  return blame_of(cause) == Blame::peer_or_path || cause == FaultCause::destroy_hang ||
-         cause == FaultCause::path_queries || cause == FaultCause::no_rdma_route || cause == FaultCause::local_qp;
-}
-
-}  // namespace cmwatch
+}  // namespace cmwatch::rules

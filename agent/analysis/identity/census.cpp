@@ -20,7 +20,7 @@ void Census::update(Connection& connection) {
   const bool only_a_look_up = connecting && connection.resolved && connection.request == 0;
   if (only_a_look_up || connection.state == IdState::idle || connection.state == IdState::closed) return seat.leave();
 
-  Tally& tally = tallies_[ledger_.known_device_label(connection.subject.device)];
+  Tally& tally = tallies_[ledger_.labels().known_device(connection.subject.device)];
   const bool stalled = connecting && connection.stalled;
   // An attempt that is still pending keeps its place in the ring.
   if (connecting && seat.tally_ != nullptr && seat.state_ == IdState::connecting) {

@@ -22,7 +22,8 @@ struct Connection {
   bool answered = false;      // the peer has replied to its request
   bool message_left = false;  // its request or reply is known to have left this host
   bool adopted = false;       // `request` is only when we first saw it
-  bool lost = false;          // the diagnosis has heard of its end
+  bool retried = false;
+  bool lost = false;  // its end is among the facts
   Census::Seat seat{};
 };
 

@@ -7,20 +7,32 @@
 #include <optional>
 #include <string>
 
+#include "probes/events/names.h"
+
 namespace cmwatch {
 
 class DeviceRegistry {
  public:
   static constexpr std::size_t kMaxDevices = 1024;
 
+  struct Gid {
+    GidType type = GidType::ib;
+    std::string address{};
+  };
   struct Present {
     std::string firmware;
     bool is_virtual = false;
+    std::map<std::pair<std::uint8_t, int>, Gid> gids{};  // by port and index
   };
   using Devices = std::map<std::string, Present, std::less<>>;
 
   void seen(const std::string& name, Present device) {
+    if (const Present* known = find(name)) device.gids = known->gids;
     if (present_.size() < kMaxDevices) present_[name] = std::move(device);
+  }
+  Present* find(std::string_view name) {
+    const auto device = present_.find(name);
+    return device != present_.end() ? &device->second : nullptr;
   }
   void gone(const std::string& name) { present_.erase(name); }
   const Devices& present() const { return present_; }

@@ -14,7 +14,7 @@ Listeners::Listener& Listeners::add(const Event& event) {
   listener.serial = ledger_.next_serial();
   listener.seen = std::max(listener.seen, event.time);
   listener.absences = 0;
-  if (ledger_.device_label(subject.device) != kOtherLabel) listener.devices.insert(subject.device);
+  if (ledger_.labels().device(subject.device) != kOtherLabel) listener.devices.insert(subject.device);
   return listener;
 }
 
@@ -93,7 +93,7 @@ void Listeners::describe(Snapshot& snapshot) const {
   for (const auto& [address, listener] : by_address_) {
     if (!listener.listens) continue;
     for (const std::string& device : listener.devices) {
-      snapshot.metrics.add(Metric::connections, {ledger_.known_device_label(device), IdState::listening});
+      snapshot.metrics.add(Metric::connections, {ledger_.labels().known_device(device), IdState::listening});
     }
   }
 }

@@ -1,7 +1,6 @@
 #include "agent/analysis/report/finding_groups.h"
 
 #include <algorithm>
-#include <set>
 #include <tuple>
 
 #include "probes/events/address.h"
@@ -11,32 +10,6 @@ namespace {
 
 constexpr std::size_t kMaxGroups = 5000;
 constexpr std::size_t kMaxOwners = 64;
-
-// One for each thing that went wrong, unlike the findings that draw a conclusion from several.
-bool is_failure(FindingKind kind) {
-  using enum FindingKind;
-  return kind == destroy_timeout || kind == qp_error || kind == unreachable || kind == connect_error ||
-         kind == addr_error || kind == route_error || kind == disconnect_timeout || kind == rejected ||
-         kind == abandoned;
-}
-
-struct Share {
-  std::uint64_t failures = 0;
-  std::set<std::string_view> hosts;
-  std::map<std::string_view, std::uint64_t> by_peer;
-};
-using Shares = std::map<std::string_view, Share>;
-
-// Otherwise the one peer explains the failures as well as the device does.
-bool is_spread_over_peers(const Share& share) {
-  return std::all_of(share.by_peer.begin(), share.by_peer.end(),
-                     [&](const auto& peer) { return peer.second * 3 <= share.failures * 2; });
-}
-
-Shares::const_iterator largest(const Shares& shares) {
-  return std::max_element(shares.begin(), shares.end(),
-                          [](const auto& a, const auto& b) { return a.second.failures < b.second.failures; });
-}
 
 }  // namespace
 
@@ -81,36 +54,6 @@ std::vector<FindingGroup> FindingGroups::worst_first() const {
     return std::tie(a.example.kind, b.count, a.first) < std::tie(b.example.kind, a.count, b.first);
   });
   return groups;
-}
-
-std::vector<CommonCause> find_common_causes(const std::vector<FindingGroup>& groups) {
-  Shares peers;
-  Shares devices;
-  std::uint64_t all_failures = 0;
-  for (const auto& group : groups) {
-    if (!is_failure(group.example.kind)) continue;
-    all_failures += group.count;
-    const auto add_to = [&](Shares& shares, std::string_view key) {
-      if (key.empty() || key == "other" || key == "unknown") return;
-      shares[key].failures += group.count;
-      shares[key].hosts.insert(group.host);
-      shares[key].by_peer[group.peer] += group.count;
-    };
-    add_to(peers, group.peer);
-    add_to(devices, group.example.subject.device);
-  }
-  // Half is enough: where the peer's own recording is among the inputs, it reports the same failures from its side.
-  const auto dominates = [&](const Share& share) { return share.failures * 2 >= all_failures; };
-  const auto cause = [&](const char* what, const Shares::value_type& share) {
-    return CommonCause{what, std::string(share.first), share.second.failures, all_failures, share.second.hosts.size()};
-  };
-  const auto peer = largest(peers);
-  if (peer != peers.end() && dominates(peer->second) && peer->second.hosts.size() > 1) return {cause("peer", *peer)};
-  const auto device = largest(devices);
-  if (device != devices.end() && dominates(device->second) && is_spread_over_peers(device->second)) {
-    return {cause("device", *device)};
-  }
-  return {};
 }
 
 }  // namespace cmwatch

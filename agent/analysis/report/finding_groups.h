@@ -1,4 +1,4 @@
-// Folds findings into a bounded number of groups, and looks for what the groups of several hosts share.
+// Folds findings into a bounded number of groups.
 #pragma once
 
 #include <map>
@@ -24,7 +24,5 @@ class FindingGroups {
   std::map<std::string, Entry> entries_;
   std::string key_;  // reused
 };
-
-std::vector<CommonCause> find_common_causes(const std::vector<FindingGroup>& groups);
 
 }  // namespace cmwatch

@@ -3,12 +3,15 @@
 #include <algorithm>
 
 #include "agent/analysis/analyzer.h"
+#include "agent/analysis/diagnosis/wording.h"
+#include "agent/analysis/facts/fleet_facts.h"
+#include "agent/analysis/report/chronology.h"
 #include "agent/analysis/report/connection_join.h"
 #include "agent/analysis/report/distributions.h"
 #include "agent/analysis/report/finding_groups.h"
-#include "agent/analysis/report/fleet_diagnosis.h"
 #include "agent/analysis/report/qp_join.h"
 #include "agent/analysis/report/timelines.h"
+#include "agent/analysis/report/verdicts.h"
 #include "probes/events/address.h"
 #include "probes/events/recent_map.h"
 #include "probes/events/text.h"
@@ -30,6 +33,13 @@ template <typename Item, typename Before>
 void keep_first(std::vector<Item>& items, std::size_t count, Before before) {
   std::stable_sort(items.begin(), items.end(), before);
   items.resize(std::min(items.size(), count));
+}
+
+AnalysisOptions options_of(const std::string& host, AnalysisOptions options) {
+  options.host = host;
+  options.seed = std::hash<std::string>()(host);
+  options.facts = {.current = 65'536, .troubles = 262'144, .successes = 65'536};
+  return options;
 }
 
 }  // namespace
@@ -56,10 +66,28 @@ struct ReportBuilder::Shared {
     keep_first(report.slowest, kSlowestListed, is_longer);
   }
 
-  void finish() {
+  // Of a host that is known from its stored facts alone.
+  void add_stored_hosts() {
+    std::map<std::string, HostReport> hosts;
+    for (const Fact& fact : facts.stored()) {
+      if (fact.kind != FactKind::watched) continue;
+      HostReport& host = hosts.try_emplace(fact.host.text(), HostReport{fact.host.text(), fact.begin}).first->second;
+      host.begin = std::min(host.begin, fact.begin);
+      host.end = std::max(host.end, fact.last);
+    }
+    for (const HostReport& host : report.hosts) hosts.erase(host.name);
+    for (auto& [name, host] : hosts) report.hosts.push_back(std::move(host));
+  }
+
+  void finish(const AnalysisOptions& options, Inquiry inquiry) {
     report.findings = findings.worst_first();
-    if (report.hosts.size() > 1) report.common_causes = find_common_causes(report.findings);
-    fleet.finish(report);
+    add_stored_hosts();
+    if (facts.left_out() > 0)
+      report.warnings.push_back("Left out " + counted(facts.left_out(), "fact") + "; narrow the period.");
+    inquiry.skipped_input = inquiry.skipped_input || facts.left_out() > 0 || past_host_limit > 0;
+    const std::vector<const Fact*> all_facts = facts.prepare();
+    add_verdicts(all_facts, options, inquiry, report);
+    chronology.finish(all_facts, report);
     report.joined = join.joined();
     report.joined_qps = qp_join.joined();
     if (qp_join.dropped() > 0 && report.hosts.size() > 1) {
@@ -88,7 +116,8 @@ struct ReportBuilder::Shared {
   FindingGroups findings;
   ConnectionJoin join;
   QpJoin qp_join;
-  FleetDiagnosis fleet;
+  FleetFacts facts;
+  Chronology chronology;
   Timelines timelines;
   ActivityCounter dated;
   ActivityCounter since_boot;
@@ -100,7 +129,7 @@ struct ReportBuilder::Shared {
 class ReportBuilder::Host final : public Observer {
  public:
   Host(std::string name, const AnalysisOptions& options, Shared& shared)
-      : name_(std::move(name)), shared_(shared), analyzer_(options, *this) {}
+      : name_(std::move(name)), shared_(shared), analyzer_(options_of(name_, options), *this) {}
 
   void consume(const Event& event) {
     if (!event.is<Coverage>() && event.time > 0) {
@@ -108,8 +137,6 @@ class ReportBuilder::Host final : public Observer {
       end_ = std::max(end_, event.time);
     }
     has_events_ = has_events_ || (!event.is<Coverage>() && !event.is<Tick>());
-    if (event.is<IdListed>() || event.is<MessageSent>())
-      shared_.fleet.owns(name_, {.source = printable(event.source, 64)});
     analyzer_.consume(event);
   }
 
@@ -117,7 +144,7 @@ class ReportBuilder::Host final : public Observer {
     analyzer_.finish();
     if (!has_events_) return;
     Snapshot snapshot = analyzer_.snapshot();
-    for (const Fault& fault : snapshot.faults) shared_.fleet.add(name_, fault);
+    shared_.facts.add(analyzer_.facts());
     auto& notes = shared_.report.notes;
     for (const std::string& note : snapshot.notes) {
       if (std::find(notes.begin(), notes.end(), note) == notes.end()) notes.push_back(note);
@@ -130,16 +157,11 @@ class ReportBuilder::Host final : public Observer {
     // These only say that something reported earlier is over.
     if (finding.kind == FindingKind::source_up || finding.kind == FindingKind::incident_end) return;
     shared_.findings.add(name_, finding);
-    shared_.fleet.notice(name_, finding);
+    shared_.chronology.notice(name_, finding);
     if (finding.kind == FindingKind::destroy_timeout) shared_.activity_at(finding.time).timeouts += finding.count;
   }
 
-  void on_fault(const Fault& fault) override { shared_.fleet.add(name_, fault); }
-  void on_request(const Subject& subject, Nanos time) override { shared_.fleet.heard_request(name_, subject, time); }
-  void on_boot(Nanos time, bool seen_before) override { shared_.fleet.booted(name_, time, seen_before); }
-
   void on_attempt(const Attempt& attempt) override {
-    shared_.fleet.owns(name_, attempt.subject);
     const bool failed = attempt.outcome != Outcome::established;
     ActivityBin& bin = shared_.activity_at(attempt.end);
     ++bin.attempts;
@@ -198,9 +220,24 @@ void ReportBuilder::consume(std::string_view host, const Event& event) {
   at->second->consume(event);
 }
 
-Report ReportBuilder::finish() {
+void ReportBuilder::add(Fact fact) { shared_->facts.add_stored(std::move(fact)); }
+
+std::vector<Address> ReportBuilder::unplaced_peers() const {
+  std::vector<const Fact*> facts;
+  for (const Fact& fact : shared_->facts.stored()) facts.push_back(&fact);
+  const Topology topology(facts);
+  std::set<Address> peers;
+  for (const Fact* fact : facts) {
+    const bool points =
+        sort_of(fact->kind) == FactSort::failure && fact->grade != Grade::claimed && fact->peer.may_have_an_agent();
+    if (points && topology.locate(fact->peer).host.empty() && is_selected(*fact, options_)) peers.insert(fact->peer);
+  }
+  return {peers.begin(), peers.end()};
+}
+
+Report ReportBuilder::finish(const Inquiry& inquiry) {
   for (auto& [name, host] : hosts_) host->finish();
-  shared_->finish();
+  shared_->finish(options_, inquiry);
   return std::move(shared_->report);
 }
 

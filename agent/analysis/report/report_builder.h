@@ -4,8 +4,7 @@
 #include <memory>
 #include <string_view>
 
-#include "agent/analysis/observer.h"
-#include "agent/model/report.h"
+#include "agent/analysis/diagnosis/conclusion.h"
 
 namespace cmwatch {
 
@@ -15,8 +14,12 @@ class ReportBuilder {
   ~ReportBuilder();
 
   void consume(std::string_view host, const Event& event);
+  // One that an agent stored.
+  void add(Fact fact);
+  // The addresses that stored failures point at, and that no host is known to have.
+  std::vector<Address> unplaced_peers() const;
   // Once, at the end of the input. The caller adds the inputs and its own remarks.
-  Report finish();
+  Report finish(const Inquiry& inquiry = {});
 
  private:
   struct Shared;

@@ -37,6 +37,9 @@ void read_summary(std::string_view summary, Fault& fault) {
     const auto name = filling(summary, pattern, gap).value_or("");
     return name.starts_with("the ") ? std::string_view() : name;
   };
+  // Release 0.1.0 worded this one otherwise.
+  if (const auto device = filling(summary, "The link of {} is down.", "{}"))
+    return read_summary("The link of " + std::string(*device) + " went down.", fault);
   fault.device = before(named("<device>"), " port ");
   fault.port = leading_number<std::uint8_t>(after(named("<device>"), " port ")).value_or(0);
   fault.target = named("<target>");
@@ -57,7 +60,7 @@ std::string_view sentence_after(std::string_view text, std::string_view label) {
 }
 
 void add_owners(std::string_view list, Fault& fault) {
-  for_each_item(before(list, " and "), [&](std::string_view owner) { fault.add_owner(std::string(owner), 0); });
+  for_each_item(before(list, " and "), [&](std::string_view owner) { fault.owners.emplace(owner, 0); });
 }
 
 bool read_headline(std::string_view headline, Finding& finding) {
@@ -103,8 +106,9 @@ void AgentLog::read(std::string_view message) {
   // A recording of this host tells it all again.
   const Authority& authority = ledger_.authority();
   if (authority.at(Source::tracefs, ledger_.time()) || authority.at(Source::lttng, ledger_.time())) return;
-  if (message.starts_with("fault: ")) return open_fault(after(message, ": "));
-  if (message.starts_with("fault ended: ")) return end_fault(after(message, ": "));
+  const auto fault_text = before(after(message, ": "), " [fault ");
+  if (message.starts_with("fault: ")) return open_fault(fault_text);
+  if (message.starts_with("fault ended: ") || message.starts_with("fault went stale: ")) return end_fault(fault_text);
   if (message.starts_with("suppressed ")) return read_suppressed(after(message, " "));
   read_finding(message);
 }
@@ -114,20 +118,20 @@ void AgentLog::open_fault(std::string_view text) {
   auto fault = fault_named(text);
   if (!fault || open_.size() >= kMaxOpen) return ledger_.anomaly(fault ? Anomaly::fault_dropped : Anomaly::bad_value);
   read_summary(before(before(before(after(text, "): "), " Evidence: "), " Hits: "), " Next: "), *fault);
-  fault->serial = ledger_.next_serial();
-  fault->begin = fault->known = ledger_.time();
+  fault->begin = ledger_.time();
   fault->advice = after(text, " Next: ");
-  fault->is_retold = true;
-  fault->add_evidence(std::string(sentence_after(text, " Evidence: ")));
+  fault->evidence = {std::string(sentence_after(text, " Evidence: "))};
   add_owners(sentence_after(text, " Hits: "), *fault);
   open_.push_back(std::move(*fault));
 }
 
-// "VERDICT at PLACE, after DURATION: ENDING. In all: 3 KIND, 1 KIND. It hit OWNERS."
+// "VERDICT at PLACE[, after DURATION]: ENDING. In all: 3 KIND, 1 KIND. It hit OWNERS."
 void AgentLog::end_fault(std::string_view text) {
   auto fault = fault_named(text);
   if (!fault) return ledger_.anomaly(Anomaly::bad_value);
-  const std::string place(after(before(text, ", after "), ") at "));
+  const auto head = before(text, ": ");
+  const std::string place(after(before(head, ", after "), ") at "));
+  const Nanos length = parse_duration(after(head, ", after ")).value_or(0);
   const auto opened = std::find_if(open_.begin(), open_.end(), [&](const Fault& f) {
     const bool is_unplaced = f.target.empty() && f.peer.empty() && f.device.empty();
     return f.cause == fault->cause && (is_unplaced || f.target == place || f.peer == place || f.device == place);
@@ -137,25 +141,51 @@ void AgentLog::end_fault(std::string_view text) {
     fault = std::move(*opened);
     open_.erase(opened);
   } else {
-    const Scope scope = scope_of(fault->cause);
-    (scope == Scope::peer ? fault->peer : scope == Scope::target ? fault->target : fault->device) = place;
-    const Nanos length = parse_duration(until_any(after(text, ", after "), ":")).value_or(0);
+    const Blame blame = fault->blame();
+    (blame == Blame::peer_or_path       ? fault->peer
+     : blame == Blame::peer_application ? fault->target
+                                        : fault->device) = place;
     fault->begin = std::max<Nanos>(ledger_.time() - length, 0);
-    fault->serial = ledger_.next_serial();
-    fault->is_retold = true;
   }
   fault->certainty = certainty;
-  const Nanos length = parse_duration(until_any(after(text, ", after "), ":")).value_or(0);
   // The line is written a while after the end.
   fault->end = std::clamp(fault->begin + length, fault->begin, std::max(fault->begin, ledger_.time()));
-  fault->ending = sentence_after(after(text, ", after "), ": ");
+  fault->ending = sentence_after(text, ": ");
   for_each_item(sentence_after(text, " In all: "), [&](std::string_view item) {
     if (const auto kind = from_name<FindingKind>(after(item, " "))) {
       fault->effects[*kind] = leading_number<std::uint32_t>(item).value_or(0);
     }
   });
   add_owners(sentence_after(text, " It hit "), *fault);
-  if (ledger_.selects({.destination = fault->peer, .device = fault->device})) ledger_.observer().on_fault(*fault);
+  retell(*fault);
+}
+
+// One fact for the fault, and one for each of its owners and kinds of effect.
+void AgentLog::retell(const Fault& fault) {
+  Witness& witness = ledger_.witness();
+  Fact told = witness.about(
+      FactKind::retold,
+      {.destination = fault.target.empty() ? fault.peer : fault.target, .device = fault.device, .port = fault.port});
+  if (fault.certainty == Certainty::suspected) told.grade = Grade::inferred;
+  told.status = number(fault.cause);
+  told.value = static_cast<std::int64_t>(ledger_.next_serial());
+  told.begin = told.known = fault.begin;
+  told.last = fault.end.value_or(fault.begin);
+  told.ending = fault.ending;
+  Fact part = told;
+  told.words = fault.evidence.empty() ? "" : fault.evidence.front();
+  told.advice = fault.advice;
+  witness.state(std::move(told));
+  for (const auto& [owner, count] : fault.owners) {
+    part.owner = fact_about(FactKind::retold, subject_in(" owner=" + owner), 0).owner;
+    witness.state(part);
+  }
+  part.owner = {};
+  for (const auto& [kind, count] : fault.effects) {
+    part.finding = kind;
+    part.count = count;
+    witness.state(part);
+  }
 }
 
 // "HEADLINE: [SUBJECT: ]REASON. Next: CHECK"
@@ -196,7 +226,7 @@ void AgentLog::report(Finding finding) {
   finding.time = ledger_.time();
   finding.origin = Origin::log;
   finding.lower_bound = true;  // the log may end before its next summary
-  const auto device = ledger_.device_label(subject.device);
+  const auto device = ledger_.labels().device(subject.device);
   const auto count = static_cast<double>(finding.count);
   MetricSet& metrics = ledger_.metrics();
   metrics.add(Metric::findings, {finding.kind}, count);
@@ -209,9 +239,7 @@ void AgentLog::report(Finding finding) {
 }
 
 void AgentLog::finish() {
-  for (const Fault& fault : std::exchange(open_, {})) {
-    if (ledger_.selects({.destination = fault.peer, .device = fault.device})) ledger_.observer().on_fault(fault);
-  }
+  for (const Fault& fault : std::exchange(open_, {})) retell(fault);
 }
 
 }  // namespace cmwatch

@@ -19,6 +19,7 @@ class AgentLog {
  private:
   void open_fault(std::string_view text);
   void end_fault(std::string_view text);
+  void retell(const Fault& fault);
   void read_finding(std::string_view text);
   void read_suppressed(std::string_view text);
   void report(Finding finding);

@@ -47,7 +47,7 @@ ApplicationTracker::Entry* ApplicationTracker::find(const Event& event) {
     subject.source = std::move(now.source);
     subject.destination = std::move(now.destination);
     subject.device = std::move(now.device);
-    ledger_.device_label(subject.device);
+    ledger_.labels().device(subject.device);
     lifecycle_.set_state(known->second, known->second.state);
   }
   return &known->second;
@@ -172,13 +172,13 @@ void ApplicationTracker::call(const Event& event, const CallReturned& returned, 
     entry->failed_call = returned.call;
     entry->failed_errno = returned.error;
   }
-  if (!ledger_.admits(subject)) return;
-  const auto device = ledger_.device_label(subject.device);
-  if (returned.wall >= 0)
+  const bool counts = ledger_.admits(subject);
+  const auto device = ledger_.labels().device(subject.device);
+  if (counts && returned.wall >= 0)
     ledger_.metrics().observe(Metric::call_duration, {device, name(returned.call)}, returned.wall);
   const bool reported_as_stuck = returned.call == Call::destroy_id && returned.wall >= kDestroyTimeoutPeriod;
   if (returned.error != 0) {
-    ledger_.metrics().add(Metric::call_failures, {device, name(returned.call)});
+    if (counts) ledger_.metrics().add(Metric::call_failures, {device, name(returned.call)});
     ledger_.report({.kind = FindingKind::call_failed,
                     .subject = subject,
                     .about = call_name(returned.call),

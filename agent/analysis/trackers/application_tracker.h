@@ -13,10 +13,9 @@ namespace cmwatch {
 
 class ApplicationTracker {
  public:
-  ApplicationTracker(Ledger& ledger, Diagnosis& diagnosis, DestroyTracker& destroys, DeviceTracker& devices,
-                     PortTracker& ports)
+  ApplicationTracker(Ledger& ledger, DestroyTracker& destroys, DeviceTracker& devices, PortTracker& ports)
       : ledger_(ledger),
-        lifecycle_(ledger, diagnosis, Lifecycle::View::indirect),
+        lifecycle_(ledger, Lifecycle::View::indirect),
         destroys_(destroys),
         devices_(devices),
         ports_(ports) {}

@@ -47,9 +47,7 @@ void DestroyTracker::consume(const Event& event) {
       },
       [&](const LoggedTimeout& timeout) { log_timeout(timeout); },
       [&](const LoggedSuppression& suppressed) {
-        if (ledger_.authority().kprobe_counts_timeouts(event.time) || log_spins_ || suppressed.lines <= 0 ||
-            !ledger_.admits({}))
-          return;
+        if (ledger_.authority().kprobe_counts_timeouts(event.time) || log_spins_ || suppressed.lines <= 0) return;
         stuck_.count_unseen(static_cast<std::uint64_t>(suppressed.lines));
       },
       [&](const LoggedHungTask& task) { hung_task(event, task); });
@@ -241,7 +239,6 @@ void DestroyTracker::hung_task(const Event& event, const LoggedHungTask& task) {
   Subject subject = owned_connection_of(event);
   const std::string module = printable(task.module, 64);
   if (subject.process.empty()) subject.process = module;
-  if (!ledger_.admits(subject)) return;
   ledger_.report({.kind = FindingKind::hung_task,
                   .subject = subject,
                   .cause = module.empty() ? "unknown" : module,

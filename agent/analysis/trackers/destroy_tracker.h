@@ -10,7 +10,7 @@ namespace cmwatch {
 
 class DestroyTracker {
  public:
-  DestroyTracker(Ledger& ledger, Diagnosis& diagnosis) : ledger_(ledger), stuck_(ledger, diagnosis) {}
+  DestroyTracker(Ledger& ledger) : ledger_(ledger), stuck_(ledger) {}
 
   // The kprobes name only a thread, so each thread's latest destroy is remembered.
   void kernel_destroy_began(std::uint32_t tid, std::uint64_t serial, Subject subject,
@@ -28,6 +28,7 @@ class DestroyTracker {
   void count_due(Nanos now);
   // Ends what has long shown no sign. Each view has its own clock.
   void advance(bool applications);
+  void close_unknown_hangs() { stuck_.close_unknown_hangs(); }
   void clear();
   void finish();
   bool waits_for_time() const { return stuck_.waits_for_time() || timed_ > 0 || !listeners_.empty(); }

@@ -12,6 +12,8 @@ constexpr Nanos kMinute = 60 * kSecond;
 constexpr double kRetriesInAStorm = 100;  // in a minute
 constexpr std::size_t kMaxOwnerless = 256;
 constexpr std::size_t kMaxInlineSizes = 8;
+constexpr std::size_t kMaxGids = 1024;
+constexpr std::size_t kMaxAddresses = 16;
 
 Metric metric_of(CounterGroup group) {
   constexpr std::array kByGroup{Metric::messages_sent, Metric::messages_retried, Metric::messages_received,
@@ -28,8 +30,9 @@ void DeviceTracker::consume(const Event& event) {
       [&](const DeviceSeen& seen) {
         if (!seen.present) return ledger_.known_devices().gone(subject.device);
         ledger_.known_devices().seen(subject.device, {printable(seen.firmware, 64), seen.is_virtual});
-        ledger_.device_label(subject.device);
+        ledger_.labels().device(subject.device);
       },
+      [&](const GidsListed& listed) { list_gids(subject.device, listed); }, [](const VerbsFailed&) {},
       [&](const CmCounter& sample) { counter(event, sample); },
       [&](const LoggedRemoval& removal) {
         if (ledger_.authority().at(Source::tracefs, event.time)) return;
@@ -47,8 +50,23 @@ void DeviceTracker::consume(const Event& event) {
       });
 }
 
+void DeviceTracker::list_gids(const std::string& device, const GidsListed& listed) {
+  DeviceRegistry::Present* present = ledger_.known_devices().find(device);
+  if (present == nullptr) return;
+  std::erase_if(present->gids, [&](const auto& item) { return item.first.first == listed.port; });
+  for (std::string_view lines = listed.entries; !lines.empty() && present->gids.size() < kMaxGids;) {
+    auto line = take_until(lines, '\n');
+    const auto index = leading_number(take_until(line, ' '));
+    const auto type = from_name<GidType>(take_until(line, ' '));
+    const Address address = Address::of(line);
+    if (!index || !type || !address.is_ip()) continue;
+    present->gids[{listed.port, *index}] = {*type, address.text()};
+    ledger_.witness().note(FactKind::has_address, {.source = address.with_port(1), .device = device});
+  }
+}
+
 void DeviceTracker::count_removal(const Subject& subject, std::string reason) {
-  const auto device = ledger_.device_label(subject.device);
+  const auto device = ledger_.labels().device(subject.device);
   removed_at_[device] = ledger_.time();
   if (!ledger_.admits(subject)) return;
   ledger_.metrics().add(Metric::device_removals, {device});
@@ -61,7 +79,7 @@ void DeviceTracker::count_removal(const Subject& subject, std::string reason) {
 void DeviceTracker::removed_in_kernel(const Event& event, std::size_t ids, std::size_t listeners, bool moved) {
   std::string reason = "it hit " + counted(ids + listeners, "id") + " (" + counted(listeners, "listener") + ")";
   if (moved) {
-    removed_at_[ledger_.device_label(connection_of(event).device)] = ledger_.time();
+    removed_at_[ledger_.labels().device(connection_of(event).device)] = ledger_.time();
     if (ledger_.admits(connection_of(event))) {
       ledger_.report({.kind = FindingKind::device_moved,
                       .subject = connection_of(event),
@@ -76,7 +94,7 @@ void DeviceTracker::removed_in_kernel(const Event& event, std::size_t ids, std::
 
 void DeviceTracker::removed_under_application(const Subject& subject, std::optional<Nanos> id_began) {
   const Nanos began = id_began.value_or(ledger_.time() - kMinute);
-  const auto last = removed_at_.find(ledger_.device_label(subject.device));
+  const auto last = removed_at_.find(ledger_.labels().device(subject.device));
   if (ledger_.authority().at(Source::tracefs, ledger_.time())) return;
   if (last == removed_at_.end() || began > last->second) count_removal(subject, "this id was the first to be told");
 }
@@ -95,8 +113,8 @@ void DeviceTracker::qp_event(const Event& event, const QpEvent& qp, Subject subj
     ownerless_.erase(twin);
     return;
   }
-  if (!ledger_.admits(subject)) return;
-  ledger_.metrics().add(Metric::qp_events, {ledger_.device_label(subject.device), cause});
+  if (ledger_.admits(subject))
+    ledger_.metrics().add(Metric::qp_events, {ledger_.labels().device(subject.device), cause});
   Finding finding{.time = event.time,
                   .kind = is_fatal(qp.type) ? FindingKind::qp_error : FindingKind::qp_event,
                   .origin = event.origin,
@@ -126,7 +144,7 @@ void DeviceTracker::inline_sizes(const InlineSizes& agreed, const Subject& subje
     return inline_sizes_.contains(sizes) ? std::to_string(size) : std::string(kOtherLabel);
   };
   ledger_.metrics().add(Metric::inline_negotiations,
-                        {ledger_.device_label(subject.device), label(agreed.send), label(agreed.receive)});
+                        {ledger_.labels().device(subject.device), label(agreed.send), label(agreed.receive)});
 }
 
 // The kernel's counters go with the device, and would be summed twice under two names.
@@ -136,14 +154,19 @@ void DeviceTracker::renamed(const std::string& from) {
 
 void DeviceTracker::counter(const Event& event, const CmCounter& sample) {
   const Subject subject = connection_of(event);
-  const auto device = ledger_.device_label(subject.device);
-  if (device == kOtherLabel || !ledger_.admits(subject)) return;
+  const auto device = ledger_.labels().device(subject.device);
+  if (device == kOtherLabel || ledger_.replaying()) return;
   const std::string port = std::to_string(sample.port);
-  const bool known = ledger_.metrics().has(metric_of(sample.group), {device, port, name(sample.message)});
-  double& total = ledger_.metrics().at(metric_of(sample.group), {device, port, name(sample.message)}).value;
+  MetricSet& totals = ledger_.selects(subject) ? ledger_.metrics() : unselected_;
+  const bool known = totals.has(metric_of(sample.group), {device, port, name(sample.message)});
+  double& total = totals.at(metric_of(sample.group), {device, port, name(sample.message)}).value;
   const double increase = static_cast<double>(sample.total) - std::exchange(total, static_cast<double>(sample.total));
   if (!known || increase <= 0) return;
-  if (sample.group == CounterGroup::cm_rx_msgs && sample.message == Message::mra) diagnosis_.heard_mra(subject.device);
+  if (sample.group == CounterGroup::cm_rx_msgs && sample.message == Message::mra) {
+    ledger_.witness().state(ledger_.witness().about(
+        FactKind::mra_arrived, subject,
+        "an MRA arrived just then: if it is this peer's, its kernel works and its server is slow to accept"));
+  }
   // The kernel files each DREP for an id that is already destroyed under retries.
   if (sample.group != CounterGroup::cm_tx_retries || sample.message == Message::drep) return;
 
@@ -162,8 +185,15 @@ void DeviceTracker::counter(const Event& event, const CmCounter& sample) {
 
 void DeviceTracker::describe(Snapshot& snapshot) const {
   for (const auto& [device, present] : ledger_.known_devices().present()) {
-    if (ledger_.known_device_label(device) == device)
-      snapshot.metrics.set(Metric::device_info, {device, present.firmware}, 1);
+    if (ledger_.labels().known_device(device) != device) continue;
+    snapshot.metrics.set(Metric::device_info, {device, present.firmware}, 1);
+    std::set<std::string_view> addresses;
+    for (const auto& [place, gid] : present.gids) {
+      // Every interface has a link-local address, and on RoCE no job that works uses it.
+      const bool is_used = gid.type == GidType::ib || !gid.address.starts_with("fe80:");
+      if (is_used && addresses.size() < kMaxAddresses) addresses.insert(gid.address);
+    }
+    for (const std::string_view address : addresses) snapshot.metrics.set(Metric::address_info, {device, address}, 1);
   }
 }
 

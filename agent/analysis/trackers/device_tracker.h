@@ -5,13 +5,13 @@
 #include <map>
 #include <optional>
 
-#include "agent/analysis/diagnosis/diagnosis.h"
+#include "agent/analysis/ledger.h"
 
 namespace cmwatch {
 
 class DeviceTracker {
  public:
-  DeviceTracker(Ledger& ledger, Diagnosis& diagnosis) : ledger_(ledger), diagnosis_(diagnosis) {}
+  DeviceTracker(Ledger& ledger) : ledger_(ledger) {}
 
   void consume(const Event& event);
   void removed_in_kernel(const Event& event, std::size_t ids, std::size_t listeners, bool moved);
@@ -36,15 +36,16 @@ class DeviceTracker {
     std::optional<Nanos> reported;
   };
 
+  void list_gids(const std::string& device, const GidsListed& listed);
   void count_removal(const Subject& subject, std::string reason);
   void counter(const Event& event, const CmCounter& sample);
 
   Ledger& ledger_;
-  Diagnosis& diagnosis_;
   std::map<std::string_view, Nanos> removed_at_;
   std::map<std::string_view, Retries> retries_;
   std::set<std::pair<std::int64_t, std::int64_t>> inline_sizes_;
   std::deque<Ownerless> ownerless_;
+  MetricSet unselected_;  // the counters that a filter leaves out
 };
 
 }  // namespace cmwatch

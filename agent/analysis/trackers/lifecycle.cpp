@@ -41,8 +41,7 @@ bool went_unanswered(const Connection& connection, Outcome outcome, int status, 
 
 bool Lifecycle::is_ours(const Connection& connection) const {
   if (connection.side == Side::active && connection.subject.process == kProberName) return false;
-  return ledger_.selects(connection.subject) &&
-         (view_ == View::kernel || !ledger_.authority().at(Source::tracefs, ledger_.time()));
+  return view_ == View::kernel || !ledger_.authority().at(Source::tracefs, ledger_.time());
 }
 
 void Lifecycle::start(Connection& connection, Subject subject, IdState state, Side side) {
@@ -50,7 +49,7 @@ void Lifecycle::start(Connection& connection, Subject subject, IdState state, Si
   connection.serial = ledger_.next_serial();
   connection.begin = ledger_.time();
   connection.side = side;
-  ledger_.device_label(connection.subject.device);
+  ledger_.labels().device(connection.subject.device);
   set_state(connection, state);
 }
 
@@ -63,19 +62,32 @@ void Lifecycle::requested(Connection& connection) {
   connection.request = ledger_.time();
   connection.adopted = false;
   set_state(connection, IdState::connecting);
-  if (connection.side == Side::active && view_ == View::kernel) diagnosis_.request_made(connection.subject.device);
-  if (connection.side == Side::active || !is_ours(connection)) return;
-  diagnosis_.heard_request(connection.subject);
-  if (!ledger_.replaying()) ledger_.observer().on_request(connection.subject, ledger_.time());
+  if (connection.side == Side::active && view_ == View::kernel) departures_.requested(connection.subject.device);
+  ledger_.witness().note(FactKind::has_address, connection.subject);
+  if (connection.side == Side::passive && is_ours(connection))
+    ledger_.witness().note(FactKind::request_heard, connection.subject);
 }
 
 void Lifecycle::peer_answered(Connection& connection) {
   connection.answered = true;
-  if (is_ours(connection)) diagnosis_.answered(connection.subject, false);
+  if (is_ours(connection)) ledger_.witness().note(FactKind::answered, connection.subject);
+}
+
+// A kernel consumer sends its first request as it connects, and gives the connection up if that fails.
+void Lifecycle::note_success(const Connection& connection) {
+  const Subject& subject = connection.subject;
+  Witness& witness = ledger_.witness();
+  const bool active = connection.side == Side::active;
+  const auto service =
+      leading_number<std::uint16_t>(port_of(active ? subject.destination : subject.source)).value_or(0);
+  for (const FactKind kind : {FactKind::answered, FactKind::accepted, FactKind::device_works})
+    witness.note(kind, subject);
+  witness.note(active ? FactKind::accepted : FactKind::listener_accepts, subject, service);
+  if (subject.pid == 0 && !subject.process.empty()) witness.note(FactKind::data_flows, subject);
 }
 
 void Lifecycle::latency(const Subject& subject, Phase phase, Nanos duration) {
-  ledger_.metrics().observe(Metric::connect_duration, {ledger_.device_label(subject.device), name(phase)}, duration);
+  ledger_.metrics().observe(Metric::connect_duration, {ledger_.labels().device(subject.device), name(phase)}, duration);
   ledger_.observer().on_latency(phase, duration);
 }
 
@@ -89,14 +101,17 @@ void Lifecycle::end_attempt(Connection& connection, Outcome outcome, int status,
 void Lifecycle::close_attempt(Connection& connection, Outcome outcome, int status, std::optional<Finding> failure) {
   const bool established = outcome == Outcome::established;
   set_state(connection, established && !connection.datagram ? IdState::established : IdState::closed);
-  if (!is_ours(connection)) return;
   const Subject& subject = connection.subject;
+  if (established && view_ == View::kernel && !is_ours(connection))
+    ledger_.witness().note(FactKind::answered, subject, 0, Grade::probed);
+  if (!is_ours(connection)) return;
   const Nanos now = ledger_.time();
-  const bool peer_spoke = established || (outcome == Outcome::rejected && connection.side == Side::active);
-  if (peer_spoke) diagnosis_.answered(subject, established);
+  if (established) note_success(connection);
+  if (outcome == Outcome::rejected && connection.side == Side::active)
+    ledger_.witness().note(FactKind::answered, subject);
   if (outcome == Outcome::abandoned && status == 0) check_request_left(connection);
-  if (!ledger_.replaying()) {
-    ledger_.metrics().add(Metric::connects, {ledger_.device_label(subject.device), connection.side, outcome});
+  if (ledger_.admits(subject)) {
+    ledger_.metrics().add(Metric::connects, {ledger_.labels().device(subject.device), connection.side, outcome});
     const Nanos request = connection.adopted ? 0 : connection.request;
     ledger_.observer().on_attempt({subject, connection.side, outcome, status, connection.begin, request, now});
     if (failure) count_failure(connection, outcome, failure->cause);
@@ -121,15 +136,15 @@ void Lifecycle::send_failed(Connection& connection, WcStatus status) {
 void Lifecycle::count_failure(const Connection& connection, Outcome outcome, std::string_view cause) {
   const Subject& subject = connection.subject;
   MetricSet& metrics = ledger_.metrics();
-  const auto device = ledger_.device_label(subject.device);
+  const auto device = ledger_.labels().device(subject.device);
   if (outcome == Outcome::rejected) metrics.add(Metric::rejects, {device, connection.side, cause});
   // The cap is on series: one peer can fail in several ways on several devices.
-  const auto peer = ledger_.peer_label(host_of(subject.destination));
+  const auto peer = ledger_.labels().peer(host_of(subject.destination));
   const bool room = metrics.family(Metric::peer_failures).size() < 4 * ledger_.options().max_peers ||
                     metrics.has(Metric::peer_failures, {device, peer, name(outcome)});
   metrics.add(Metric::peer_failures, {device, room ? peer : kOtherLabel, name(outcome)});
   if (ledger_.options().max_owners > 0) {
-    metrics.add(Metric::owner_failures, {device, ledger_.owner_label(subject), name(outcome)});
+    metrics.add(Metric::owner_failures, {device, ledger_.labels().owner(subject), name(outcome)});
   }
 }
 
@@ -148,7 +163,8 @@ Finding Lifecycle::describe_failure(const Connection& connection, Outcome outcom
   if (connection.request != 0 && !connection.adopted && now - connection.request >= kSecond)
     reason += ", after " + format_duration(now - connection.request);
   if (!explanation.empty()) reason.append("; ").append(explanation);
-  const bool unanswered = went_unanswered(connection, outcome, status, now);
+  const bool unanswered = went_unanswered(connection, outcome, status, now) &&
+                          (outcome == Outcome::addr_error || may_blame_silence(connection));
   return {.kind = finding_for(outcome),
           .subject = connection.subject,
           .cause = std::string(outcome == Outcome::rejected ? name(reject_reason(status)) : name(outcome)),
@@ -160,8 +176,48 @@ Finding Lifecycle::describe_failure(const Connection& connection, Outcome outcom
           .asked = unanswered ? std::max({connection.request, connection.begin, Nanos{1}}) : 0};
 }
 
+bool Lifecycle::may_blame_silence(const Connection& connection) const {
+  return connection.message_left || !departures_.is_in_doubt(connection.subject.device, connection.request);
+}
+
+void Lifecycle::retried(Connection& connection, Nanos asked) {
+  if (!is_ours(connection)) return;
+  const Subject& subject = connection.subject;
+  Fact fact = ledger_.witness().about(FactKind::unanswered, subject,
+                                      "a CM message and its retry left this host, " +
+                                          format_duration(ledger_.time() - asked) + " apart, and nothing came back");
+  if (subject.destination.empty() && subject.device.empty()) fact.grade = Grade::inferred;
+  if (connection.side == Side::passive) fact.service = 0;
+  fact.begin = asked;
+  fact.count = std::exchange(connection.retried, true) ? 0 : 1;
+  ledger_.witness().state(std::move(fact));
+}
+
 void Lifecycle::cut_off(Connection& connection) {
-  if (is_ours(connection) && !std::exchange(connection.lost, true)) diagnosis_.ended_alone(connection.subject, true);
+  if (is_ours(connection)) part(connection, Parting::after_asking);
+}
+
+// It ended without the peer's word, which healthy programs do too. It is lost only if a fault explains that.
+void Lifecycle::part(Connection& connection, Parting parting) {
+  if (std::exchange(connection.lost, true) || (parting == Parting::silently && ledger_.witness().is_quiet())) return;
+  const Subject& subject = connection.subject;
+  Fact fact = ledger_.witness().about(FactKind::connection_ended, subject);
+  fact.status = static_cast<int>(parting);
+  fact.finding = FindingKind::connection_lost;
+  if (connection.side == Side::passive) fact.service = 0;
+  parted_.put(subject.source + subject.destination, fact);
+  ledger_.witness().state(std::move(fact));
+}
+
+void Lifecycle::lost_its_qp(const Subject& subject) {
+  constexpr Nanos kOneLife = 45 * kSecond;
+  const auto parted = parted_.take(subject.source + subject.destination);
+  if (parted && ledger_.time() - parted->known < kOneLife && !ledger_.facts().take_back(*parted)) return;
+  ledger_.report({.kind = FindingKind::connection_lost,
+                  .subject = subject,
+                  .cause = "qp_failed",
+                  .reason = "it was established, and its QP failed",
+                  .next_check = "see the line on that QP; the program must reconnect"});
 }
 
 void Lifecycle::end_connection(Connection& connection, Ending ending) {
@@ -169,11 +225,10 @@ void Lifecycle::end_connection(Connection& connection, Ending ending) {
   const bool asked_peer = connection.state == IdState::disconnecting;
   set_state(connection, IdState::closed);
   if (!is_ours(connection)) return;
-  if (ending != Ending::clean && ending != Ending::reset && !std::exchange(connection.lost, true)) {
-    diagnosis_.ended_alone(connection.subject, asked_peer || ending == Ending::timeout);
-  }
-  if (ledger_.replaying()) return;
-  ledger_.metrics().add(Metric::disconnects, {ledger_.device_label(connection.subject.device), ending});
+  if (ending != Ending::clean && ending != Ending::reset)
+    part(connection, asked_peer || ending == Ending::timeout ? Parting::after_asking : Parting::silently);
+  if (counts(connection))
+    ledger_.metrics().add(Metric::disconnects, {ledger_.labels().device(connection.subject.device), ending});
   if (ending != Ending::timeout) return;
   ledger_.report({.kind = FindingKind::disconnect_timeout,
                   .subject = connection.subject,
@@ -195,8 +250,9 @@ void Lifecycle::destroyed(Connection& connection) {
 }
 
 void Lifecycle::neighbour_changed(const Connection& connection) {
-  if (!counts(connection)) return;
-  ledger_.metrics().add(Metric::established_unreachable, {ledger_.device_label(connection.subject.device)});
+  if (!is_ours(connection)) return;
+  if (counts(connection))
+    ledger_.metrics().add(Metric::established_unreachable, {ledger_.labels().device(connection.subject.device)});
   ledger_.report(
       {.kind = FindingKind::neighbour_changed,
        .subject = connection.subject,
@@ -207,7 +263,7 @@ void Lifecycle::neighbour_changed(const Connection& connection) {
 void Lifecycle::check_request_left(const Connection& connection) {
   if (view_ == View::kernel && connection.side == Side::active && connection.request != 0 && !connection.answered &&
       !connection.adopted && ledger_.time() - connection.request >= kSendStall) {
-    diagnosis_.request_waits(connection.subject, connection.request);
+    departures_.waits(connection.subject, connection.request);
   }
 }
 
@@ -217,7 +273,7 @@ void Lifecycle::check_stall(Connection& connection) {
   if (waited < kStall) return;
   connection.stalled = true;
   census_.update(connection);
-  if (!counts(connection)) return;
+  if (!is_ours(connection)) return;
   check_request_left(connection);
   const bool active = connection.side == Side::active;
   ledger_.report({.kind = FindingKind::connect_stalled,
@@ -226,7 +282,9 @@ void Lifecycle::check_stall(Connection& connection) {
                   .reason = "not established after " + format_duration(waited) + "; the kernel waits a minute or more",
                   .incoming = !active,
                   .message_left = connection.message_left,
-                  .asked = active && !connection.answered && !connection.adopted ? connection.request : 0});
+                  .asked = active && !connection.answered && !connection.adopted && may_blame_silence(connection)
+                               ? connection.request
+                               : 0});
 }
 
 }  // namespace cmwatch

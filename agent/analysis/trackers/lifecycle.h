@@ -2,8 +2,8 @@
 // have one; at any time only one of them counts.
 #pragma once
 
-#include "agent/analysis/diagnosis/diagnosis.h"
 #include "agent/analysis/identity/connection.h"
+#include "agent/analysis/trackers/departures.h"
 
 namespace cmwatch {
 
@@ -11,11 +11,10 @@ class Lifecycle {
  public:
   enum class View : std::uint8_t { kernel, indirect };
 
-  Lifecycle(Ledger& ledger, Diagnosis& diagnosis, View view)
-      : ledger_(ledger), diagnosis_(diagnosis), census_(ledger), view_(view) {}
+  Lifecycle(Ledger& ledger, View view) : ledger_(ledger), census_(ledger), departures_(ledger), view_(view) {}
 
-  bool counts(const Connection& connection) const { return is_ours(connection) && !ledger_.replaying(); }
-  // Whether this view tells the diagnosis of it, which also hears what is replayed.
+  bool counts(const Connection& connection) const { return is_ours(connection) && ledger_.admits(connection.subject); }
+  // Whether this view states its facts, which no filter holds back.
   bool is_ours(const Connection& connection) const;
   void start(Connection& connection, Subject subject, IdState state, Side side);
   void set_state(Connection& connection, IdState state);
@@ -23,8 +22,12 @@ class Lifecycle {
   void peer_answered(Connection& connection);
   // Its send failed in this host, whatever the CM's event says.
   void send_failed(Connection& connection, WcStatus status);
-  // Its disconnect request gets no answer, or its QP has failed.
+  // What left at `asked` got no answer, and its retry has left too.
+  void retried(Connection& connection, Nanos asked);
+  // Its disconnect request gets no answer.
   void cut_off(Connection& connection);
+  // The QP of an established connection failed. That may be learnt after the connection has ended.
+  void lost_its_qp(const Subject& subject);
   // `explanation` is added to the reason. Both do nothing unless the connection is in a state that they end.
   void end_attempt(Connection& connection, Outcome outcome, int status, std::string_view explanation = {});
   // The two halves of that, for a caller who knows more of the failure.
@@ -40,15 +43,21 @@ class Lifecycle {
   void check_stall(Connection& connection);
   void describe(Snapshot& snapshot) const { census_.describe(snapshot); }
 
+  Departures& departures() { return departures_; }
+
   static constexpr Nanos kStall = 10 * kSecond;
 
  private:
   void check_request_left(const Connection& connection);
+  bool may_blame_silence(const Connection& connection) const;
+  void note_success(const Connection& connection);
+  void part(Connection& connection, Parting parting);
   void count_failure(const Connection& connection, Outcome outcome, std::string_view cause);
 
   Ledger& ledger_;
-  Diagnosis& diagnosis_;
   Census census_;
+  Departures departures_;
+  RecentMap<std::string, Fact, 1024> parted_;  // by the pair of addresses
   View view_;
 };
 

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <cerrno>
 
+#include "agent/analysis/facts/from_finding.h"
+#include "probes/events/address.h"
 #include "probes/events/status.h"
 #include "probes/events/text.h"
 
@@ -69,15 +71,16 @@ void LogTracker::consume(const Event& event) {
   Logged logged{*sign, owned_connection_of(event), printable(words.quote, kLongestText),
                 printable(words.note, kLongestText), printable(words.advice, kLongestText)};
   logged.subject.is_program = event.origin == Origin::log;
-  if (ledger_.selects(logged.subject)) weigh(logged);
+  weigh(logged);
 }
 
 void LogTracker::weigh(const Logged& logged) {
   const Sign sign = logged.sign.sign;
   const Subject& subject = logged.subject;
   if (is_stack(sign)) return blocked_task(logged);
+  Witness& witness = ledger_.witness();
   // The tracepoints and netlink see every connection. Only the drivers' own words are news.
-  const bool traced = ledger_.authority().at(Source::tracefs, ledger_.time());
+  const bool traced = is_traced();
   switch (sign) {
     case Sign::firmware_failed:
       return driver_error(logged, "firmware");
@@ -87,12 +90,26 @@ void LogTracker::weigh(const Logged& logged) {
       return driver_error(logged, "transmit_timeout");
     case Sign::command_refused:
       return driver_error(logged, "command_refused");
+    case Sign::process_ended:
+    case Sign::process_stopped:
+    case Sign::process_out_of_memory:
+      return process_ended(logged);
+    case Sign::has_address:
+      return witness.note(FactKind::has_address, subject);
+    case Sign::collective_timed_out:
+      witness.state(witness.about(FactKind::collective_timed_out, subject, logged.quote));
+      return;
     case Sign::qp1_failed:
-      diagnosis_.hold({{FaultCause::qp1_error}, subject, ledger_.time(), logged.quote}, 1);
+      witness.open(FactKind::qp1_error, subject, ledger_.time(), logged.quote);
       return driver_error(logged, "qp1");
     case Sign::device_recovered:
-      if (logged.sign.status == 0) return diagnosis_.device_gone(subject.device, "the driver recovered the device");
-      if (!traced) diagnosis_.release({FaultCause::port_down, subject.device, 0}, "the link is up again");
+      if (logged.sign.status == 0) {
+        witness.close({FactKind::firmware_failed, FactKind::device_fatal, FactKind::qp1_error, FactKind::sends_stuck},
+                      subject, "the driver recovered the device");
+        witness.note(FactKind::device_recovered, subject);
+      } else if (!traced) {
+        witness.close({FactKind::link_down}, subject, "the link is up again");
+      }
       return;
     case Sign::attempt_refused_by_firmware:
       return traced ? driver_error(logged, "command_refused") : attempt(logged);
@@ -103,7 +120,8 @@ void LogTracker::weigh(const Logged& logged) {
     default:
       break;
   }
-  if (traced) return;
+  // A job's own words are set against the traced facts when they are judged.
+  if (traced && !subject.is_program) return;
   if (is_attempt(sign)) return attempt(logged);
   const int status = logged.sign.status;
   switch (sign) {
@@ -127,7 +145,10 @@ void LogTracker::weigh(const Logged& logged) {
                              .cause = "no_resources",
                              .reason = status == 0 ? "the log gives no error number" : describe_errno(status)});
     case Sign::peer_answered:
-      return diagnosis_.answered(subject);
+      for (const FactKind kind : {FactKind::answered, FactKind::data_flows, FactKind::device_works})
+        witness.note(kind, subject);
+      return witness.note(FactKind::accepted, subject,
+                          leading_number<std::uint16_t>(port_of(subject.destination)).value_or(0));
     default:
       return;
   }
@@ -157,8 +178,8 @@ void LogTracker::attempt(const Logged& logged) {
   }
   add_words(logged, finding);
   // Skipped lines may concern other peers, so they are left out of the counts by peer.
-  if (const auto skipped = static_cast<double>(finding.count - 1); skipped > 0 && !ledger_.replaying()) {
-    const auto device = ledger_.device_label(logged.subject.device);
+  if (const auto skipped = static_cast<double>(finding.count - 1); skipped > 0 && ledger_.admits(logged.subject)) {
+    const auto device = ledger_.labels().device(logged.subject.device);
     ledger_.metrics().add(Metric::connects, {device, sign.side, sign.outcome}, skipped);
     if (sign.outcome == Outcome::rejected)
       ledger_.metrics().add(Metric::rejects, {device, sign.side, finding.cause}, skipped);
@@ -188,7 +209,7 @@ void LogTracker::async_event(const Logged& logged) {
                                                             : ": the device reported it"));
   }
   const bool is_port = type == AsyncEvent::port_err;
-  if (is_port) diagnosis_.hold({{FaultCause::port_down}, subject, ledger_.time(), "the device said so"}, 0);
+  if (is_port) ledger_.witness().open(FactKind::link_down, subject, ledger_.time(), "the device said so");
   if (is_recent(port_events_.find(subject.device + cause), ledger_.time(), kOneEvent)) return;
   port_events_.put(subject.device + cause, ledger_.time());
   report(logged, {.kind = FindingKind::port_down,
@@ -201,9 +222,9 @@ void LogTracker::async_event(const Logged& logged) {
 void LogTracker::broke(const Logged& logged, std::string cause, std::string reason) {
   const Subject& subject = logged.subject;
   if (cause != "flushed") first_errors_.put(subject.process, ledger_.time());
-  if (subject.is_program && !ledger_.replaying()) {
+  if (subject.is_program && ledger_.admits(subject) && !is_traced()) {
     const bool is_label = cause == "setup" || cause.ends_with("retry_exceeded");
-    ledger_.metrics().add(Metric::qp_failures, {ledger_.device_label(subject.device), is_label ? cause : "other"});
+    ledger_.metrics().add(Metric::qp_failures, {ledger_.labels().device(subject.device), is_label ? cause : "other"});
   }
   report(logged, {.kind = subject.is_program ? FindingKind::qp_failed : FindingKind::connection_lost,
                   .cause = std::move(cause),
@@ -232,7 +253,27 @@ void LogTracker::report(const Logged& logged, Finding finding) {
   finding.subject = logged.subject;
   finding.status = logged.sign.status;
   add_words(logged, finding);
-  ledger_.report(std::move(finding));
+  if (!logged.subject.is_program || !is_traced()) return ledger_.report(std::move(finding));
+  // The recording has counted it, and may yet lack what the line says.
+  finding.time = ledger_.time();
+  finding.origin = Origin::log;
+  if (auto fact = fact_from(finding)) {
+    fact->count = 0;
+    ledger_.witness().state(std::move(*fact));
+  }
+}
+
+void LogTracker::process_ended(const Logged& logged) {
+  const Sign sign = logged.sign.sign;
+  Subject subject = logged.subject;
+  subject.is_program = true;
+  Fact fact = ledger_.witness().about(FactKind::process_ended, subject, logged.quote);
+  if (!logged.subject.is_program) fact.grade = Grade::inferred;  // the kernel's line does not say that it used RDMA
+  fact.status = logged.sign.status;
+  fact.value = number(sign == Sign::process_stopped         ? Ender::launcher
+                      : sign == Sign::process_out_of_memory ? Ender::oom_killer
+                                                            : Ender::unknown);
+  ledger_.witness().state(std::move(fact));
 }
 
 void LogTracker::add_words(const Logged& logged, Finding& finding) {

@@ -8,7 +8,7 @@ namespace cmwatch {
 
 class LogTracker {
  public:
-  LogTracker(Ledger& ledger, Diagnosis& diagnosis) : ledger_(ledger), diagnosis_(diagnosis) {}
+  LogTracker(Ledger& ledger) : ledger_(ledger) {}
 
   void consume(const Event& event);
   void finish() { agent_.finish(); }
@@ -22,6 +22,8 @@ class LogTracker {
     std::string advice;
   };
 
+  bool is_traced() const { return ledger_.authority().at(Source::tracefs, ledger_.time()); }
+  void process_ended(const Logged& logged);
   void weigh(const Logged& logged);
   void attempt(const Logged& logged);
   void completion(const Logged& logged);
@@ -33,8 +35,7 @@ class LogTracker {
   static void add_words(const Logged& logged, Finding& finding);
 
   Ledger& ledger_;
-  Diagnosis& diagnosis_;
-  Lifecycle attempts_{ledger_, diagnosis_, Lifecycle::View::indirect};
+  Lifecycle attempts_{ledger_, Lifecycle::View::indirect};
   AgentLog agent_{ledger_};
   RecentMap<std::string, Nanos, 64> first_errors_;  // by program
   RecentMap<std::string, Nanos, 64> port_events_;   // by device and event

@@ -8,7 +8,7 @@ constexpr Nanos kListingWait = 3 * kSecond;
 }  // namespace
 
 PortTracker::Device* PortTracker::device_of(const Subject& subject) {
-  ledger_.device_label(subject.device);
+  ledger_.labels().device(subject.device);
   const bool has_room = devices_.size() < DeviceRegistry::kMaxDevices || devices_.contains(subject.device);
   return has_room ? &devices_[subject.device] : nullptr;
 }
@@ -23,8 +23,10 @@ void PortTracker::consume(const Event& event) {
       },
       [&](const DeviceAdded&) {
         if (Device* device = device_of(connection_of(event))) device->is_new = true;
+        ledger_.witness().close({FactKind::firmware_failed, FactKind::device_fatal}, connection_of(event),
+                                "the driver added the device again");
       },
-      [&](const DeviceRemoved&) { forget(event); },
+      [&](const DeviceRemoved&) { forget(event); }, [](const LinkSampled&) {}, [](const PortKnown&) {},
       [&](const DeviceSeen& seen) {
         if (!seen.present && !ledger_.authority().now(Source::tracefs)) forget(event);
       });
@@ -33,7 +35,8 @@ void PortTracker::consume(const Event& event) {
 void PortTracker::forget(const Event& event) {
   const std::string device = connection_of(event).device;
   devices_.erase(device);
-  diagnosis_.device_gone(device);
+  ledger_.witness().close({FactKind::link_down, FactKind::qp1_error, FactKind::sends_stuck}, {.device = device},
+                          "the device was removed");
 }
 
 void PortTracker::port_event(const Event& event, const PortEvent& change) {
@@ -47,7 +50,7 @@ void PortTracker::port_event(const Event& event, const PortEvent& change) {
   const std::string told = event.from_application() ? "the device told its applications so" : "the device said so";
   if (change.type == AsyncEvent::device_fatal) {
     const Nanos before = std::exchange(device->last_fatal, event.time);
-    if (!ledger_.selects(subject) || (before != 0 && event.time - before < 5 * kSecond)) return;
+    if (before != 0 && event.time - before < 5 * kSecond) return;
     ledger_.report({.kind = FindingKind::port_down,
                     .subject = subject,
                     .about = "device failed",
@@ -56,8 +59,12 @@ void PortTracker::port_event(const Event& event, const PortEvent& change) {
     return;
   }
   subject.port = static_cast<std::uint8_t>(change.port);
+  Witness& witness = ledger_.witness();
   if (change.type == AsyncEvent::gid_change)
-    return diagnosis_.note(subject.device, "a GID of the device was added or removed");
+    witness.state(
+        witness.about(FactKind::gid_changed, {.device = subject.device}, "a GID of the device was added or removed"));
+  if (change.type == AsyncEvent::port_active)
+    witness.close({FactKind::device_fatal}, subject, "its port is active again");
   if (change.type != AsyncEvent::port_err && change.type != AsyncEvent::port_active) return;
   Port& port = device->ports[subject.port];
   if (!port.up && !device->is_new) port.was_up = true;
@@ -81,11 +88,10 @@ void PortTracker::listed(const Event& event, const PortListed& state) {
   set_state(subject, port, state.up, "netlink shows it down");
   decide(subject, port, is_in_use_(subject.device));
   if (state.up && state.qp1 == Qp1::failed) {
-    diagnosis_.hold(
-        {{FaultCause::qp1_error}, subject, event.time, "netlink shows QP1 in state ERR, on a port that is up"},
-        state.port);
+    ledger_.witness().open(FactKind::qp1_error, subject, event.time,
+                           "netlink shows QP1 in state ERR, on a port that is up");
   } else if (state.qp1 == Qp1::ready) {
-    diagnosis_.release({FaultCause::qp1_error, subject.device, state.port}, "netlink shows QP1 ready to send");
+    ledger_.witness().close({FactKind::qp1_error}, subject, "netlink shows QP1 ready to send");
   }
 }
 
@@ -96,10 +102,11 @@ void PortTracker::send_completed(const Subject& subject, WcStatus status) {
   if (device == devices_.end()) return;
   Port& port = device->second.ports[subject.port];
   if (status == WcStatus::success) {
-    diagnosis_.release({FaultCause::qp1_error, subject.device, subject.port}, "CM messages are sent again");
+    if (!ledger_.witness().is_quiet())
+      ledger_.witness().close({FactKind::qp1_error}, subject, "CM messages are sent again");
   } else if (status == WcStatus::wr_flush_err && port.up == true && ledger_.time() - port.changed > kSecond) {
-    diagnosis_.hold({{FaultCause::qp1_error}, subject, ledger_.time(), "a CM message was flushed on a port that is up"},
-                    subject.port);
+    ledger_.witness().open(FactKind::qp1_error, subject, ledger_.time(),
+                           "a CM message was flushed on a port that is up");
   }
 }
 
@@ -122,8 +129,7 @@ void PortTracker::decide(const Subject& subject, Port& port, bool in_use) {
   if (how_known.empty() || port.role == PortRole::representor || (on_purpose && !in_use)) return;
   port.is_out = waiting_ = true;
   const std::string what = (subject.port == 0 ? "a port" : "port " + std::to_string(subject.port)) + " went down";
-  diagnosis_.hold({{FaultCause::port_down}, subject, port.changed, what + ": " + how_known}, subject.port);
-  if (!ledger_.admits(subject)) return;
+  ledger_.witness().open(FactKind::link_down, subject, port.changed, what + ": " + how_known);
   ledger_.report({.kind = FindingKind::port_down,
                   .subject = subject,
                   .about = what,
@@ -132,8 +138,8 @@ void PortTracker::decide(const Subject& subject, Port& port, bool in_use) {
 }
 
 void PortTracker::end_outage(const Subject& subject, Port& port, const std::string& ending) {
-  if (std::exchange(port.is_out, false))
-    diagnosis_.release({FaultCause::port_down, subject.device, subject.port}, ending);
+  port.is_out = false;
+  ledger_.witness().close({FactKind::link_down}, subject, ending);
 }
 
 void PortTracker::advance() {
@@ -158,7 +164,7 @@ void PortTracker::describe(Snapshot& snapshot) const {
   const Authority& authority = ledger_.authority();
   for (const auto& [device, known] : devices_) {
     for (const auto& [number, port] : known.ports) {
-      const auto label = ledger_.known_device_label(device);
+      const auto label = ledger_.labels().known_device(device);
       if (!port.up || label == kOtherLabel) continue;
       const std::string port_label = number == 0 ? std::string(kUnknownLabel) : std::to_string(number);
       snapshot.metrics.set(Metric::port_up, {label, port_label}, *port.up ? 1 : 0);

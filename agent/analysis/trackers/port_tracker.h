@@ -1,15 +1,15 @@
 // Whether each port is up, from the kernel's events, from netlink and from what devices tell applications.
 #pragma once
 
-#include "agent/analysis/diagnosis/diagnosis.h"
+#include "agent/analysis/ledger.h"
 
 namespace cmwatch {
 
 class PortTracker {
  public:
   // `is_in_use` says whether a device has connections or QPs.
-  PortTracker(Ledger& ledger, Diagnosis& diagnosis, std::function<bool(const std::string&)> is_in_use)
-      : ledger_(ledger), diagnosis_(diagnosis), is_in_use_(std::move(is_in_use)) {}
+  PortTracker(Ledger& ledger, std::function<bool(const std::string&)> is_in_use)
+      : ledger_(ledger), is_in_use_(std::move(is_in_use)) {}
 
   void consume(const Event& event);
   void port_event(const Event& event, const PortEvent& change);
@@ -48,7 +48,6 @@ class PortTracker {
   void forget(const Event& event);
 
   Ledger& ledger_;
-  Diagnosis& diagnosis_;
   std::function<bool(const std::string&)> is_in_use_;
   std::map<std::string, Device> devices_;
   bool waiting_ = false;

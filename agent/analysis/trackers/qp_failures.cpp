@@ -1,10 +1,10 @@
-// The part of QpTracker that finds the QPs behind a rise of a device's counters.
+#include "agent/analysis/trackers/qp_failures.h"
+
 #include <algorithm>
 #include <numeric>
 #include <set>
 #include <unordered_set>
 
-#include "agent/analysis/trackers/qp_tracker.h"
 #include "probes/events/address.h"
 #include "probes/events/status.h"
 #include "probes/events/text.h"
@@ -35,7 +35,7 @@ Explanation explain(QpFailure cause) {
           "read the job's log for the status of its first failed completion, and the kernel log"};
 }
 
-std::string job_of(const QpOwner& owner) {
+std::string job_text(const QpOwner& owner) {
   return !owner.workload.empty() ? owner.workload : Subject{.pid = owner.pid, .process = owner.process}.owner();
 }
 
@@ -65,9 +65,24 @@ void keep_common(Subject& subject, const Subject& other) {
 
 }  // namespace
 
+QpFailures::Signs* QpFailures::signs_of(std::uint32_t index) {
+  return qps_.at(index) != nullptr ? &signs_[index] : nullptr;
+}
+
+bool QpFailures::is_busy(std::uint32_t index) const {
+  const auto device = signs_.find(index);
+  return device != signs_.end() &&
+         !(device->second.rises.empty() && device->second.dumps.empty() && device->second.alarms.empty());
+}
+
+void QpFailures::on_alarm(std::uint32_t index, QpSuspect suspect) {
+  signs_[index].alarms.emplace_back(ledger_.time(), std::move(suspect));
+  waiting_ = true;
+}
+
 // Counters are counted when they rise, however long the budget makes the dump take.
-void QpTracker::on_rise(const Event& event, const QpErrorsCounted& counted) {
-  Device* device = device_of(counted.device_index);
+void QpFailures::on_rise(const Event& event, const QpErrorsCounted& counted) {
+  Signs* device = signs_of(counted.device_index);
   if (device == nullptr) return;
   count({.device = ledger_.known_devices().name_of(counted.device_index)}, counted.cause, counted.count);
   if (device->rises.size() >= kMaxRises)
@@ -75,45 +90,44 @@ void QpTracker::on_rise(const Event& event, const QpErrorsCounted& counted) {
   device->rises.push_back({event.time - counted.window, event.time, counted.cause, counted.count});
 }
 
-void QpTracker::count(const Subject& subject, QpFailure cause, std::uint64_t failures) {
+void QpFailures::count(const Subject& subject, QpFailure cause, std::uint64_t failures) {
   if (failures == 0 || !ledger_.admits(subject)) return;
   ledger_.metrics().add(
       Metric::qp_failures,
-      {ledger_.device_label(subject.device), cause == QpFailure::ack_timeouts ? QpFailure::other : cause},
+      {ledger_.labels().device(subject.device), cause == QpFailure::ack_timeouts ? QpFailure::other : cause},
       static_cast<double>(failures));
 }
 
-void QpTracker::on_listed(const Event& event, const QpListed& listed) {
-  Device* device = device_of(listed.device_index);
+void QpFailures::on_listed(const Event& event, const QpListed& listed) {
+  Signs* device = signs_of(listed.device_index);
   if (device == nullptr) return;
   // One more than the table takes, so that it knows when it is too small.
   if (device->listing.size() > ledger_.options().max_qps) return ledger_.anomaly(Anomaly::qp_untracked);
-  device->listing.push_back({listed.qp, qp_of(event, listed.remote, listed.state)});
+  device->listing.push_back({listed.qp, qps_.qp_of(event, listed.remote, listed.state)});
   device->listing.back().qp.adopted = true;
 }
 
-void QpTracker::on_dump_ended(const Event& event, const QpDumpEnded& ended) {
-  Device* device = device_of(ended.device_index);
+void QpFailures::on_dump_ended(const Event& event, const QpDumpEnded& ended) {
+  Signs* device = signs_of(ended.device_index);
   if (device == nullptr) return;
   Dump dump{ended.listed, event.time - ended.took, event.time, std::exchange(device->listing, {})};
   std::erase_if(dump.qps, [&](const Listed& listed) { return listed.qp.since < dump.began; });  // of an agent that died
   if (device->dumps.size() >= kMaxWaitingDumps) {  // the kernel's events are far behind
-    last_gap_ = event.time;
+    qps_.last_gap = event.time;
     settle(ended.device_index, *device, device->dumps.front());
     device->dumps.pop_front();
   }
   device->dumps.push_back(std::move(dump));
   waiting_ = true;
-  advance(following_ ? kernel_time_ : event.time);
+  advance(qps_.following ? kernel_time_ : event.time);
 }
 
 // A QP in error is no failure if its owner put it there, and the news of that may be behind the dump.
-void QpTracker::advance(Nanos time) {
-  if (following_) kernel_time_ = time;
+void QpFailures::advance(Nanos time) {
+  if (qps_.following) kernel_time_ = time;
   if (!std::exchange(waiting_, false)) return;
-  give_up_on_moves(time);
-  for (auto& [index, device] : devices_) {
-    for (; !device.dumps.empty() && (device.dumps.front().ended <= time || !following_); device.dumps.pop_front()) {
+  for (auto& [index, device] : signs_) {
+    for (; !device.dumps.empty() && (device.dumps.front().ended <= time || !qps_.following); device.dumps.pop_front()) {
       settle(index, device, device.dumps.front());
     }
     const bool unexplained = !device.alarms.empty() && device.rises.empty() && device.dumps.empty();
@@ -123,23 +137,27 @@ void QpTracker::advance(Nanos time) {
   }
 }
 
-void QpTracker::finish() {
-  give_up_on_moves(kLatestTime);
-  for (auto& [index, device] : devices_) {
+void QpFailures::finish() {
+  for (auto& [index, device] : signs_) {
     for (const Dump& dump : std::exchange(device.dumps, {})) settle(index, device, dump);
     settle(index, device, {.began = kLatestTime, .ended = kLatestTime});
   }
+  signs_.clear();
+  kernel_time_ = 0;
 }
 
-void QpTracker::settle(std::uint32_t index, Device& device, const Dump& dump) {
+void QpFailures::settle(std::uint32_t index, Signs& signs, const Dump& dump) {
+  const auto known = qps_.all().find(index);
+  if (known == qps_.all().end()) return;
+  QpDevice& device = known->second;
   const bool dumped = dump.listed != QpDump::failed;
   QpEvidence evidence;
-  for (; !device.alarms.empty() && device.alarms.front().first <= dump.ended; device.alarms.pop_front()) {
-    evidence.failed.push_back(std::move(device.alarms.front().second));
+  for (; !signs.alarms.empty() && signs.alarms.front().first <= dump.ended; signs.alarms.pop_front()) {
+    evidence.failed.push_back(std::move(signs.alarms.front().second));
   }
   Nanos since = dump.began;
   Rise last;
-  std::erase_if(device.rises, [&](const Rise& rise) {
+  std::erase_if(signs.rises, [&](const Rise& rise) {
     const bool due = rise.time <= dump.began || !dumped;
     if (!due && rise.since >= dump.ended) return false;  // it is the next dump's
     (due ? evidence.due : evidence.late)[number(rise.cause)] += rise.count;
@@ -147,8 +165,8 @@ void QpTracker::settle(std::uint32_t index, Device& device, const Dump& dump) {
     if (!due) last = rise;
     return true;
   });
-  evidence.complete =
-      dumped && !device.overflowed && (!following_ || (last_gap_ < since && device.table.has_all_endings_since(since)));
+  evidence.complete = dumped && !device.overflowed &&
+                      (!qps_.following || (qps_.last_gap < since && device.table.has_all_endings_since(since)));
   if (dumped) apply(index, device, dump, evidence);
 
   std::unordered_set<std::uint32_t> seen;
@@ -159,27 +177,41 @@ void QpTracker::settle(std::uint32_t index, Device& device, const Dump& dump) {
     evidence.possible.push_back({ending.number, *ending.ready});
   });
 
+  // UCX gives each rank a QP to itself, which crosses no path and so does not run out of retries beside one that does.
+  const auto is_to_itself = [](const QpSuspect& suspect) {
+    const QpPath& path = *suspect.qp.path;
+    return !path.source.empty() && host_of(path.source) == host_of(path.destination);
+  };
+  const std::uint64_t timed_out =
+      evidence.due[number(QpFailure::retry_exceeded)] + evidence.due[number(QpFailure::ack_timeouts)];
+  const auto to_others = std::ssize(evidence.possible) - std::ranges::count_if(evidence.possible, is_to_itself);
+  const bool only_timeouts = timed_out == std::accumulate(evidence.due.begin(), evidence.due.end(), std::uint64_t{0});
+  if (only_timeouts && evidence.failed.size() + static_cast<std::size_t>(to_others) >= timed_out)
+    std::erase_if(evidence.possible, is_to_itself);
+
   const std::uint64_t due = std::accumulate(evidence.due.begin(), evidence.due.end(), std::uint64_t{0});
   if (!dumped) {
-    device.unplaced += due;
-  } else if (std::exchange(device.unplaced, 0) > 0) {  // some of what it found was counted then
+    signs.unplaced += due;
+  } else if (std::exchange(signs.unplaced, 0) > 0) {  // some of what it found was counted then
     std::move(evidence.failed.begin(), evidence.failed.end(), std::back_inserter(evidence.possible));
     evidence.failed.clear();
   }
   const QpVerdict verdict = apportion(evidence);
   count({.device = ledger_.known_devices().name_of(index)}, QpFailure::other, verdict.uncounted);
   for (const QpFailure cause : all<QpFailure>()) {
-    if (const auto left = verdict.carried[number(cause)]) device.rises.push_back({last.since, last.time, cause, left});
+    if (const auto left = verdict.carried[number(cause)]) signs.rises.push_back({last.since, last.time, cause, left});
   }
-  for (const QpShare& share : verdict.shares) report(index, device, share, dumped);
+  // It may have failed just after the reading before.
+  const Nanos earliest = std::min(since, ledger_.time());
+  for (const QpShare& share : verdict.shares) report(index, device, share, {earliest, dumped});
 }
 
-void QpTracker::apply(std::uint32_t index, Device& device, const Dump& dump, QpEvidence& evidence) {
+void QpFailures::apply(std::uint32_t index, QpDevice& device, const Dump& dump, QpEvidence& evidence) {
   // Only if no event was missed does "ready" in the table prove that the owner did not close a QP itself.
-  const bool trusted = following_ && dump.listed == QpDump::errors && last_gap_ <= device.trusted_since;
+  const bool trusted = qps_.following && dump.listed == QpDump::errors && qps_.last_gap <= device.trusted_since;
   std::vector<QpSuspect>& suspects = trusted ? evidence.failed : evidence.possible;
   if (dump.listed != QpDump::errors) {
-    device.inventoried = following_;
+    device.inventoried = qps_.following;
     device.overflowed = false;
     device.trusted_since = dump.began;
   }
@@ -197,7 +229,7 @@ void QpTracker::apply(std::uint32_t index, Device& device, const Dump& dump, QpE
       const auto& ready = ending->second->ready;
       if (in_error && ready && ending->second->time > listed.since) suspects.push_back({number, *ready});
       if (known != nullptr || gone.contains(number)) continue;
-      if (put(device, number, listed)) device.table.set_state(*device.table.find(number), Qp::State::error);
+      if (qps_.put(device, number, listed)) device.table.set_state(*device.table.find(number), Qp::State::error);
       continue;
     }
     if (known != nullptr && known->since > dump.began) continue;
@@ -206,53 +238,53 @@ void QpTracker::apply(std::uint32_t index, Device& device, const Dump& dump, QpE
         ledger_.anomaly(Anomaly::qp_untracked);
         continue;
       }
-      put(device, number, listed);
-      if (in_error) evidence.possible.push_back({number, with_its_connection(index, number, listed)});
-      if (ledger_.options().joins_qps) ledger_.observer().on_qp({subject_of(index, listed), number, listed.remote});
+      qps_.put(device, number, listed);
+      if (in_error) evidence.possible.push_back({number, qps_.with_its_connection(index, number, listed)});
+      if (ledger_.options().joins_qps)
+        ledger_.observer().on_qp({qps_.subject_of(index, listed), number, listed.remote});
     } else if (known->state != listed.state && (in_error || !trusted)) {
       Qp suspect = *known;
       if (suspect.owner->process.empty()) suspect.owner = listed.owner;
-      if (in_error) suspects.push_back({number, with_its_connection(index, number, suspect)});
+      if (in_error) suspects.push_back({number, qps_.with_its_connection(index, number, suspect)});
       device.table.set_state(*known, listed.state);
       known->failed = in_error && trusted;
     }
   }
   // Without the kprobes, the table holds only the QPs in error, so that none is blamed twice.
-  if (dump.listed != QpDump::all && following_) return;
+  if (dump.listed != QpDump::all && qps_.following) return;
   std::unordered_set<std::uint32_t> numbers;
   for (const Listed& listed : dump.qps) numbers.insert(listed.number);
   const auto vanished = device.table.erase_if([&](std::uint32_t number, const Qp& qp) {
-    return qp.since < (qp.devx ? last_gap_ : dump.began) && !numbers.contains(number);
+    return qp.since < (qp.devx ? qps_.last_gap : dump.began) && !numbers.contains(number);
   });
-  if (vanished > 0 && following_) ledger_.anomaly(Anomaly::qp_vanished, static_cast<double>(vanished));
+  if (vanished > 0 && qps_.following) ledger_.anomaly(Anomaly::qp_vanished, static_cast<double>(vanished));
 }
 
-void QpTracker::report(std::uint32_t index, const Device& device, const QpShare& share, bool dumped) {
-  const bool none_hidden = following_ && device.watch && (device.watch->sight & QpWatch::kNoHiddenQps) != 0;
+void QpFailures::report(std::uint32_t index, const QpDevice& device, const QpShare& share, Reading reading) {
+  const bool none_hidden = qps_.following && device.watch && (device.watch->sight & QpWatch::kNoHiddenQps) != 0;
   const bool certain = share.seen || (share.closed && none_hidden);
-  if (share.closed && share.count == share.among.size()) return report_known(index, share, certain);
+  if (share.closed && share.count == share.among.size()) return report_known(index, share, certain, reading.since);
 
   Subject subject{.device = ledger_.known_devices().name_of(index)};
   std::set<std::string> jobs;
   std::set<std::string> peers;
   for (const QpSuspect* suspect : share.among) {
-    const Subject own = subject_of(index, suspect->qp);
+    const Subject own = qps_.subject_of(index, suspect->qp);
     if (share.closed && suspect == share.among.front()) subject = own;
     keep_common(subject, own);
-    jobs.insert(job_of(*suspect->qp.owner));
+    jobs.insert(job_text(*suspect->qp.owner));
     peers.emplace(own.destination.empty() ? "an unknown peer" : host_of(own.destination));
   }
-  if (!ledger_.selects(subject)) return;
   const Explanation why = explain(share.cause);
   std::string reason = counted(share.count, "QP") + " " + why.reason;
   if (share.closed) {
     reason += ", out of " + std::to_string(share.among.size()) + (share.seen ? " found in error" : " that ended then") +
               ", which belong to " + some_of(jobs) + " and lead to " + some_of(peers);
   } else {
-    if (following_) {
-      for (const auto& [owner, qps] : device.table.owners()) jobs.insert(job_of(*owner));
+    if (qps_.following) {
+      for (const auto& [owner, qps] : device.table.owners()) jobs.insert(job_text(*owner));
     }
-    reason += dumped ? "; no QP that the kernel lists accounts for it" : "; the device's QPs could not be read";
+    reason += reading.dumped ? "; no QP that the kernel lists accounts for it" : "; the device's QPs could not be read";
     if (!jobs.empty()) reason += "; QPs there belonged to " + some_of(jobs);
   }
   ledger_.report({.kind = FindingKind::qp_failed,
@@ -260,49 +292,48 @@ void QpTracker::report(std::uint32_t index, const Device& device, const QpShare&
                   .cause = std::string(name(share.cause)),
                   .reason = std::move(reason),
                   .next_check = std::string(why.next_check),
+                  .asked = reading.since,
                   .count = share.count,
                   .inferred = !certain});
 }
 
 // One finding for each owner and peer.
-void QpTracker::report_known(std::uint32_t index, const QpShare& share, bool certain) {
+void QpFailures::report_known(std::uint32_t index, const QpShare& share, bool certain, Nanos since) {
   std::map<std::pair<QpOwner, std::string_view>, std::vector<const QpSuspect*>> groups;
   for (const QpSuspect* suspect : share.among)
     groups[{*suspect->qp.owner, host_of(suspect->qp.path->destination)}].push_back(suspect);
   for (const auto& [key, group] : groups) {
     const QpSuspect& first = *group.front();
-    Subject subject = subject_of(index, first.qp);
-    for (const QpSuspect* suspect : group) keep_common(subject, subject_of(index, suspect->qp));
+    Subject subject = qps_.subject_of(index, first.qp);
+    for (const QpSuspect* suspect : group) keep_common(subject, qps_.subject_of(index, suspect->qp));
     const bool told = share.cause == QpFailure::other &&
                       std::all_of(group.begin(), group.end(), [](const auto* s) { return s->reported; });
-    if (!told && ledger_.selects(subject)) {
+    if (!told) {
       const Explanation why = explain(share.cause);
       std::string reason = "QP " + std::to_string(first.number) + " (remote " + std::to_string(first.qp.remote) + ") ";
       if (group.size() > 1) reason += "and " + std::to_string(group.size() - 1) + " more ";
       reason += why.reason;
       if (!share.seen)
-        reason += following_ ? ", going by the device's counter: no other QP ended or was in error then"
-                             : ", going by the device's counter: no other QP was newly in error";
+        reason += qps_.following ? ", going by the device's counter: no other QP ended or was in error then"
+                                 : ", going by the device's counter: no other QP was newly in error";
       ledger_.report({.kind = FindingKind::qp_failed,
                       .subject = std::move(subject),
                       .cause = std::string(name(share.cause)),
                       .reason = std::move(reason),
                       .next_check = std::string(why.next_check),
+                      .asked = since,
+                      .connected = first.qp.adopted ? 0 : first.qp.since,
                       .count = group.size(),
                       .inferred = !certain});
     }
     for (const QpSuspect* suspect : group) {
-      const Subject own = subject_of(index, suspect->qp);
+      const Subject own = qps_.subject_of(index, suspect->qp);
       if (ledger_.options().joins_qps && ledger_.admits(own))
         ledger_.observer().on_qp({own, suspect->number, suspect->qp.remote, share.cause});
       if (!suspect->qp.established) continue;
-      // The CM hears nothing of it, and would call the connection established for ever.
-      if (KernelId* id = id_of(index, suspect->number, suspect->qp);
-          id != nullptr && id->subject.source == own.source) {
-        id->lost = true;
-        if (id->state == IdState::established) kernel_.lifecycle().set_state(*id, IdState::disconnecting);
-      }
-      diagnosis_.lost_its_qp(own);
+      KernelId* id = qps_.id_of(index, suspect->number, suspect->qp);
+      if (id != nullptr && id->subject.source == own.source) ids_.qp_failed(*id);
+      ids_.lifecycle().lost_its_qp(own);
     }
   }
 }

@@ -40,75 +40,48 @@ void QpTracker::consume(const Event& event) {
       event, [&](const QpMoved& move) { on_move(event, move); },
       [&](const QpDestroyed& destroyed) { end(destroyed.device_index, destroyed.qp, false); },
       [&](const IdDestroyed&) { on_id_destroyed(event); }, [&](const QpEvent& async) { on_async_event(event, async); },
-      [&](const QpErrorsCounted& counted) { on_rise(event, counted); },
-      [&](const QpListed& listed) { on_listed(event, listed); },
-      [&](const QpDumpEnded& ended) { on_dump_ended(event, ended); }, [&](const QpWatch& watch) { on_watch(watch); },
-      [&](const TrafficSeen& seen) { diagnosis_.carries_traffic(ledger_.known_devices().name_of(seen.device_index)); },
+      [&](const QpErrorsCounted& counted) { failures_.on_rise(event, counted); },
+      [&](const QpListed& listed) { failures_.on_listed(event, listed); },
+      [&](const QpDumpEnded& ended) { failures_.on_dump_ended(event, ended); },
+      [&](const QpWatch& watch) { on_watch(watch); },
+      [&](const TrafficSeen& seen) {
+        ledger_.witness().note(FactKind::device_works, {.device = ledger_.known_devices().name_of(seen.device_index)});
+      },
       [&](const Coverage& coverage) { on_coverage(coverage); },
       [&](const Loss& loss) {
-        if (loss.source == Source::tracefs || loss.source == Source::kprobe) last_gap_ = event.time;
+        if (loss.source == Source::tracefs || loss.source == Source::kprobe) qps_.last_gap = event.time;
       },
       [&](const InventoryBegan&) {
-        for (auto& [index, device] : devices_) device.present = false;
+        for (auto& [index, device] : qps_.all()) device.present = false;
       },
       [&](const DeviceListed& listed) {
-        if (Device* device = device_of(listed.index)) {
+        if (QpDevice* device = qps_.at(listed.index)) {
           device->present = true;
           device->has_qps = listed.has_qps;
         }
       },
       [&](const InventoryEnded&) {
         // One in another network namespace is not listed, and still has QPs.
-        std::erase_if(devices_, [](const auto& item) {
-          const Device& device = item.second;
-          const bool busy = !device.rises.empty() || !device.dumps.empty() || !device.alarms.empty();
-          return !device.present && !busy && (device.table.entries().empty() || device.watch);
+        std::erase_if(qps_.all(), [&](const auto& item) {
+          const QpDevice& device = item.second;
+          return !device.present && !failures_.is_busy(item.first) && (device.table.entries().empty() || device.watch);
         });
       });
 }
 
-QpTracker::Device* QpTracker::device_of(std::uint32_t index) {
-  if (devices_.size() < DeviceRegistry::kMaxDevices || devices_.contains(index)) return &devices_[index];
-  ledger_.anomaly(Anomaly::qp_untracked);
-  return nullptr;
-}
-
-std::size_t QpTracker::size() const {
-  std::size_t qps = 0;
-  for (const auto& [index, device] : devices_) qps += device.table.entries().size();
-  return qps;
-}
-
-bool QpTracker::put(Device& device, std::uint32_t number, Qp qp) {
-  if (size() >= ledger_.options().max_qps && device.table.find(number) == nullptr) {
-    ledger_.anomaly(Anomaly::qp_untracked);
-    device.overflowed = true;
-    return false;
-  }
-  device.table.put(number, std::move(qp));
-  return true;
-}
-
-Qp QpTracker::qp_of(const Event& event, std::uint32_t remote, QpState state) {
-  Subject subject = owned_connection_of(event);
-  return {.owner = owners_.share({subject.pid, std::move(subject.process), std::move(subject.workload), subject.uid}),
-          .path = paths_.share({std::move(subject.source), std::move(subject.destination)}),
-          .since = event.time,
-          .remote = remote,
-          .state = state == QpState::err ? Qp::State::error : Qp::State::ready};
-}
-
 void QpTracker::on_move(const Event& event, const QpMoved& move) {
-  Device* device = device_of(move.device_index);
-  if (device == nullptr || !move.to || device->is_misread()) return;
+  QpDevice* device = qps_.at(move.device_index);
+  if (device == nullptr || !move.to || device->sees(QpWatch::kMisread)) return;
   if (move.error == ETIMEDOUT) return on_timed_out_move(event, move);
   if (move.error != 0) return on_failed_move(event, move, *device);
   if (move.remote != 0) {
-    Qp qp = qp_of(event, move.remote, QpState::rts);
+    Qp qp = qps_.qp_of(event, move.remote, QpState::rts);
     qp.devx = QpSetup::is_devx(move.setup);
     retried_moves_.erase({move.device_index, move.qp});
-    put(*device, move.qp, qp);
-    if (ledger_.options().joins_qps) ledger_.observer().on_qp({subject_of(move.device_index, qp), move.qp, qp.remote});
+    qps_.put(*device, move.qp, qp);
+    const Subject subject = qps_.subject_of(move.device_index, qp);
+    ledger_.witness().note(FactKind::has_address, subject);
+    if (ledger_.options().joins_qps) ledger_.observer().on_qp({subject, move.qp, qp.remote});
   }
   if (is_closing(*move.to)) end(move.device_index, move.qp, move.to == QpState::err);
 }
@@ -119,38 +92,36 @@ void QpTracker::on_timed_out_move(const Event& event, const QpMoved& move) {
   const QpKey key{move.device_index, move.qp};
   RetriedMove& retried = retried_moves_[key];
   retried.last = event;
-  waiting_ = true;
   if (++retried.failures >= kMovesTolerated || retried_moves_.size() > kMaxRetriedMoves) give_up_on_move(key);
 }
 
 void QpTracker::give_up_on_move(const QpKey& key) {
   const auto retried = retried_moves_.extract(key);
-  Device* device = retried ? device_of(key.first) : nullptr;
+  QpDevice* device = retried ? qps_.at(key.first) : nullptr;
   if (device != nullptr) on_failed_move(retried.mapped().last, *retried.mapped().last.as<QpMoved>(), *device);
 }
 
 void QpTracker::give_up_on_moves(Nanos now) {
+  if (retried_moves_.empty()) return;
   std::vector<QpKey> due;
   for (const auto& [key, retried] : retried_moves_) {
     if (now - retried.last.time >= kLongestMoveRetry) due.push_back(key);
   }
   for (const QpKey& key : due) give_up_on_move(key);
-  waiting_ = waiting_ || !retried_moves_.empty();
 }
 
-void QpTracker::on_failed_move(const Event& event, const QpMoved& move, Device& device) {
+void QpTracker::on_failed_move(const Event& event, const QpMoved& move, QpDevice& device) {
   Qp* known = device.table.find(move.qp);
   if (known != nullptr && std::exchange(known->failed, true)) return;
-  Qp qp = known != nullptr ? *known : qp_of(event, move.remote, QpState::reset);
+  Qp qp = known != nullptr ? *known : qps_.qp_of(event, move.remote, QpState::reset);
   if (known == nullptr) {
     qp.state = Qp::State::unconnected;
     qp.failed = true;
-    put(device, move.qp, qp);
+    qps_.put(device, move.qp, qp);
   }
-  Subject subject = subject_of(move.device_index, with_its_connection(move.device_index, move.qp, qp));
+  Subject subject = qps_.subject_of(move.device_index, qps_.with_its_connection(move.device_index, move.qp, qp));
   if (subject.destination.empty()) subject.destination = connection_of(event).destination;
-  count(subject, QpFailure::setup, 1);
-  if (!ledger_.selects(subject)) return;
+  failures_.count(subject, QpFailure::setup, 1);
   // A QP is made in RESET, so that is where one is that we have not seen move.
   const auto from = !move.from && move.to == QpState::init ? QpState::reset : move.from;
   const Explanation why = explain_move(move);
@@ -165,116 +136,107 @@ void QpTracker::on_failed_move(const Event& event, const QpMoved& move, Device& 
 }
 
 void QpTracker::end(std::uint32_t index, std::uint32_t number, bool stays) {
-  Device* device = device_of(index);
+  QpDevice* device = qps_.at(index);
   if (device == nullptr) return;
   give_up_on_move({index, number});
   Qp* qp = device->table.find(number);
   QpEnding ending{.time = ledger_.time(), .number = number, .stays = stays};
-  if (qp != nullptr && qp->state == Qp::State::ready) ending.ready = with_its_connection(index, number, *qp);
+  if (qp != nullptr && qp->state == Qp::State::ready) ending.ready = qps_.with_its_connection(index, number, *qp);
   device->table.note_ending(std::move(ending));
   if (!stays) {
+    const bool is_owners_last = qp != nullptr && qp->state != Qp::State::unconnected && qp->owner->pid != 0 &&
+                                device->table.owners().at(qp->owner.get()) == 1;
+    if (is_owners_last) note_closing(qps_.subject_of(index, *qp));
     device->table.erase(number);
   } else if (qp != nullptr && qp->state == Qp::State::ready) {
     device->table.set_state(*qp, Qp::State::error);
   }
 }
 
+// A program that closes and connects all the time is noted once a second.
+void QpTracker::note_closing(const Subject& subject) {
+  Nanos& noted = closings_.at(subject.pid);
+  if (noted != 0 && ledger_.time() - noted < kSecond) return;
+  noted = ledger_.time();
+  Fact fact = ledger_.witness().about(FactKind::process_ended, subject);
+  fact.status = kOnlyClosedQps;
+  fact.service = 0;
+  ledger_.witness().state(std::move(fact));
+}
+
 // When a process exits, its ids may go before its QPs.
 void QpTracker::on_id_destroyed(const Event& event) {
-  const KernelId* id = following_ ? kernel_.ids().find(event) : nullptr;
+  const KernelId* id = qps_.following ? ids_.registry().find(event) : nullptr;
   if (id == nullptr || !is_connected(*id)) return;
-  const auto index = index_of(id->subject.device);
+  const auto index = qps_.index_of(id->subject.device);
   if (!index) return;
-  QpTable& table = devices_[*index].table;
+  QpTable& table = qps_.all()[*index].table;
   const Qp* qp = table.find(id->qp);
-  if (qp != nullptr && qp->state == Qp::State::ready) table.put(id->qp, with_its_connection(*index, id->qp, *qp));
+  if (qp != nullptr && qp->state == Qp::State::ready) table.put(id->qp, qps_.with_its_connection(*index, id->qp, *qp));
 }
 
 void QpTracker::on_async_event(const Event& event, const QpEvent& async) {
   Subject subject = connection_of(event);
   if (subject.device.empty()) subject.device = ledger_.known_devices().sole_device();
-  const auto index = async.qp != 0 && event.origin == Origin::kprobe ? index_of(subject.device) : std::nullopt;
-  Qp* qp = index ? devices_[*index].table.find(async.qp) : nullptr;
+  const auto index = async.qp != 0 && event.origin == Origin::kprobe ? qps_.index_of(subject.device) : std::nullopt;
+  Qp* qp = index ? qps_.all()[*index].table.find(async.qp) : nullptr;
   if (qp == nullptr) return device_tracker_.qp_event(event, async, std::move(subject));
 
-  Device& device = devices_[*index];
-  QpSuspect suspect{async.qp, with_its_connection(*index, async.qp, *qp), true};
-  device_tracker_.qp_event(event, async, subject_of(*index, suspect.qp));
+  QpDevice& device = qps_.all()[*index];
+  QpSuspect suspect{async.qp, qps_.with_its_connection(*index, async.qp, *qp), true};
+  device_tracker_.qp_event(event, async, qps_.subject_of(*index, suspect.qp));
   if (!is_fatal(async.type) || qp->state != Qp::State::ready) return;
   device.table.set_state(*qp, Qp::State::error);
   qp->failed = true;
-  if (event.replayed) return;
-  device.alarms.emplace_back(event.time, std::move(suspect));
-  waiting_ = true;
+  if (!event.replayed) failures_.on_alarm(*index, std::move(suspect));
 }
 
 void QpTracker::on_coverage(const Coverage& coverage) {
   if (coverage.source != Source::kprobe) return;
   const bool following = coverage.up && (coverage.abilities & ability::kQps) == ability::kQps;
   // What is known stays: when the kprobes are back, an inventory says which of it still holds.
-  if (std::exchange(following_, following) == following) return;
-  last_gap_ = ledger_.time();
-  for (auto& [index, device] : devices_) device.inventoried = false;
+  if (std::exchange(qps_.following, following) == following) return;
+  qps_.last_gap = ledger_.time();
+  for (auto& [index, device] : qps_.all()) device.inventoried = false;
 }
 
 void QpTracker::on_watch(const QpWatch& watch) {
-  Device* device = device_of(watch.device_index);
+  QpDevice* device = qps_.at(watch.device_index);
   if (device == nullptr) return;
   device->watch = watch;
   device->watch->limit = printable(watch.limit, 512);
-  if (device->is_misread()) device->table = {};
+  if (device->sees(QpWatch::kMisread)) device->table = {};
   // No dump will come.
-  if (watch.sight == 0 && !device->rises.empty())
-    on_dump_ended({.time = ledger_.time()}, {.device_index = watch.device_index});
+  if (watch.sight == 0 && failures_.is_busy(watch.device_index))
+    failures_.on_dump_ended({.time = ledger_.time()}, {.device_index = watch.device_index});
 }
 
-// An id can outlive its QP, whose number then goes to another.
-KernelId* QpTracker::id_of(std::uint32_t index, std::uint32_t number, const Qp& qp) const {
-  KernelId* id = kernel_.ids().find_by_qp(ledger_.known_devices().name_of(index), number);
-  if (id == nullptr || (id->state == IdState::closed && !qp.adopted && id->seen < qp.since)) return nullptr;
-  const bool other_process = qp.owner->pid != 0 && id->subject.pid != 0 && qp.owner->pid != id->subject.pid;
-  return other_process ? nullptr : id;
+void QpTracker::advance(Nanos time) {
+  give_up_on_moves(time);
+  failures_.advance(time);
 }
 
-Qp QpTracker::with_its_connection(std::uint32_t index, std::uint32_t number, Qp qp) {
-  const KernelId* id = id_of(index, number, qp);
-  if (id == nullptr) return qp;
-  const Subject& subject = id->subject;
-  if (!subject.destination.empty())
-    qp.path = std::make_shared<const QpPath>(QpPath{subject.source, subject.destination});
-  if (qp.owner->pid == 0 && !subject.process.empty())
-    qp.owner = owners_.share({subject.pid, subject.process, subject.workload, subject.uid});
-  qp.established = is_connected(*id);
-  return qp;
-}
-
-Subject QpTracker::subject_of(std::uint32_t index, const Qp& qp) const {
-  return {.source = qp.path->source,
-          .destination = qp.path->destination,
-          .device = ledger_.known_devices().name_of(index),
-          .pid = qp.owner->pid,
-          .process = qp.owner->process,
-          .workload = qp.owner->workload,
-          .uid = qp.owner->uid};
-}
-
-// A device that is added again keeps its name, and gets a higher index.
-std::optional<std::uint32_t> QpTracker::index_of(const std::string& name) const {
-  for (auto device = devices_.rbegin(); device != devices_.rend() && !name.empty(); ++device) {
-    if (ledger_.known_devices().name_of(device->first) == name) return device->first;
-  }
-  return std::nullopt;
+void QpTracker::finish() {
+  give_up_on_moves(kLatestTime);
+  failures_.finish();
 }
 
 void QpTracker::clear() {
   finish();
-  devices_.clear();
-  kernel_time_ = 0;
+  qps_.all().clear();
 }
 
-void QpTracker::describe(bool whole_input, Snapshot& snapshot) const {
+bool QpTracker::sees_failures() const {
+  return qps_.following && std::ranges::all_of(qps_.all(), [](const auto& item) {
+           const QpDevice& device = item.second;
+           return !device.sees(QpWatch::kMisread) &&
+                  (device.table.entries().empty() || device.sees(kAnyCounter | QpWatch::kListed));
+         });
+}
+
+void QpTracker::describe(bool whole_input, bool devices_hidden, Snapshot& snapshot) const {
   const bool following = ledger_.authority().up(Source::kprobe, ability::kQps, whole_input);
-  bool whole_host = following && !kernel_.hides_devices() && ledger_.authority().up(Source::netlink, 0, whole_input);
+  bool whole_host = following && !devices_hidden && ledger_.authority().up(Source::netlink, 0, whole_input);
   bool partly = following;
   if (const std::string& why = ledger_.authority().detail(Source::kprobe);
       !following && ledger_.authority().now(Source::kprobe)) {
@@ -282,10 +244,10 @@ void QpTracker::describe(bool whole_input, Snapshot& snapshot) const {
                                  (why.empty() ? "the kernel probe is of an older release" : why));
   }
   MetricSet& metrics = snapshot.metrics;
-  for (const auto& [index, device] : devices_) {
+  for (const auto& [index, device] : qps_.all()) {
     if (!device.present) continue;
     const std::string& device_name = ledger_.known_devices().name_of(index);
-    const std::string_view label = ledger_.known_device_label(device_name);
+    const std::string_view label = ledger_.labels().known_device(device_name);
     const std::uint32_t sight = device.watch ? device.watch->sight : 0;
     const bool gauged = following && (sight & QpWatch::kListed) != 0 &&
                         (whole_input ? device.trusted_since != -kLatestTime : device.inventoried);
@@ -302,7 +264,8 @@ void QpTracker::describe(bool whole_input, Snapshot& snapshot) const {
       if (seen) metrics.at(Metric::qp_failures, {label, cause});
     }
     if (!whole_input)
-      metrics.add(Metric::qps_unseen, {label}, device.has_qps && (!following || device.is_misread()) ? 1 : 0);
+      metrics.add(Metric::qps_unseen, {label},
+                  device.has_qps && (!following || device.sees(QpWatch::kMisread)) ? 1 : 0);
     if (!gauged) continue;
     metrics.add(Metric::qps, {label, "ready"}, static_cast<double>(device.table.in_state(Qp::State::ready)));
     metrics.add(Metric::qps, {label, "error"}, static_cast<double>(device.table.in_state(Qp::State::error)));
@@ -311,12 +274,12 @@ void QpTracker::describe(bool whole_input, Snapshot& snapshot) const {
 }
 
 const Qp* QpTracker::qp_of(const KernelId& id) const {
-  const auto index = following_ ? index_of(id.subject.device) : std::nullopt;
+  const auto index = qps_.following ? qps_.index_of(id.subject.device) : std::nullopt;
   if (!index) return nullptr;
-  const auto& entries = devices_.at(*index).table.entries();
+  const auto& entries = qps_.all().at(*index).table.entries();
   const auto entry = entries.find(id.qp);
   if (entry == entries.end() || entry->second.state == Qp::State::unconnected) return nullptr;
-  return id_of(*index, id.qp, entry->second) == &id ? &entry->second : nullptr;
+  return qps_.id_of(*index, id.qp, entry->second) == &id ? &entry->second : nullptr;
 }
 
 void QpTracker::list(const RowSink& sink) const {
@@ -328,17 +291,17 @@ void QpTracker::list(const RowSink& sink) const {
     return row;
   };
   if (ledger_.authority().now(Source::tracefs)) {
-    kernel_.ids().for_each([&](const KernelId& id) {
+    ids_.registry().for_each([&](const KernelId& id) {
       const ConnectionRow row{.subject = id.subject, .state = id.state, .since = id.begin, .older = id.from_dump};
       if (const Qp* qp = qp_of(id)) return sink(with_qp(row, id.qp, *qp));
       if (is_listed(id)) sink(row);
     });
   }
-  if (!following_) return;
-  for (const auto& [index, device] : devices_) {
+  if (!qps_.following) return;
+  for (const auto& [index, device] : qps_.all()) {
     for (const auto& [number, qp] : device.table.entries()) {
-      if (qp.state == Qp::State::unconnected || id_of(index, number, qp) != nullptr) continue;
-      sink(with_qp({.subject = subject_of(index, qp), .since = qp.since, .older = qp.adopted}, number, qp));
+      if (qp.state == Qp::State::unconnected || qps_.id_of(index, number, qp) != nullptr) continue;
+      sink(with_qp({.subject = qps_.subject_of(index, qp), .since = qp.since, .older = qp.adopted}, number, qp));
     }
   }
 }

@@ -62,7 +62,7 @@ void SendTracker::posted(const Event& event, const MadPosted& post) {
   Port* port = port_at({post.device_index, post.port});
   if (port == nullptr || port->posts.size() >= kMaxPosts) return;
   port->posts.push_back({post.transaction, event.time, post.message});
-  if (!port->stalled_as) next_due_ = std::min(next_due_, event.time + kSendStall);
+  if (!port->stalled) next_due_ = std::min(next_due_, event.time + kSendStall);
 }
 
 void SendTracker::completed(const MadCompleted& done) {
@@ -78,25 +78,24 @@ void SendTracker::completed(const MadCompleted& done) {
   if (post != port->posts.end()) {
     message = post->message;
     port->posts.erase(port->posts.begin(), std::next(post));
-  } else if (port->stalled_as) {
+  } else if (port->stalled) {
     port->posts.clear();  // they are from before a gap
   }
-  if (const auto device = std::exchange(port->stalled_as, std::nullopt)) {
-    diagnosis_.release({FaultCause::sends_stuck, *device, done.port}, "sends complete again");
-    next_due_ = std::min(next_due_, ledger_.time() + kSendStall);
-  }
+  if (std::exchange(port->stalled, false)) next_due_ = std::min(next_due_, ledger_.time() + kSendStall);
   const Subject subject = subject_of(key);
+  Witness& witness = ledger_.witness();
+  if (!witness.is_quiet()) witness.close({FactKind::sends_stuck}, subject, "sends complete again");
   links_.send_completed(subject, done.status);
   if (done.status == WcStatus::success) {
-    diagnosis_.sends_work(subject.device, done.port);
+    ids_.lifecycle().departures().completed(subject.device);
+    if (!witness.is_quiet()) witness.note(FactKind::sends_work, subject);
     if (message && expects_answer(*message)) left(done, *message);
     return;
   }
   exchanges_.at(exchange_key(done.transaction, done.device_index)).last_left = 0;
-  if (!ledger_.selects(subject)) return;
-  if (!ledger_.replaying()) {
+  if (ledger_.admits(subject)) {
     ledger_.metrics().add(Metric::send_errors,
-                          {ledger_.device_label(subject.device), std::to_string(done.port), done.status});
+                          {ledger_.labels().device(subject.device), std::to_string(done.port), done.status});
   }
   const Exchange* exchange = exchanges_.find(exchange_key(done.transaction, done.device_index));
   Subject whose = ids_.subject_of(exchange->id).value_or(subject);
@@ -113,7 +112,9 @@ void SendTracker::left(const MadCompleted& done, Message message) {
   const bool repeats = done.retry && before != 0;
   if (ids_.any_seen()) return ids_.message_left(exchange.id, message, repeats ? std::optional(before) : std::nullopt);
   // Only these tracepoints were on, and they name no peer.
-  if (repeats && message == Message::req) diagnosis_.retried(subject_of({done.device_index, done.port}), before);
+  if (!repeats || message != Message::req) return;
+  Connection unnamed{.subject = subject_of({done.device_index, done.port})};
+  ids_.lifecycle().retried(unnamed, before);
 }
 
 void SendTracker::advance(Nanos now) {
@@ -123,27 +124,24 @@ void SendTracker::advance(Nanos now) {
   // A trace of posts alone would look like one long stall.
   if (!ledger_.authority().now(Source::tracefs, ability::kSendCompletions)) return;
   for (auto& [key, port] : ports_) {
-    if (port.posts.empty() || port.stalled_as) continue;
+    if (port.posts.empty() || port.stalled) continue;
     const Nanos since = std::max(port.posts.front().time, port.last_completion);
     if (now < since + kSendStall) {
       next_due_ = std::min(next_due_, since + kSendStall);
       continue;
     }
-    const Subject subject = subject_of(key);
-    port.stalled_as = subject.device;
-    diagnosis_.hold({{FaultCause::sends_stuck},
-                     subject,
-                     since,
-                     counted(port.posts.size(), "posted CM message") +
-                         " had no completion, and the port completed nothing for " + format_duration(now - since)},
-                    key.second);
+    port.stalled = true;
+    ledger_.witness().open(FactKind::sends_stuck, subject_of(key), since,
+                           counted(port.posts.size(), "posted CM message") +
+                               " had no completion, and the port completed nothing for " +
+                               format_duration(now - since));
   }
 }
 
 void SendTracker::distrust() {
-  diagnosis_.completions_lost();
+  ids_.lifecycle().departures().forget();
   for (auto& [key, port] : ports_) {
-    if (port.stalled_as) port.stuck_before_gap += port.posts.size();
+    if (port.stalled) port.stuck_before_gap += port.posts.size();
     port.posts.clear();
   }
 }
@@ -155,11 +153,11 @@ void SendTracker::clear() {
 
 void SendTracker::describe(Snapshot& snapshot) const {
   for (const auto& [key, port] : ports_) {
-    if (!port.stalled_as) continue;
+    if (!port.stalled) continue;
     const auto waiting = std::count_if(port.posts.begin(), port.posts.end(),
                                        [&](const Post& post) { return now_ - post.time >= kSendStall; });
     snapshot.metrics.add(Metric::sends_stuck,
-                         {ledger_.known_device_label(subject_of(key).device), std::to_string(key.second)},
+                         {ledger_.labels().known_device(subject_of(key).device), std::to_string(key.second)},
                          static_cast<double>(port.stuck_before_gap) + static_cast<double>(waiting));
   }
 }

@@ -3,14 +3,14 @@
 
 #include <deque>
 
-#include "agent/analysis/trackers/kernel_tracker.h"
+#include "agent/analysis/trackers/kernel_ids.h"
+#include "agent/analysis/trackers/port_tracker.h"
 
 namespace cmwatch {
 
 class SendTracker {
  public:
-  SendTracker(Ledger& ledger, Diagnosis& diagnosis, KernelTracker& ids, PortTracker& links)
-      : ledger_(ledger), diagnosis_(diagnosis), ids_(ids), links_(links) {}
+  SendTracker(Ledger& ledger, KernelIds& ids, PortTracker& links) : ledger_(ledger), ids_(ids), links_(links) {}
 
   void consume(const Event& event);
   // A completion may be among what was lost. A stall that is known goes on until one is seen.
@@ -30,7 +30,7 @@ class SendTracker {
   struct Port {
     std::deque<Post> posts{};
     Nanos last_completion = 0;
-    std::optional<std::string> stalled_as{};  // the device's name when the stall began
+    bool stalled = false;
     std::size_t stuck_before_gap = 0;
     bool removed = false;
   };
@@ -47,8 +47,7 @@ class SendTracker {
   void left(const MadCompleted& done, Message message);
 
   Ledger& ledger_;
-  Diagnosis& diagnosis_;
-  KernelTracker& ids_;
+  KernelIds& ids_;
   PortTracker& links_;
   std::map<PortKey, Port> ports_;
   RecentMap<std::uint64_t, Exchange, 16384> exchanges_;  // by transaction

@@ -10,6 +10,12 @@ namespace {
 // A process destroys its ids one after another, so the next one's first timeout comes 10 s later.
 constexpr Nanos kIncidentQuiet = 12 * kSecond;
 constexpr std::size_t kMaxStuck = 4096;
+constexpr const char* kHangsOver = "no destroy hangs any more";
+
+bool is_hang_state(const Fact& fact) {
+  return fact.kind == FactKind::destroy_waits || fact.kind == FactKind::destroy_waits_unseen ||
+         fact.kind == FactKind::event_unacknowledged;
+}
 
 }  // namespace
 
@@ -37,13 +43,14 @@ void StuckDestroys::timed_out(Stuck& stuck, const Timeouts& timeouts) {
   stuck.last_sign = now;
   stuck.timeouts += timeouts.count;
   const bool was_counted = std::exchange(stuck.counted, timeouts.counts && ledger_.selects(stuck.subject));
-  if (!stuck.counted) return;
+  if (!timeouts.counts) return;
   std::string reason = "waited " + format_duration(now - stuck.since) + " from state " + stuck.prior_state + ": " +
                        (stuck.cause != Cause::unacked_events ? kKernelCause : "") + timeouts.evidence;
-  if (!stuck.holds) hold_fault(stuck, "a destroy " + reason);
-  if (ledger_.replaying()) return;
-  ledger_.step(stuck.serial, stuck.subject, "destroy_timeout");
-  ledger_.observer().on_stuck(stuck.serial, stuck, now);
+  if (!stuck.is_stated) state_hang(stuck, "a destroy " + reason);
+  if (ledger_.admits(stuck.subject)) {
+    ledger_.step(stuck.serial, stuck.subject, "destroy_timeout");
+    ledger_.observer().on_stuck(stuck.serial, stuck, now);
+  }
   count({.subject = stuck.subject,
          .cause = std::string(name(stuck.cause)),
          .reason = std::move(reason),
@@ -52,12 +59,20 @@ void StuckDestroys::timed_out(Stuck& stuck, const Timeouts& timeouts) {
         !was_counted);
 }
 
-void StuckDestroys::hold_fault(Stuck& stuck, const std::string& reason) {
+void StuckDestroys::state_hang(Stuck& stuck, const std::string& reason) {
   const bool sends_seen = ledger_.authority().now(Source::tracefs, ability::kSendPosts | ability::kSendCompletions);
-  Suggestion suggestion = diagnosis_for_hang(stuck.cause, sends_seen);
-  if (stuck.subject.is_claim) suggestion.certainty = Certainty::suspected;
-  stuck.holds = suggestion.cause;
-  diagnosis_.hold({suggestion, stuck.subject, stuck.since, reason}, kFirstDestroyHold + stuck.serial);
+  const FactKind kind = stuck.cause == Cause::unacked_events          ? FactKind::event_unacknowledged
+                        : sends_seen || stuck.cause == Cause::claimed ? FactKind::destroy_waits
+                                                                      : FactKind::destroy_waits_unseen;
+  stuck.is_stated = true;
+  ledger_.witness().open(kind, stuck.subject, stuck.since, reason, static_cast<std::int64_t>(stuck.serial));
+}
+
+void StuckDestroys::close_unknown_hangs() {
+  std::set<std::int64_t> known;
+  for (const auto& [key, stuck] : stuck_) known.insert(static_cast<std::int64_t>(stuck.serial));
+  ledger_.witness().close([&](const Fact& fact) { return is_hang_state(fact) && !known.contains(fact.value); },
+                          ledger_.time(), kHangsOver);
 }
 
 void StuckDestroys::count_unseen(std::uint64_t lines) {
@@ -70,19 +85,20 @@ void StuckDestroys::count_unseen(std::uint64_t lines) {
 
 void StuckDestroys::count(Finding finding, bool new_destroy) {
   finding.kind = FindingKind::destroy_timeout;
-  ledger_.metrics().add(Metric::destroy_timeouts, {ledger_.device_label(finding.subject.device), finding.cause},
+  if (!ledger_.admits(finding.subject)) return ledger_.report(std::move(finding));
+  ledger_.metrics().add(Metric::destroy_timeouts, {ledger_.labels().device(finding.subject.device), finding.cause},
                         static_cast<double>(finding.count));
-  finding = ledger_.report(std::move(finding));
   std::optional<Incident>& incident = incidents_[finding.cause == name(Cause::kernel) ? 1 : 0];
   if (!incident) {
     incident = Incident{.begin = ledger_.time()};
     ledger_.metrics().add(Metric::incidents, {});
-    ledger_.observer().on_incident(finding);
+    finding.begins_incident = true;
   }
   incident->last = std::max(incident->last, ledger_.time());
   incident->timeouts += finding.count;
   incident->destroys += new_destroy ? 1 : 0;
   incident->lower_bound = incident->lower_bound || finding.lower_bound;
+  ledger_.report(std::move(finding));
 }
 
 void StuckDestroys::end(std::map<Key, Stuck>::iterator stuck, Nanos when) {
@@ -91,11 +107,10 @@ void StuckDestroys::end(std::map<Key, Stuck>::iterator stuck, Nanos when) {
     ledger_.observer().on_stuck(s.serial, s, when);
     if (auto& incident = incidents_[s.cause == Cause::kernel ? 1 : 0]) incident->last = std::max(incident->last, when);
   }
-  if (s.holds) {
-    // Where sends are seen, they tell when it is over.
-    const Nanos patience = *s.holds == FaultCause::sends_stuck ? kIncidentQuiet : Diagnosis::kRelapse;
-    diagnosis_.release({*s.holds, s.subject.device, kFirstDestroyHold + s.serial}, "no destroy hangs any more",
-                       patience, when);
+  if (s.is_stated) {
+    const auto serial = static_cast<std::int64_t>(s.serial);
+    ledger_.witness().close([&](const Fact& fact) { return fact.value == serial && is_hang_state(fact); }, when,
+                            kHangsOver);
   }
   stuck_.erase(stuck);
 }
@@ -133,7 +148,7 @@ void StuckDestroys::describe(Snapshot& snapshot) const {
   for (const auto& [key, stuck] : stuck_) {
     if (stuck.counted) {
       snapshot.metrics.add(Metric::destroys_stuck,
-                           {ledger_.known_device_label(stuck.subject.device), name(stuck.cause)});
+                           {ledger_.labels().known_device(stuck.subject.device), name(stuck.cause)});
     }
     if (stuck.counted || !ledger_.options().filter) snapshot.stuck.push_back(static_cast<const StuckDestroy&>(stuck));
   }

@@ -3,7 +3,7 @@
 
 #include <tuple>
 
-#include "agent/analysis/diagnosis/diagnosis.h"
+#include "agent/analysis/ledger.h"
 
 namespace cmwatch {
 
@@ -16,7 +16,7 @@ class StuckDestroys {
     std::uint64_t serial = 0;
     Nanos last_sign = 0;
     bool counted = false;
-    std::optional<FaultCause> holds{};
+    bool is_stated = false;
   };
   struct Timeouts {
     std::uint64_t count = 1;
@@ -25,7 +25,7 @@ class StuckDestroys {
     std::string evidence{};
   };
 
-  StuckDestroys(Ledger& ledger, Diagnosis& diagnosis) : ledger_(ledger), diagnosis_(diagnosis) {}
+  StuckDestroys(Ledger& ledger) : ledger_(ledger) {}
 
   Stuck* find(const Key& key);
   Stuck& at(const Key& key, const Subject& subject, Nanos since, std::uint64_t serial);
@@ -35,6 +35,8 @@ class StuckDestroys {
   void end(const Key& key, Nanos when);
   // Ends those for which `ended` gives a time.
   void end_if(const std::function<std::optional<Nanos>(const Key&, const Stuck&)>& ended);
+  // Those that an earlier run of the agent stated, and that this one has not met again.
+  void close_unknown_hangs();
   void end_incident_if_quiet(bool input_ends);
   bool waits_for_time() const { return incidents_[0] || incidents_[1] || !stuck_.empty(); }
   void describe(Snapshot& snapshot) const;
@@ -50,13 +52,12 @@ class StuckDestroys {
     bool lower_bound = false;
   };
 
-  void hold_fault(Stuck& stuck, const std::string& reason);
+  void state_hang(Stuck& stuck, const std::string& reason);
   void report_end(const Incident& incident);
   void count(Finding finding, bool new_destroy);
   void end(std::map<Key, Stuck>::iterator stuck, Nanos when);
 
   Ledger& ledger_;
-  Diagnosis& diagnosis_;
   std::map<Key, Stuck> stuck_;
   std::array<std::optional<Incident>, 2> incidents_;  // programs' own, which any user can keep going, and the kernel's
 };

@@ -13,6 +13,7 @@ constexpr Nanos kInventoryPatience = 500 * kMillisecond;
 // What a gap has left behind is dropped when two inventories lack it.
 constexpr Nanos kSecondLook = 3 * kSecond;
 constexpr Nanos kBusySysfsPeriod = kSecond;
+constexpr Nanos kGidPeriod = 300 * kSecond;
 constexpr Nanos kIdleSysfsPeriod = 5 * kSecond;
 
 }  // namespace
@@ -20,11 +21,13 @@ constexpr Nanos kIdleSysfsPeriod = 5 * kSecond;
 void SysfsSchedule::notice(const Event& event) {
   if ((event.origin == Origin::tracefs || event.origin == Origin::kprobe) && !event.is<Tick>())
     last_activity_ = event.time;
+  if (event.is<PortEvent>() || event.is<DeviceAdded>()) sysfs_.doubt_gids(event.device);
 }
 
 void SysfsSchedule::poll(Nanos now, const EventSink& sink) {
   const bool busy = !hears_kernel_ || now - last_activity_ < kIdleSysfsPeriod;
   if (last_poll_ != 0 && now - last_poll_ < (busy ? kBusySysfsPeriod : kIdleSysfsPeriod)) return;
+  if (now / kGidPeriod != last_poll_ / kGidPeriod) sysfs_.doubt_gids({});
   sysfs_.poll(sink, false);
   last_poll_ = now;
 }

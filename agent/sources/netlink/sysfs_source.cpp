@@ -2,9 +2,11 @@
 
 #include <algorithm>
 #include <set>
+#include <utility>
 
 #include "probes/common/clock.h"
 #include "probes/common/files.h"
+#include "probes/common/gid_table.h"
 #include "probes/events/text.h"
 
 namespace cmwatch {
@@ -44,7 +46,24 @@ void SysfsSource::poll(const EventSink& sink, bool force) {
       if (force || added.contains(device_name))
         sink(device_event(now, device_name, {true, device.firmware, is_virtual}));
       read_counters(device_name, device, now, sink, force);
+      if (!std::exchange(device.knows_gids, true)) read_gids(device_name, device, now, sink);
     }
+  }
+}
+
+void SysfsSource::doubt_gids(const std::string& device) {
+  for (auto& [name, known] : devices_) known.knows_gids = known.knows_gids && !device.empty() && name != device;
+}
+
+void SysfsSource::read_gids(const std::string& device_name, Device& device, Nanos now, const EventSink& sink) {
+  const std::string ports = root_ + "/infiniband/" + device_name + "/ports/";
+  for (const std::string& port_name : list_directory(ports)) {
+    const auto port = leading_number<std::uint8_t>(port_name).value_or(0);
+    std::string entries;
+    for (const GidEntry& gid : read_gid_table(ports + port_name))
+      entries += std::to_string(gid.index) + " " + gid.type + " " + gid.address + "\n";
+    if (std::exchange(device.gids[port], entries) != entries)
+      sink({.time = now, .origin = Origin::sysfs, .device = device_name, .payload = GidsListed{port, entries}});
   }
 }
 

@@ -15,14 +15,19 @@ class SysfsSource {
   explicit SysfsSource(std::string root = "/sys/class");
   // Yields what changed since the last call, or everything if `force` is set.
   void poll(const EventSink& sink, bool force);
+  // A table of GIDs is long, so it is read again only when it may have changed.
+  void doubt_gids(const std::string& device);
 
  private:
   struct Device {
     std::string firmware{};
     bool is_virtual = false;
+    bool knows_gids = false;
+    std::map<std::uint8_t, std::string> gids{};
     std::map<std::tuple<std::uint32_t, CounterGroup, Message>, std::int64_t> counters{};
   };
 
+  void read_gids(const std::string& device_name, Device& device, Nanos now, const EventSink& sink);
   void read_counters(const std::string& device_name, Device& device, Nanos now, const EventSink& sink, bool force);
 
   std::string root_;

@@ -76,6 +76,8 @@ struct ReadLog {
   std::uint64_t bytes_in_all = 0;
   std::uint64_t bytes_read = 0;
   std::function<void()> on_progress;
+  // A line of stored facts, and the name of its file.
+  std::function<void(std::string_view, const std::string&)> on_fact;
 
   void advance(std::uint64_t bytes) {
     bytes_read += bytes;

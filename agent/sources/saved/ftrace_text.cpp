@@ -100,8 +100,9 @@ bool FtraceParser::parse(std::string_view text, const EventSink& sink) {
     if (unfinished_.empty() || unfinished_.size() + text.size() > kLongestWrapped) return false;
     return parse(std::exchange(unfinished_, {}).append(" ").append(text), sink);
   }
-  finish(sink);
+  give_up_on_wrapped(sink);
   announce(line->time, sink);
+  last_time_ = line->time;
   const signals::Signal* signal = signal_of(*line);
   if (signal == nullptr) return true;
   const Source source = signal->is_kprobe() ? Source::kprobe : Source::tracefs;
@@ -124,7 +125,13 @@ bool FtraceParser::parse(std::string_view text, const EventSink& sink) {
   return true;
 }
 
+// A stall is a silence, so the clock runs to the last line, whether or not we use it.
 void FtraceParser::finish(const EventSink& sink) {
+  give_up_on_wrapped(sink);
+  if (last_time_ != 0) sink({.time = last_time_, .origin = Origin::tracefs});
+}
+
+void FtraceParser::give_up_on_wrapped(const EventSink& sink) {
   if (!std::exchange(unfinished_, {}).empty())
     sink(loss_event(unfinished_at_, Source::tracefs, 1, "a line of the trace is cut short"));
 }

@@ -16,9 +16,11 @@ class FtraceParser {
 
  private:
   bool parse_remark(std::string_view line);
+  void give_up_on_wrapped(const EventSink& sink);
   void announce(Nanos time, const EventSink& sink);
 
   std::string unfinished_;  // a line that lacks a field, which the next may have
+  Nanos last_time_ = 0;
   Nanos unfinished_at_ = 0;
   bool announced_ = false;
   std::int64_t tracepoint_abilities_ = 0;

@@ -175,4 +175,12 @@ std::optional<Stamp> parse_time(std::string_view text, Nanos written) {
   return stamp_from_count(*seconds);
 }
 
+std::optional<Nanos> parse_moment(std::string_view text, Nanos now) {
+  const auto ago = text.starts_with('-') ? parse_duration(text.substr(1)) : std::nullopt;
+  // Never so early that it would pass for a time since boot.
+  if (ago && is_calendar_time(now - *ago)) return now - *ago;
+  const auto stamp = parse_time(text, now);
+  return stamp ? std::optional(stamp->time) : std::nullopt;
+}
+
 }  // namespace cmwatch

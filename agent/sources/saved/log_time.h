@@ -30,4 +30,7 @@ std::optional<Stamp> take_glog_date(std::string_view& text, Nanos written);
 // The whole of `text`: any of the above, or a day alone.
 std::optional<Stamp> parse_time(std::string_view text, Nanos written);
 
+// What a person gives for --since: a time as above, a time ago such as -1h, or seconds.
+std::optional<Nanos> parse_moment(std::string_view text, Nanos now);
+
 }  // namespace cmwatch

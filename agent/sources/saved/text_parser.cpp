@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
 #include <cstring>
 #include <numeric>
 
@@ -68,7 +69,7 @@ bool TextParser::read_block() {
 }
 
 bool TextParser::needs_every_line() const {
-  return bytes_ < kCloselyRead || is_trace_ || lines_.needs_every_line() || records_.needs_every_line() ||
+  return bytes_ < kCloselyRead || is_trace_ || has_facts_ || lines_.needs_every_line() || records_.needs_every_line() ||
          saved_log_.reader().in_stack();
 }
 
@@ -106,6 +107,13 @@ void TextParser::parse_line(std::string_view raw) {
   was_cut_ = std::exchange(ends_in_word_, fills_line && raw[terminal_width_ - 1] != ' ') && !raw.starts_with(' ');
   const auto [text, quote_depth] = clean_line(raw, scratch_);
   has_text_ = has_text_ || !(trim(raw).empty() || text == "-- No entries --");
+  // clush and pdsh put a host's name before each line.
+  if (const auto mark = text.substr(0, 512).find(kFactsMark);
+      mark != std::string_view::npos && mark == text.find('{') &&
+      std::ranges::count(trim(text.substr(0, mark)), ' ') == 0) {
+    has_facts_ = has_events_ = true;
+    return log_.on_fact(text.substr(mark), name());
+  }
   if (records_.parse(text) || text.empty()) return;
   if (is_trace_ && parse_trace_line(text)) return;
   const LogLine line = lines_.parse(text);
@@ -129,7 +137,7 @@ void TextParser::add_log_line(const LogLine& line, unsigned quote_depth) {
 }
 
 void TextParser::emit(const std::string& host, const Event& event, int quote_depth) {
-  has_events_ = has_events_ || !event.is<Coverage>();
+  has_events_ = has_events_ || !(event.is<Coverage>() || (is_trace_ && event.is<Tick>()));
   sink_(host, event, quote_depth);
 }
 
@@ -148,7 +156,8 @@ void TextParser::finish() {
                      "; expected a directory with CTF traces, a kernel log (dmesg, /dev/kmsg, syslog or journalctl), " +
                      "a job's output, or the text of ftrace or trace-cmd");
   }
-  log_.inputs.push_back({printable(name(), 1024), is_trace_                     ? "ftrace"
+  log_.inputs.push_back({printable(name(), 1024), has_facts_                    ? "facts"
+                                                  : is_trace_                   ? "ftrace"
                                                   : of_jobs && !tally.of_kernel ? "job-log"
                                                                                 : "kernel-log"});
   if (const auto damaged = records_.damaged_records(); damaged > 0) {

@@ -44,6 +44,7 @@ class TextParser {
   bool is_log_ = false;
   bool is_job_log_ = false;
   bool is_trace_ = false;
+  bool has_facts_ = false;
 };
 
 }  // namespace cmwatch

@@ -1,7 +1,7 @@
-// The part of KernelTracker for attempts that end outside the CM's events, or whose event hides the cause.
+#include "agent/analysis/trackers/refusals.h"
+
 #include <cerrno>
 
-#include "agent/analysis/trackers/kernel_tracker.h"
 #include "probes/events/address.h"
 #include "probes/events/status.h"
 #include "probes/events/text.h"
@@ -16,9 +16,9 @@ std::string resolution_key(std::string_view source, std::string_view destination
 
 }  // namespace
 
-void KernelTracker::on_reject_sent(const Event& event, const RejectSent& reject) {
+void Refusals::on_reject_sent(const Event& event, const RejectSent& reject) {
   ThreadHint& hint = threads_.of(event);
-  KernelId* id = ids_.find(std::exchange(hint.last, {}));
+  KernelId* id = registry_.find(std::exchange(hint.last, {}));
   if (id != nullptr && id->rejecting) lifecycle_.end_attempt(*id, Outcome::rejected, reject.reason);
   if (std::exchange(hint.destroys_request, false) || reject.state != CmState::req_rcvd) return;
   // No id was ever made for this request. A listener that is closing has that effect too, and is no fault of the host.
@@ -34,19 +34,20 @@ void KernelTracker::on_reject_sent(const Event& event, const RejectSent& reject)
 
 // "No listener" also fires for duplicate and stale requests. It means what it says only straight after a reject; a
 // stale request has the old connection's disconnect in between.
-void KernelTracker::on_refusal_step(const Event& event, Refusal step) {
+void Refusals::on_refusal_step(const Event& event, Refusal step) {
   auto& last = threads_.of(event).refusal_step;
   const auto before = std::exchange(last, step);
   if (step == Refusal::dreq_sent && before != Refusal::reject_issued) last.reset();
   const Subject subject{.device = ledger_.known_devices().sole_device()};
-  if (!ledger_.admits(subject)) return;
   if (step == Refusal::stale_reply || (step == Refusal::no_listener && before == Refusal::dreq_sent)) {
     ledger_.report({.kind = FindingKind::stale_connection,
                     .subject = subject,
                     .cause = "stale_conn",
                     .reason = "it used a QP number that an older connection still had, which the kernel now ends"});
   } else if (step == Refusal::no_listener && before == Refusal::reject_issued) {
-    ledger_.metrics().add(Metric::no_listener, {ledger_.device_label(subject.device)});
+    // It shows no sender, so a client whose requests seem lost may be this one.
+    ledger_.witness().note(FactKind::request_heard, subject);
+    if (ledger_.admits(subject)) ledger_.metrics().add(Metric::no_listener, {ledger_.labels().device(subject.device)});
     ledger_.report({.kind = FindingKind::no_listener,
                     .subject = subject,
                     .cause = "no_listener",
@@ -55,7 +56,7 @@ void KernelTracker::on_refusal_step(const Event& event, Refusal step) {
 }
 
 // True if the CM's ETIMEDOUT stands for a send that failed here.
-bool KernelTracker::failed_locally(const Event& event, KernelId& id) {
+bool Refusals::failed_locally(const Event& event, KernelId& id) {
   const auto status = std::exchange(threads_.of(event).given_up, std::nullopt);
   if (!status) return false;
   if (*status == WcStatus::resp_timeout_err) {  // its timer starts only when a send completes
@@ -63,8 +64,9 @@ bool KernelTracker::failed_locally(const Event& event, KernelId& id) {
     return false;
   }
   // Where completions are traced, that one has been counted.
-  if (!ledger_.authority().now(Source::tracefs, ability::kSendCompletions) && ledger_.admits(id.subject)) {
-    ledger_.metrics().add(Metric::send_errors, {ledger_.device_label(id.subject.device), kUnknownLabel, *status});
+  if (!ledger_.authority().now(Source::tracefs, ability::kSendCompletions)) {
+    if (ledger_.admits(id.subject))
+      ledger_.metrics().add(Metric::send_errors, {ledger_.labels().device(id.subject.device), kUnknownLabel, *status});
     ledger_.report({.kind = FindingKind::send_error,
                     .subject = id.subject,
                     .cause = std::string(name(*status)),
@@ -74,7 +76,7 @@ bool KernelTracker::failed_locally(const Event& event, KernelId& id) {
   return true;
 }
 
-void KernelTracker::on_resolve(const Event& event) {
+void Refusals::on_resolve(const Event& event) {
   Subject subject = owned_connection_of(event);
   if (event.process.starts_with("kworker/")) copy_owner(subject, {});
   Caller& caller = resolving_.at(resolution_key(subject.source, subject.destination));
@@ -84,7 +86,7 @@ void KernelTracker::on_resolve(const Event& event) {
   threads_.of(event).resolving = std::move(subject);
 }
 
-void KernelTracker::on_resolve_returned(const Event& event, const ResolveReturned& returned) {
+void Refusals::on_resolve_returned(const Event& event, const ResolveReturned& returned) {
   const auto asked = std::exchange(threads_.of(event).resolving, std::nullopt);
   const bool in_kernel = !returned.module.empty() && returned.module != "rdma_ucm";
   Subject owner = in_kernel ? Subject{.process = printable(returned.module, 64)} : owned_connection_of(event);
@@ -110,7 +112,7 @@ void KernelTracker::on_resolve_returned(const Event& event, const ResolveReturne
   lifecycle_.end_attempt(attempt, Outcome::addr_error, returned.error);
 }
 
-bool KernelTracker::take_caller(const Event& event, KernelId& id) {
+bool Refusals::take_caller(const Event& event, KernelId& id) {
   const std::string key = resolution_key(event.source, event.destination);
   if (resolving_.find(key) == nullptr) return false;
   Caller& caller = resolving_.at(key);
@@ -122,8 +124,8 @@ bool KernelTracker::take_caller(const Event& event, KernelId& id) {
   return true;
 }
 
-KernelId* KernelTracker::on_iwarp_connect_returned(const Event& event, int error) {
-  KernelId* id = ids_.find(std::exchange(threads_.of(event).last, {}));
+KernelId* Refusals::on_iwarp_connect_returned(const Event& event, int error) {
+  KernelId* id = registry_.find(std::exchange(threads_.of(event).last, {}));
   if (id == nullptr || error == 0) return nullptr;
   const bool refused = error == -ECONNREFUSED || error == -ECONNRESET;
   const bool silent = error == -ETIMEDOUT || error == -EHOSTUNREACH;

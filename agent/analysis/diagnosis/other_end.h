@@ -1,0 +1,13 @@
+// One host cannot tell a dead peer from a dead path. The peer's own facts can.
+#pragma once
+
+#include "agent/analysis/diagnosis/silences.h"
+
+namespace cmwatch {
+
+// Whether the host reported anything, or was watched, while the verdict's silences went on.
+bool is_alive(const Casework& work, const Silences& silences, const Name& host, const Verdict& verdict);
+// Turns a verdict on a peer into one on the path where the peer is known to have worked, or adds what shows it dead.
+void ask_the_other_end(Casework& work, const Silences& silences, Verdict& verdict);
+
+}  // namespace cmwatch

@@ -1,0 +1,81 @@
+#include "agent/analysis/facts/witness.h"
+
+#include <algorithm>
+
+#include "probes/events/address.h"
+
+namespace cmwatch {
+
+void Witness::enter(const Event& event) {
+  time_ = event.time;
+  from_log_ = event.origin == Origin::kmsg || event.origin == Origin::log;
+  is_stored_ = event.replayed && event.time <= stored_until_;
+}
+
+std::uint64_t Witness::state(Fact fact) {
+  if (is_stored_) return 0;
+  if (sort_of(fact.kind) != FactSort::state) return store_.add(std::move(fact));
+  const std::size_t before = store_.open_states();
+  const std::uint64_t id = store_.add(fact);
+  if (store_.open_states() > before) opened_.push_back(std::move(fact));
+  return id;
+}
+
+Fact Witness::about(FactKind kind, const Subject& subject, const Name& words) const {
+  Fact fact = fact_about(kind, subject, time_);
+  if (from_log_ && !subject.is_claim) fact.grade = Grade::logged;
+  fact.words = words;
+  return fact;
+}
+
+void Witness::open(FactKind kind, const Subject& subject, Nanos since, const Name& words, std::int64_t value) {
+  Fact fact = about(kind, subject, words);
+  fact.begin = std::min(since, time_);
+  fact.value = value;
+  state(std::move(fact));
+}
+
+void Witness::close(std::initializer_list<FactKind> kinds, const Subject& where, const Name& ending) {
+  if (store_.open_states() == 0) return;
+  close(
+      [&](const Fact& fact) {
+        return std::ranges::find(kinds, fact.kind) != kinds.end() &&
+               (fact.device.empty() || fact.device.text() == where.device) &&
+               (fact.port == 0 || where.port == 0 || fact.port == where.port) &&
+               (!where.is_claim || fact.grade == Grade::claimed);
+      },
+      time_, ending);
+}
+
+void Witness::close(const std::function<bool(const Fact&)>& which, Nanos time, const Name& ending) {
+  if (!is_stored_) store_.close(which, time, ending);
+}
+
+void Witness::note(FactKind kind, const Subject& subject, std::uint16_t service, std::optional<Grade> grade) {
+  using enum FactKind;
+  const bool names_peer = kind == answered || kind == accepted || kind == request_heard || kind == data_flows;
+  const std::string_view address = host_of(names_peer            ? subject.destination
+                                           : kind == has_address ? subject.source
+                                                                 : std::string_view());
+  if (kind == has_address && (address.empty() || subject.is_claim || is_wildcard(subject.source))) return;
+  if (is_quiet() || kind == has_address) {
+    const std::hash<std::string_view> hash;
+    Nanos& noted = noted_.at(hash(address) * 31 + hash(subject.device) + (std::uint64_t{service} << 8U) +
+                             static_cast<std::uint64_t>(kind));
+    if (noted != 0 && std::abs(time_ - noted) < (kind == has_address ? 600 : 1) * kSecond) return;
+    noted = time_;
+  }
+  Fact fact{.kind = kind,
+            .grade = grade.value_or(subject.is_claim ? Grade::claimed
+                                    : from_log_      ? Grade::logged
+                                                     : Grade::traced),
+            .device = subject.device,
+            .service = service,
+            .begin = time_,
+            .known = time_,
+            .last = time_};
+  (names_peer ? fact.peer : fact.source) = Address::of(address);
+  state(std::move(fact));
+}
+
+}  // namespace cmwatch

@@ -1,0 +1,40 @@
+// Whether a request has left, on a kernel that shows completions of sends and no posts. There an unanswered request
+// stands in for its post.
+#pragma once
+
+#include "agent/analysis/ledger.h"
+
+namespace cmwatch {
+
+// A healthy port completes a send in milliseconds.
+inline constexpr Nanos kSendStall = 2 * kSecond;
+
+class Departures {
+ public:
+  explicit Departures(Ledger& ledger) : ledger_(ledger) {}
+
+  void completed(const std::string& device);
+  void requested(const std::string& device);
+  void forget() { sent_.clear(); }
+  // The request has had no answer since `asked`. States that sends are overdue, if they are.
+  void waits(const Subject& subject, Nanos asked);
+  // Whether its silence then says nothing of the peer.
+  bool is_in_doubt(const std::string& device, Nanos asked) const {
+    return may_not_have_left(device, asked) || overdue_since(device);
+  }
+
+ private:
+  struct Sent {
+    Nanos time = 0;
+    Nanos next_request = kLatestTime;
+  };
+
+  bool posts_are_hidden() const;
+  bool may_not_have_left(const std::string& device, Nanos asked) const;
+  std::optional<Nanos> overdue_since(const std::string& device) const;
+
+  Ledger& ledger_;
+  std::map<std::string_view, Sent> sent_;  // the last, by device label
+};
+
+}  // namespace cmwatch

@@ -1,0 +1,53 @@
+#include "agent/model/fact.h"
+
+#include "probes/events/address.h"
+#include "probes/events/text.h"
+
+namespace cmwatch {
+namespace {
+
+bool is_about_own_listener(FactKind kind) {
+  return kind == FactKind::backlog_overflowed || kind == FactKind::listener_accepts || kind == FactKind::rejected_here;
+}
+
+}  // namespace
+
+Subject Fact::subject() const {
+  const bool own = is_about_own_listener(kind);
+  return {.source = source.with_port(own ? service : 0),
+          .destination = peer.empty() ? "" : peer.with_port(own ? 0 : service),
+          .device = device.text(),
+          .pid = owner.pid,
+          .process = owner.process.text(),
+          .workload = owner.workload.text(),
+          .port = port,
+          .is_program = owner.is_program,
+          .is_claim = owner.is_claim,
+          .uid = owner.uid};
+}
+
+Fact fact_about(FactKind kind, const Subject& subject, Nanos time) {
+  const std::string& listener = is_about_own_listener(kind) ? subject.source : subject.destination;
+  return {.kind = kind,
+          .grade = subject.is_claim ? Grade::claimed : Grade::traced,
+          .device = subject.device,
+          .port = subject.port,
+          .source = Address::of(subject.source),
+          .peer = Address::of(subject.destination),
+          .service = leading_number<std::uint16_t>(port_of(listener)).value_or(0),
+          .owner = {subject.pid, subject.uid, subject.process, subject.workload, subject.is_program, subject.is_claim},
+          .begin = time,
+          .known = time,
+          .last = time};
+}
+
+Name job_of(const Owner& owner) {
+  for (std::string_view words = owner.workload.text(); !words.empty();) {
+    const std::string_view word = take_until(words, ' ');
+    if (word.starts_with("slurm:") || (word.ends_with(".service") && !owner.is_program)) return word;
+    if (word.starts_with("pod:") && contains(word, "/")) return until_any(word, "/");
+  }
+  return owner.process;
+}
+
+}  // namespace cmwatch

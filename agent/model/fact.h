@@ -1,0 +1,118 @@
+// Something that a host saw, with no word of whose fault it is. Facts are all that the judge gets.
+#pragma once
+
+#include "agent/model/address.h"
+#include "agent/model/finding.h"
+
+// X(kind, sort). The names are stored: add, never change.
+// clang-format off
+#define CMWATCH_FACT_KINDS(X) \
+  X(firmware_failed, state) X(device_fatal, state) X(link_down, state) X(qp1_error, state) X(sends_stuck, state) \
+  X(destroy_waits, state)         /* in the kernel, where a stalled send would have shown */ \
+  X(destroy_waits_unseen, state)  /* the same, where it would not */ \
+  X(event_unacknowledged, state) \
+  X(command_timed_out, failure) X(command_refused, failure) X(send_failed, failure) X(hung_task, failure) \
+  X(sends_overdue, failure)       /* nothing has completed since a request, on a kernel that shows no posts */ \
+  X(no_route, failure) X(kernel_refused, failure) X(own_qp_failed, failure) X(no_resources, failure) \
+  X(failed_at_once, failure) X(backlog_overflowed, failure) X(handler_deadlock, failure) X(handler_stuck, failure) \
+  X(device_held, failure) X(removal_waits, failure) X(task_blocked, failure) X(local_protection, failure) \
+  X(path_query_unanswered, failure) X(unanswered, failure) X(no_neighbour, failure) X(retries_exceeded, failure) \
+  X(timed_out, failure) X(no_listener, failure) X(refused, failure) X(not_ready, failure) X(remote_access, failure) \
+  X(access_violation, failure) X(closed_early, failure) X(unexplained, failure) X(qp_broke, failure) X(flushed, failure) \
+  X(retold, failure)              /* a fault in an agent's log; status: its cause */ \
+  X(peer_symptom, effect) X(device_symptom, effect) X(hang_symptom, effect) X(rejected_here, effect) \
+  X(connection_ended, effect)     /* without the peer's word; status: a Parting */ \
+  X(uses_device, effect) X(gid_changed, effect) X(mra_arrived, effect) \
+  X(answered, success)            /* the peer's kernel sent something */ \
+  X(accepted, success)            /* by the peer's listener */ \
+  X(request_heard, success) X(listener_accepts, success) X(data_flows, success) \
+  X(sends_work, success) X(device_works, success) X(device_recovered, success) \
+  X(process_ended, context)       /* status: as wait() gives it, or kOnlyClosedQps; value: an Ender */ \
+  X(watched, context)             /* status: the bits of `sight`; value: 1 from an agent */ \
+  X(booted, context) X(has_address, context) \
+  X(agent_absent, context)        /* it was asked; status: 1 if nothing at all came from its host */ \
+  X(collective_timed_out, effect)
+
+/* Best first. `inferred`: the likely reading of what was seen. `claimed`: an unprivileged program said so. */
+#define CMWATCH_GRADES(X) X(traced) X(counted) X(probed) X(logged) X(inferred) X(claimed)
+#define CMWATCH_FACT_SORT(kind, sort) FactSort::sort,
+// clang-format on
+
+namespace cmwatch {
+
+enum class FactKind : std::uint8_t { CMWATCH_FACT_KINDS(CMWATCH_FIRST_ENUMERATOR) };
+template <>
+inline constexpr auto kNames<FactKind> = std::array{CMWATCH_FACT_KINDS(CMWATCH_FIRST_LABEL)};
+CMWATCH_NAMED_ENUM(Grade, CMWATCH_GRADES);
+
+// A state lasts until it is closed. An effect is no evidence by itself.
+enum class FactSort : std::uint8_t { state, failure, effect, success, context };
+constexpr FactSort sort_of(FactKind kind) {
+  constexpr std::array kSorts{CMWATCH_FACT_KINDS(CMWATCH_FACT_SORT)};
+  return kSorts[static_cast<std::size_t>(kind)];
+}
+
+enum class Parting : std::uint8_t { silently, after_asking, qp_failed };
+inline constexpr int kOnlyClosedQps = -1;
+
+namespace sight {
+inline constexpr int kConnections = 1;
+inline constexpr int kQps = 2;
+}  // namespace sight
+
+struct Owner {
+  std::uint32_t pid = 0;
+  std::uint32_t uid = kUnknownUser;
+  Name process{};
+  Name workload{};
+  bool is_program = false;  // it is known from its own log
+  bool is_claim = false;
+
+  bool empty() const { return pid == 0 && process.empty() && workload.empty(); }
+  bool is_kernel() const { return pid == 0 && !is_program && !process.empty(); }
+  auto operator<=>(const Owner&) const = default;
+};
+
+struct Fact {
+  FactKind kind = FactKind::peer_symptom;
+  Grade grade = Grade::traced;
+  Name host{};
+  std::uint16_t boot = 0;  // counts up where a log's clock starts again
+  Name device{};
+  std::uint8_t port = 0;
+  Address source{};
+  Address peer{};
+  std::uint16_t service = 0;  // the listener's port, here or there
+  Owner owner{};
+  int status = 0;
+  std::int64_t value = 0;  // tells states of one kind apart
+  Nanos begin = 0;         // at the earliest: when the request left, or the counter was last read
+  Nanos known = 0;
+  Nanos last = 0;     // of several alike; of a state that is closed, its end
+  Nanos age = 0;      // of the QP that failed, where that is known
+  bool open = false;  // a state that lasts
+  std::uint64_t count = 1;
+  std::optional<FindingKind> finding{};  // what `count` counts
+  Name words{};                          // a sentence of evidence
+  Name advice{};                         // that is particular to its program
+  Name ending{};                         // how we know that a state is over
+  std::uint64_t order = 0;               // among its host's facts, for those of one instant
+  std::uint64_t id = 0;
+  std::uint64_t fault = 0;  // the id of the fault that its host gave for it
+
+  bool is_from_log() const { return grade == Grade::logged || owner.is_program; }
+  Subject subject() const;
+};
+
+struct FactLimits {
+  std::size_t current = 16'384;
+  std::size_t troubles = 4096;  // in the history
+  std::size_t successes = 4096;
+};
+
+// A fact about the subject's device, owner and peer, at one instant.
+Fact fact_about(FactKind kind, const Subject& subject, Nanos time);
+// What its processes have in common on all their hosts: "slurm:4711", a pod's namespace, a unit, or the program.
+Name job_of(const Owner& owner);
+
+}  // namespace cmwatch
