@@ -1,6 +1,7 @@
 subdir('analysis')
 subdir('analysis/report')
 subdir('sources')
+subdir('health')
 subdir('daemon')
 subdir('prober')
 subdir('cli')

@@ -138,6 +138,11 @@ json status_json(const Snapshot& snapshot, Nanos now, bool with_stacks) {
     item["seconds"] = to_seconds(std::max<Nanos>(now - fault.begin, 0) / kMillisecond * kMillisecond);
     status["faults"].push_back(std::move(item));
   }
+  status["ports"] = {{"devices", snapshot.metrics.family(Metric::device_info).size()},
+                     {"known", snapshot.ports.known},
+                     {"active", snapshot.ports.active},
+                     {"awaiting_manager", snapshot.ports.awaiting_manager},
+                     {"unchanged_seconds", (now - snapshot.ports.changed) / kSecond}};
   status["recent"] = json::array();
   for (const Fault& fault : snapshot.recent) status["recent"].push_back(json(fault_json(fault, wall_now() - now)));
   for (const StuckDestroy& stuck : snapshot.stuck) {

@@ -7,6 +7,7 @@
 #include "agent/analysis/trackers/log_tracker.h"
 #include "agent/analysis/trackers/qp_tracker.h"
 #include "agent/analysis/trackers/send_tracker.h"
+#include "probes/events/address.h"
 #include "probes/events/text.h"
 #include "probes/events/time_text.h"
 
@@ -51,7 +52,7 @@ class Analyzer::Parts {
   void resume(std::vector<Fact> facts, Nanos stored, bool same_boot) {
     for (Fact& fact : facts) {
       // The numbers of this run's destroys begin again.
-      if (fact.open && fact.kind >= FactKind::destroy_waits) fact.value = -std::abs(fact.value);
+      if (fact.open && is_hang_state(fact.kind)) fact.value = -std::abs(fact.value);
       ledger_.facts().restore(std::move(fact));
     }
     if (same_boot) ledger_.witness().resume_after(stored);
@@ -142,14 +143,22 @@ class Analyzer::Parts {
 
   // A connection names no port, and one that is established does not need the CM's messages.
   void name_users(const Fact& state) {
-    if (state.kind > FactKind::sends_stuck || state.grade == Grade::claimed) return;
+    const bool of_messages = state.kind == FactKind::qp1_error || state.kind == FactKind::sends_stuck;
+    if ((state.kind > FactKind::paused && state.kind != FactKind::packets_lost) || state.grade == Grade::claimed)
+      return;
     if (state.port != 0 && ports_.has_several_ports(state.device.text())) return;
+    constexpr std::size_t kMaxNamed = 256;
     std::set<std::string> named;
     qps_.list([&](const ConnectionRow& row) {
       const bool waits = row.state == IdState::connecting || row.state == IdState::disconnecting;
-      if (row.subject.device != state.device.text() || (state.kind > FactKind::link_down && !waits)) return;
-      if (named.insert(row.subject.owner()).second)
-        ledger_.witness().state(ledger_.witness().about(FactKind::uses_device, row.subject));
+      if (row.subject.device != state.device.text() || (of_messages && !waits) || named.size() >= kMaxNamed) return;
+      // Only loss is located by the peers.
+      const std::string_view peer = state.kind == FactKind::packets_lost ? host_of(row.subject.destination) : "";
+      if (!named.insert(row.subject.owner().append(peer)).second) return;
+      Fact fact = ledger_.witness().about(FactKind::uses_device, row.subject);
+      fact.value = number(state.kind);
+      fact.service = 0;
+      ledger_.witness().state(std::move(fact));
     });
   }
 
@@ -167,7 +176,8 @@ class Analyzer::Parts {
     for (; !deaths_.empty() && now - deaths_.front().second >= kOwnerWait; deaths_.pop_front()) {
       const bool was_victim = std::ranges::any_of(ledger_.facts().current(), [&](const Fact& fact) {
         return fact.owner.pid == deaths_.front().first &&
-               (fact.finding == FindingKind::qp_failed || fact.kind == FactKind::uses_device);
+               (fact.finding == FindingKind::qp_failed ||
+                (fact.kind == FactKind::uses_device && fact.value <= number(FactKind::no_manager)));
       });
       if (!was_victim) ledger_.metrics().add(Metric::process_deaths, {});
     }
@@ -223,6 +233,7 @@ class Analyzer::Parts {
     if (!before.empty()) start_afresh(false);
     Fact fact = ledger_.witness().about(FactKind::booted, {});
     fact.begin -= boot.uptime;
+    ports_.booted(fact.begin);
     ledger_.witness().state(std::move(fact));
   }
 

@@ -10,6 +10,7 @@ analysis = declare_dependency(
     'diagnosis/direct_causes.cpp',
     'diagnosis/fault_book.cpp',
     'diagnosis/judge.cpp',
+    'diagnosis/losses.cpp',
     'diagnosis/other_end.cpp',
     'diagnosis/peer_causes.cpp',
     'diagnosis/rules.cpp',
@@ -39,6 +40,7 @@ analysis = declare_dependency(
     'trackers/kernel_ids.cpp',
     'trackers/kernel_tracker.cpp',
     'trackers/lifecycle.cpp',
+    'trackers/link_quality.cpp',
     'trackers/log_tracker.cpp',
     'trackers/port_tracker.cpp',
     'trackers/qp_failures.cpp',
@@ -46,5 +48,6 @@ analysis = declare_dependency(
     'trackers/qp_verdict.cpp',
     'trackers/refusals.cpp',
     'trackers/send_tracker.cpp',
+    'trackers/setup_failures.cpp',
     'trackers/stuck_destroys.cpp',
     dependencies: analysis_dependencies))

@@ -27,9 +27,11 @@ Result<UniqueFd> connect_in_turn(const std::string& path) {
   return socket;
 }
 
-Result<std::string> read_reply(int agent, AgentPage page) {
+Result<std::string> read_reply(int agent, AgentPage page, Nanos patience) {
   // The other pages may wait for LTTng, or behind a long list for someone else.
-  const int patience_ms = page == AgentPage::status ? 10'000 : 30'000;
+  const int patience_ms = patience != 0               ? static_cast<int>(patience / kMillisecond)
+                          : page == AgentPage::status ? 10'000
+                                                      : 30'000;
   std::string reply;
   std::array<char, 65536> block{};
   for (pollfd ready{agent, POLLIN, 0}; poll(&ready, 1, patience_ms) > 0;) {
@@ -50,13 +52,13 @@ std::vector<std::string> likely_state_dirs(const std::optional<std::string>& giv
   return places;
 }
 
-Result<std::string> ask_agent(const std::vector<std::string>& state_dirs, AgentPage page) {
+Result<std::string> ask_agent(const std::vector<std::string>& state_dirs, AgentPage page, Nanos patience) {
   Error error;
   for (const std::string& place : state_dirs) {
     auto socket = connect_unix(socket_path(place, page));
     if (!socket && socket.error().code == EACCES && page < AgentPage::evidence)
       socket = connect_in_turn(socket_path(place, page, true));
-    if (socket) return read_reply(socket->get(), page);
+    if (socket) return read_reply(socket->get(), page, patience);
     error = socket.error();
   }
   return Error{error.message + (error.code == EACCES ? "; run this as root, or as the agent's user"

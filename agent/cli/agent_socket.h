@@ -13,6 +13,6 @@ namespace cmwatch {
 // The one that was given, or those that an agent of this host or this user would choose.
 std::vector<std::string> likely_state_dirs(const std::optional<std::string>& given);
 // From the first of `state_dirs` that has an agent.
-Result<std::string> ask_agent(const std::vector<std::string>& state_dirs, AgentPage page);
+Result<std::string> ask_agent(const std::vector<std::string>& state_dirs, AgentPage page, Nanos patience = 0);
 
 }  // namespace cmwatch

@@ -78,8 +78,17 @@ struct BundleArguments {
   std::string output;
 };
 
+struct CheckArguments {
+  std::optional<std::string> state_dir;
+  std::string caller = "nagios";
+  std::string format = "text";
+  bool dry_run = false;
+};
+
 struct DoctorArguments {
   std::optional<std::string> config;
+  std::optional<std::string> state_dir;
+  std::string format = "text";
 };
 
 struct AnalyzeArguments {
@@ -116,6 +125,7 @@ int run_listen(const ListenArguments& arguments);
 int run_status(const StatusArguments& arguments);
 int run_connections(const ConnectionsArguments& arguments);
 int run_bundle(const BundleArguments& arguments);
+int run_check(const CheckArguments& arguments);
 int run_doctor(const DoctorArguments& arguments);
 int run_analyze(const AnalyzeArguments& arguments);
 int run_explain(const ExplainArguments& arguments);

@@ -9,6 +9,7 @@
 #include <filesystem>
 
 #include "agent/cli/agent_socket.h"
+#include "agent/cli/checklist.h"
 #include "agent/cli/commands.h"
 #include "agent/daemon/config.h"
 #include "agent/sources/kernel/probe_client.h"
@@ -26,29 +27,6 @@ namespace {
 
 constexpr Nanos kProbePatience = 3 * kSecond;
 constexpr const char* kRootSessionDaemon = "/var/run/lttng/client-lttng-sessiond";
-
-// A warning costs one signal. A failure leaves cmwatch with nothing to watch, or unable to start.
-class Checklist {
- public:
-  void ok(std::string_view subject, const std::string& detail) { print("ok", subject, detail); }
-  void warn(std::string_view subject, const std::string& detail, const std::string& remedy) {
-    print("warn", subject, detail);
-    print("", "", "fix: " + remedy);
-  }
-  void fail(std::string_view subject, const std::string& detail, const std::string& remedy) {
-    print("FAIL", subject, detail);
-    print("", "", "fix: " + remedy);
-    failed_ = true;
-  }
-  bool failed() const { return failed_; }
-
- private:
-  static void print(std::string_view verdict, std::string_view subject, const std::string& detail) {
-    fmt::print("{:<5} {:<17} {}\n", verdict, subject, printable(detail, 1024));
-  }
-
-  bool failed_ = false;
-};
 
 bool is_root() { return ::geteuid() == 0; }
 
@@ -219,9 +197,13 @@ void check_state_directory(Checklist& report, const Config& config) {
   std::filesystem::path existing = std::filesystem::absolute(state);
   while (!path_exists(existing) && existing.has_relative_path()) existing = existing.parent_path();
   struct statvfs space {};
+  // An ordinary user asks about a job, beside an agent that is another's.
+  if (!is_root() && path_exists(socket_path(state, AgentPage::status, true)) && ::access(existing.c_str(), W_OK) != 0)
+    return;
   if (::access(existing.c_str(), W_OK) != 0 || ::statvfs(existing.c_str(), &space) != 0) {
-    return report.fail("state directory", errno_error(existing).message,
-                       "run this as the agent's user, or set state_dir to a directory that it may write");
+    return (report.*(config.state_dir.empty() && !is_root() ? &Checklist::warn : &Checklist::fail))(
+        "state directory", errno_error(existing).message,
+        "run this as the agent's user, or set state_dir to a directory that it may write");
   }
   const std::size_t free_mib = (space.f_bavail * space.f_frsize) >> 20U;
   const std::string detail = fmt::format("{}, {} MiB free", state, free_mib);
@@ -242,19 +224,13 @@ void check_qps(Checklist& report, const nlohmann::json& status) {
 void check_running_agent(Checklist& report, const Config& config) {
   const auto reply = ask_agent(
       likely_state_dirs(config.state_dir.empty() ? std::nullopt : std::optional(config.state_dir)), AgentPage::status);
-  if (!reply && reply.error().code != 0)
-    return report.warn("agent", "none is within reach, so faults are unknown", "start `cmwatch agent`");
+  if (!reply && reply.error().code != 0) return report.warn("agent", "none is within reach", "start `cmwatch agent`");
   const auto status = nlohmann::json::parse(reply ? *reply : "", nullptr, false);
   if (!status.is_object())
     return report.fail("agent", "it runs, and does not answer",
                        "see whether it is stopped, read its log, and restart it");
   report.ok("agent", "answers");
   check_qps(report, status);
-  for (const auto& fault : status.value("faults", nlohmann::json::array())) {
-    const std::string blame = fault.at("blame");
-    (report.*(blame.starts_with("local_") ? &Checklist::fail : &Checklist::warn))(
-        "fault", blame + ": " + fault.at("summary").get<std::string>(), fault.at("next_check"));
-  }
 }
 
 void check_agent_settings(Checklist& report, const Config& config) {
@@ -270,18 +246,35 @@ void check_agent_settings(Checklist& report, const Config& config) {
   report.fail("incident hook", config.hook.front() + " is not an executable", "correct incidents.hook");
 }
 
+void print_checklist(const Checklist& report, bool as_json) {
+  auto checks = nlohmann::ordered_json::array();
+  for (const auto& [result, subject, detail, remedy] : report.items()) {
+    checks.push_back({{"result", lower_case(result)},
+                      {"subject", subject},
+                      {"detail", printable(detail, 1024)},
+                      {"fix", remedy.empty() ? nlohmann::ordered_json() : nlohmann::ordered_json(remedy)}});
+    if (as_json) continue;
+    fmt::print("{:<5} {:<17} {}\n", result, subject, printable(detail, 1024));
+    if (!remedy.empty()) fmt::print("{:<23} fix: {}\n", "", remedy);
+  }
+  if (as_json) fmt::print("{}\n", nlohmann::ordered_json{{"version", 1}, {"checks", checks}}.dump(2));
+}
+
 }  // namespace
 
 int run_doctor(const DoctorArguments& arguments) {
-  const Config config = load_config(arguments.config);
+  Config config = load_config(arguments.config);
+  config.state_dir = arguments.state_dir.value_or(config.state_dir);
   Checklist report;
   check_devices(report);
+  check_job(report);
   check_kernel(report, config);
   check_lttng(report);
   check_state_directory(report, config);
   check_agent_settings(report, config);
   check_running_agent(report, config);
-  return report.failed() ? kExitFailed : kExitDone;
+  print_checklist(report, arguments.format == "json");
+  return std::ranges::count(report.items(), "FAIL", &Checklist::Item::result) > 0 ? kExitFailed : kExitDone;
 }
 
 }  // namespace cmwatch

@@ -62,6 +62,15 @@ void add_daemons(CLI::App& app, Action& chosen) {
 
   auto [doctor, d] = add(app, chosen, "doctor", "Check each prerequisite and say how to mend it", run_doctor);
   add_config(doctor, d->config);
+  doctor->add_option("--state-dir", d->state_dir, "The agent's")->type_name("DIR");
+  doctor->add_option("--format", d->format, "Default text")->check(CLI::IsMember({"text", "json"}));
+
+  auto [check, k] = add(app, chosen, "check", "Say whether this node may take jobs, or tell the scheduler", run_check);
+  check->add_option("--state-dir", k->state_dir, "The running agent's")->type_name("DIR");
+  check->add_option("--for", k->caller, "Default nagios")
+      ->check(CLI::IsMember({"nagios", "npd", "prolog", "slurm", "kubernetes"}));
+  check->add_flag("--dry-run", k->dry_run, "Print what would be told to the scheduler");
+  check->add_option("--format", k->format, "Default text")->check(CLI::IsMember({"text", "json"}));
 }
 
 void add_engine_ends(CLI::App& app, Action& chosen) {

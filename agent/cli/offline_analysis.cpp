@@ -45,8 +45,11 @@ void OfflineAnalysis::add_fact(std::string_view line, const std::string& file) {
 }
 
 Report OfflineAnalysis::finish(Inquiry inquiry) {
-  inquiry.skipped_input = log_.unread.count() > 0 || !log_.warnings.list().empty();
+  const bool skipped = std::ranges::any_of(log_.warnings.list(),
+                                           [](const std::string& warning) { return !warning.ends_with(" is empty"); });
+  inquiry.skipped_input = skipped || log_.unread.count() > 0;
   Report report = builder_.finish(inquiry);
+  report.skipped_input = skipped;
   for (const auto& input : log_.inputs) report.inputs.push_back({input.path, input.format});
   report.unread_lines = log_.unread.count();
   report.unread_examples = log_.unread.examples();

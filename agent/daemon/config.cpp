@@ -53,6 +53,8 @@ void read_keys(ConfigReader& file, Config& config) {
   file.read("kernel.buffer_kib", config.kernel_buffer_kib, 4, 1 << 20);
   file.read("qps.enabled", config.qps);
   file.read("qps.queries_per_second", config.qp_queries_per_second, 0, 1'000'000);
+  file.read("ports.ignore", config.ports.ignore, R"(["mlx5_8", "mlx5_bond_*/2"])");
+  file.read("ports.expect", config.ports.expect, R"(["mlx5_[0-7]"])");
   file.read("recording.max_mib", config.recording_max_mib, 1, 1 << 20);
   file.read_duration("recording.max_age", config.recording_max_age, kSecond, kHour * 24 * 366);
   file.read("recording.buffer_kib", config.recording_buffer_kib, 0, 1 << 20);
@@ -69,6 +71,7 @@ void read_keys(ConfigReader& file, Config& config) {
     if (!from_name<Blame>(blame))
       file.refuse("incidents.hook_blames", "expected blames such as local_device; found \"" + blame + "\"");
   }
+  file.read("incidents.hook_at_end", config.hook_at_end);
   file.read_duration("incidents.hook_timeout", config.hook_timeout, 100 * kMillisecond, kHour);
   file.read_duration("incidents.hook_cooldown", config.hook_cooldown, 0, 24 * kHour);
   read_prober_keys(file, config.prober);

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "agent/analysis/observer.h"
+#include "agent/sources/links/port_history.h"
 #include "exporters/http_server.h"
 #include "probes/common/network.h"
 
@@ -47,6 +48,7 @@ struct Config {
   Nanos recording_max_age = 7 * 86400 * kSecond;
   std::size_t recording_buffer_kib = 0;  // for each CPU; 0: by the number of CPUs
 
+  PortPatterns ports;
   bool facts_open = false;  // /facts needs no password
 
   AnalysisOptions analysis;
@@ -54,6 +56,7 @@ struct Config {
   std::size_t max_incidents = 16;
   std::vector<std::string> hook;
   std::vector<std::string> hook_blames;  // faults that also run the hook
+  bool hook_at_end = false;              // of those faults
   Nanos hook_timeout = 60 * kSecond;
   Nanos hook_cooldown = 300 * kSecond;
 

@@ -2,6 +2,7 @@
 
 #include <poll.h>
 
+#include "agent/sources/links/link_schedule.h"
 #include "agent/sources/netlink/port_schedule.h"
 #include "agent/sources/netlink/schedules.h"
 #include "agent/sources/qps/qp_source.h"
@@ -16,6 +17,7 @@ HostSources::HostSources(const Config& config, std::string run_directory, Monito
         monitor.consume_host_event(event);
       }) {
   sources_.push_back(std::make_unique<SysfsSchedule>(config.kernel));
+  sources_.push_back(std::make_unique<PortHistory>(run_directory + "/ports", config.ports));
   if (config.kernel) {
     auto kernel = std::make_unique<KernelSource>(config.kernel_socket, std::move(run_directory), sink_);
     kernel_ = kernel.get();
@@ -24,6 +26,7 @@ HostSources::HostSources(const Config& config, std::string run_directory, Monito
   const auto gates = std::make_shared<QueryGates>(config.qps ? config.qp_queries_per_second : 0);
   sources_.push_back(std::make_unique<InventorySchedule>(gates));
   sources_.push_back(std::make_unique<PortSchedule>(gates));
+  sources_.push_back(std::make_unique<LinkSchedule>(gates));
   sources_.push_back(std::make_unique<QpSource>(
       QpSourceOptions{.max_devices = config.analysis.max_devices,
                       .max_qps = config.analysis.max_qps,

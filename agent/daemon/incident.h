@@ -21,6 +21,8 @@ struct Incident {
   std::string message;
   std::uint64_t fault = 0;       // its id, if there is one
   std::optional<Blame> blame{};  // none for a destroy hang
+  std::string device{};
+  FaultState state = FaultState::active;
 
   Gravity gravity() const { return gravity_of(cause); }
 };

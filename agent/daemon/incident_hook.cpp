@@ -1,5 +1,6 @@
 #include "agent/daemon/incident_hook.h"
 
+#include <fcntl.h>
 #include <sys/mman.h>
 #include <sys/wait.h>
 
@@ -28,6 +29,18 @@ void IncidentHook::start(Gravity gravity, std::string input) {
   thread_ = {};
   last_start_[gravity] = now;
   running_for_ = gravity;
+  launch(std::move(input));
+}
+
+void IncidentHook::start_at_end(std::string input) {
+  if (config_.hook.empty()) return;
+  if (thread_.joinable()) thread_.join();
+  last_start_.clear();  // or a fault that returns at once would find the node undrained
+  running_for_ = Gravity::of_a_program;
+  launch(std::move(input));
+}
+
+void IncidentHook::launch(std::string input) {
   running_ = true;
   thread_ = std::jthread([this, input = std::move(input)](const std::stop_token& stop) {
     const auto [result, problem] = run(input, stop);
@@ -43,14 +56,25 @@ std::pair<const char*, std::string> IncidentHook::run(const std::string& input, 
   if (!file || !write_all(file.get(), input) || lseek(file.get(), 0, SEEK_SET) != 0) {
     return {"failed", errno_error("failed: cannot prepare its input").message};
   }
-  auto hook = ChildProcess::spawn(config_.hook, {.input = file.get(), .quiet = true, .own_group = true});
+  // Sealed at a size, so that a hook that writes without end fills no memory.
+  const UniqueFd errors(memfd_create("hook-errors", MFD_CLOEXEC | MFD_ALLOW_SEALING));
+  const bool is_bounded =
+      errors && ftruncate(errors.get(), 1 << 20) == 0 && fcntl(errors.get(), F_ADD_SEALS, F_SEAL_GROW) == 0;
+  const auto said = [&] {
+    const std::string start = written_to(errors.get(), 400);
+    const auto text = trim(std::string_view(start).substr(0, start.find('\0')));
+    return text.empty() ? "" : ": " + std::string(text);
+  };
+  auto hook = ChildProcess::spawn(
+      config_.hook, {.input = file.get(), .errors = is_bounded ? errors.get() : -1, .quiet = true, .own_group = true});
   if (!hook) return {"failed", "failed: " + hook.error().message};
   const Nanos deadline = monotonic_now() + config_.hook_timeout;
   while (!stop.stop_requested() && monotonic_now() < deadline) {
     const auto status = hook->wait(100 * kMillisecond);
     if (!status) continue;
-    if (WIFSIGNALED(*status)) return {"failed", "died of signal " + std::to_string(WTERMSIG(*status))};
-    if (WEXITSTATUS(*status) != 0) return {"failed", "failed with status " + std::to_string(WEXITSTATUS(*status))};
+    if (WIFSIGNALED(*status)) return {"failed", "died of signal " + std::to_string(WTERMSIG(*status)) + said()};
+    if (WEXITSTATUS(*status) != 0)
+      return {"failed", "failed with status " + std::to_string(WEXITSTATUS(*status)) + said()};
     return {"ok", ""};
   }
   hook->stop(kSecond);

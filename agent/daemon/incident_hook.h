@@ -15,8 +15,11 @@ class IncidentHook {
 
   // Returns at once, unless it has to stop the hook of a lesser incident first.
   void start(Gravity gravity, std::string input);
+  // It may undo what the hook did at the fault's start, so it waits its turn and is never skipped.
+  void start_at_end(std::string input);
 
  private:
+  void launch(std::string input);
   std::pair<const char*, std::string> run(const std::string& input, const std::stop_token& stop) const;
 
   const Config& config_;

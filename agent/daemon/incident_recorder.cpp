@@ -35,6 +35,8 @@ nlohmann::json describe_incident(const Incident& first, Nanos began, Snapshot sn
                    {"kernel", system.release},
                    {"cause", first.cause},
                    {"message", first.message},
+                   {"id", first.fault != 0 ? nlohmann::json(Fault{.id = first.fault}.id_text()) : nlohmann::json()},
+                   {"state", name(first.state)},
                    {"stuck_count", stuck},
                    {"devices", series_json(snapshot.metrics, Metric::device_info)},
                    {"cm_counters",
@@ -88,6 +90,11 @@ IncidentRecorder::IncidentRecorder(const Config& config, const StateDirectory& s
   monitor_.set_incident_handler([this](const Incident& incident) {
     if (incident.blame != Blame::local_device && !runs_hook(incident)) return;
     const std::lock_guard lock(mutex_);
+    if (incident.state != FaultState::active) {
+      if (config_.hook_at_end && runs_hook(incident) && ended_.size() < kMaxWaiting * kMaxWaiting)
+        ended_.push_back({incident, wall_now()});
+      return changed_.notify_all();
+    }
     // The hang's evidence will have its fault's too.
     std::erase_if(waiting_, [&](const Waiting& earlier) {
       return incident.fault != 0 && earlier.incident.fault == incident.fault &&
@@ -109,7 +116,16 @@ IncidentRecorder::~IncidentRecorder() { monitor_.set_incident_handler({}); }
 
 void IncidentRecorder::run(const std::stop_token& stop) {
   std::unique_lock lock(mutex_);
-  while (changed_.wait(lock, stop, [&] { return !waiting_.empty(); })) {
+  while (changed_.wait(lock, stop, [&] { return !waiting_.empty() || !ended_.empty(); })) {
+    if (waiting_.empty()) {
+      const Waiting last = std::move(ended_.front());
+      ended_.pop_front();
+      lock.unlock();
+      if (!stop.stop_requested())
+        hook_.start_at_end(dump(describe_incident(last.incident, last.began, monitor_.snapshot())));
+      lock.lock();
+      continue;
+    }
     changed_.wait_for(lock, stop, kSettle, [] { return false; });
     const Waiting first = std::move(waiting_.front());
     waiting_.pop_front();
@@ -134,6 +150,7 @@ void IncidentRecorder::save(const Waiting& waiting, const std::stop_token& stop)
         std::exchange(last_saved_, {runs_hook(waiting.incident) ? 0 : waiting.incident.fault, stamp});
     const bool replaces = earlier_fault != 0 && earlier_fault == waiting.incident.fault;
     if (replaces) remove_tree(state_.incidents() + "/" + earlier);
+    fold_outages(waiting.incident, stamp);
     prune_bundles(state_.incidents(), config_.max_incidents, config_.recording_max_age);
     if (path_exists(state_.incidents() + "/" + stamp)) {
       log_.note(Severity::info, "saved the evidence in " + state_.name() + "/incidents/" + stamp +
@@ -147,6 +164,18 @@ void IncidentRecorder::save(const Waiting& waiting, const std::stop_token& stop)
     log_.note(Severity::error, "could not save the evidence: " + written.error().message);
   }
   if (runs_hook(waiting.incident)) hook_.start(waiting.incident.gravity(), dump(incident));
+}
+
+// A link's first outages are known to be flapping only later, and that bundle has their recording too.
+void IncidentRecorder::fold_outages(const Incident& incident, const std::string& stamp) {
+  const Nanos now = monotonic_now();
+  std::erase_if(outages_, [&](const auto& outage) {
+    const bool is_folded = incident.cause == name(FaultCause::flapping) && outage.first == incident.device &&
+                           now - outage.second.first <= kRecordingAge;
+    if (is_folded) remove_tree(state_.incidents() + "/" + outage.second.second);
+    return is_folded || now - outage.second.first > kRecordingAge;
+  });
+  if (incident.cause == name(FaultCause::port_down)) outages_.emplace(incident.device, std::pair(now, stamp));
 }
 
 Result<> IncidentRecorder::write_bundle(const std::string& bundle, const std::string& description) const {

@@ -31,6 +31,7 @@ class IncidentRecorder {
 
   bool runs_hook(const Incident& incident) const;
   void run(const std::stop_token& stop);
+  void fold_outages(const Incident& incident, const std::string& stamp);
   void save(const Waiting& waiting, const std::stop_token& stop);
   Result<> write_bundle(const std::string& bundle, const std::string& description) const;
 
@@ -44,7 +45,9 @@ class IncidentRecorder {
   std::mutex mutex_;
   std::condition_variable_any changed_;
   std::deque<Waiting> waiting_;
-  std::pair<std::uint64_t, std::string> last_saved_;  // its fault, and its bundle
+  std::deque<Waiting> ended_;
+  std::multimap<std::string, std::pair<Nanos, std::string>> outages_;  // the bundles of each device's link
+  std::pair<std::uint64_t, std::string> last_saved_;                   // its fault, and its bundle
   std::jthread thread_;
 };
 

@@ -64,6 +64,8 @@ void Monitor::remember(const Event& event) {
   }
   if (event.is<DeviceListed>()) standing_[device_key() + "index"] = event;
   if (const auto* gids = event.as<GidsListed>()) standing_[device_key() + "gids" + std::to_string(gids->port)] = event;
+  if (const auto* known = event.as<PortKnown>())
+    standing_["~" + event.device + "/" + std::to_string(known->port)] = event;
   if (event.is<QpWatch>()) standing_[device_key() + "qps"] = event;
   if (const auto* port = event.as<PortListed>()) standing_[device_key() + std::to_string(port->port)] = event;
   // Netlink will say how it is now. Repeated in a later chunk, the old state would end the fault in a replay.
@@ -108,8 +110,9 @@ void Monitor::on_finding(const Finding& finding) {
 
 void Monitor::on_fault(const Fault& fault) {
   for (LogEntry& line : faults_.lines_for(fault, monotonic_now(), wall_now())) log_.write(std::move(line));
-  if (!fault.end && !fault.is_resumed && incident_handler_)
-    incident_handler_({std::string(name(fault.cause)), fault.summary(), fault.id, fault.blame()});
+  if (!fault.is_resumed && incident_handler_)
+    incident_handler_(
+        {std::string(name(fault.cause)), fault.summary(), fault.id, fault.blame(), fault.device, fault.state});
 }
 
 void Monitor::on_incident(const Finding& first) {

@@ -8,6 +8,7 @@
 // clang-format off
 #define CMWATCH_FACT_KINDS(X) \
   X(firmware_failed, state) X(device_fatal, state) X(link_down, state) X(qp1_error, state) X(sends_stuck, state) \
+  X(no_manager, state) X(link_errors, state) X(link_slow, state) X(paused, state) \
   X(destroy_waits, state)         /* in the kernel, where a stalled send would have shown */ \
   X(destroy_waits_unseen, state)  /* the same, where it would not */ \
   X(event_unacknowledged, state) \
@@ -19,6 +20,9 @@
   X(path_query_unanswered, failure) X(unanswered, failure) X(no_neighbour, failure) X(retries_exceeded, failure) \
   X(timed_out, failure) X(no_listener, failure) X(refused, failure) X(not_ready, failure) X(remote_access, failure) \
   X(access_violation, failure) X(closed_early, failure) X(unexplained, failure) X(qp_broke, failure) X(flushed, failure) \
+  X(memlock_reached, failure) X(memory_unpinnable, failure) X(gid_unusable, failure) X(peer_gid_empty, failure) \
+  X(device_unusable, failure) X(versions_disagree, failure) \
+  X(packets_lost, failure)        /* on their way to the peer, or to some of several */ \
   X(retold, failure)              /* a fault in an agent's log; status: its cause */ \
   X(peer_symptom, effect) X(device_symptom, effect) X(hang_symptom, effect) X(rejected_here, effect) \
   X(connection_ended, effect)     /* without the peer's word; status: a Parting */ \
@@ -31,7 +35,10 @@
   X(watched, context)             /* status: the bits of `sight`; value: 1 from an agent */ \
   X(booted, context) X(has_address, context) \
   X(agent_absent, context)        /* it was asked; status: 1 if nothing at all came from its host */ \
-  X(collective_timed_out, effect)
+  X(collective_timed_out, effect) \
+  X(packets_missed, effect)       /* on their way here */ \
+  X(nothing_lost, success) \
+  X(connected_with, context)      /* value: the QP's MTU; status: its GID's type, plus 1 */
 
 /* Best first. `inferred`: the likely reading of what was seen. `claimed`: an unprivileged program said so. */
 #define CMWATCH_GRADES(X) X(traced) X(counted) X(probed) X(logged) X(inferred) X(claimed)
@@ -52,8 +59,14 @@ constexpr FactSort sort_of(FactKind kind) {
   return kSorts[static_cast<std::size_t>(kind)];
 }
 
+constexpr bool is_hang_state(FactKind kind) {
+  return kind == FactKind::destroy_waits || kind == FactKind::destroy_waits_unseen ||
+         kind == FactKind::event_unacknowledged;
+}
+
 enum class Parting : std::uint8_t { silently, after_asking, qp_failed };
 inline constexpr int kOnlyClosedQps = -1;
+inline constexpr int kWhileBooting = 1;  // the status of a link that goes down as its interface is set up
 
 namespace sight {
 inline constexpr int kConnections = 1;

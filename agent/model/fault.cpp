@@ -4,6 +4,8 @@
 #include <charconv>
 #include <tuple>
 
+#include "probes/events/verbs_errors.h"
+
 namespace cmwatch {
 namespace {
 
@@ -39,6 +41,10 @@ std::string fill(std::string_view sentence, const Fault& fault) {
   return text.append(sentence);
 }
 
+bool only_slows(const Fault& fault) {
+  return fault.cause == FaultCause::lossy || (health_of(fault) == 1 && fault.effects.empty());
+}
+
 bool suggests_the_peer(FindingKind kind) {
   using enum FindingKind;
   return kind == unreachable || kind == connect_stalled || kind == abandoned || kind == disconnect_timeout ||
@@ -56,7 +62,12 @@ std::string Fault::id_text() const {
 }
 
 std::string Fault::summary() const { return fill(entry_of(cause).summary, *this); }
-std::string Fault::next_check() const { return advice.empty() ? fill(entry_of(cause).next_check, *this) : advice; }
+
+std::string Fault::next_check() const {
+  if (!advice.empty()) return advice;
+  const std::string_view of_fabric = blame() == Blame::peer_or_path ? path_checks(peer) : "";
+  return fill(of_fabric.empty() ? entry_of(cause).next_check : of_fabric, *this);
+}
 
 void Fault::add_evidence(std::string sentence) {
   if (sentence.empty() || evidence.size() >= kMaxEvidence) return;
@@ -73,12 +84,15 @@ void Fault::add_owner(const Subject& subject, std::uint64_t count) {
 
 int health_of(const Fault& fault) {
   if (fault.blame() != Blame::local_device || fault.certainty != Certainty::observed) return 0;
-  return 2;
+  return fault.cause == FaultCause::link_errors || fault.cause == FaultCause::link_slow ||
+                 fault.cause == FaultCause::paused
+             ? 1
+             : 2;
 }
 
 bool does_more_harm(const Fault& a, const Fault& b) {
   const auto harm = [](const Fault& f) {
-    return std::tuple(f.state, -static_cast<std::int64_t>(f.hosts_hit), f.blame(), f.begin, f.cause);
+    return std::tuple(only_slows(f), f.state, -static_cast<std::int64_t>(f.hosts_hit), f.blame(), f.begin, f.cause);
   };
   if (harm(a) != harm(b)) return harm(a) < harm(b);
   return std::tie(a.host, a.device, a.peer, a.target) < std::tie(b.host, b.device, b.peer, b.target);
@@ -92,9 +106,12 @@ void attribute(Finding& finding, const Fault& fault) {
     finding.reason =
         "this says nothing of the peer, because of the fault on this host (" + std::string(name(fault.cause)) + ")";
   // A log's line says little without its neighbours.
-  const bool needs_verdict = finding.is_logged() && (finding.kind == FindingKind::qp_failed ||
-                                                     finding.cause == "unclear" || finding.next_check.empty());
-  if (finding.overruled || needs_verdict || finding.kind == FindingKind::connection_lost)
+  const bool needs_verdict =
+      finding.is_logged() && (finding.kind == FindingKind::qp_failed || finding.kind == FindingKind::call_failed ||
+                              finding.cause == "unclear" || finding.next_check.empty());
+  if (finding.overruled || needs_verdict ||
+      (fault.blame() == Blame::local_setup && fault.cause <= FaultCause::bad_gid) ||
+      finding.kind == FindingKind::connection_lost)
     finding.next_check = fault.next_check();
 }
 

@@ -14,6 +14,8 @@
     "Drain this host, and read the kernel log for the driver's reset.") \
   X(sends_stuck, local_device, "CM messages are posted on {device}, and their sends do not complete.", \
     "Suspect this host's driver, firmware or a link paused by PFC, not the peer: read the kernel log, and drain this host if it lasts.") \
+  X(flapping, local_device, "The link of {device} keeps going down and up.", \
+    "Drain this host. Reseat or replace the cable and its transceivers, and read the switch port's log.") \
   X(port_down, local_device, "The link of {device} went down.", \
     "Check `rdma link`, the interface, the cable and the switch port on this host's side.") \
   X(sends_fail, local_device, "CM messages fail inside {device}, before they leave this host.", \
@@ -24,6 +26,22 @@
     "Check that adapter's link, switch port and error counters, or leave it out of the job.") \
   X(command_refused, local_device, "The firmware of {device} refuses a command that connects need.", \
     "Suspect the driver or the firmware, not the network or locked memory: give the vendor the syndrome.") \
+  X(link_errors, local_device, "The link of {device} receives damaged frames.", \
+    "Clean or replace the cable and its transceivers at the next chance, and compare the switch port's counters.") \
+  X(link_slow, local_device, "The link of {device} runs below the rate that it has had.", \
+    "Check the cable's lanes, the switch port's speed and each link of a bond. To accept the rate, see draining.md.") \
+  X(paused, local_device, "The link of {device} is paused by PFC most of the time.", \
+    "Follow the pauses from the switch port to the host that sends them (`ethtool -S`), and check its PCIe link and load.") \
+  X(no_device, local_setup, "A program finds no RDMA device that it can use.", \
+    "Give the job or its container /dev/infiniband and a matching provider library. `cmwatch doctor` or `ibv_devinfo` inside it shows what is missing.") \
+  X(version_mismatch, local_setup, "A module or library was built for another RDMA stack than this host's.", \
+    "Rebuild it against the installed stack, inbox or OFED. `modinfo ib_core` shows which that is.") \
+  X(memlock, local_setup, "A program may not lock the memory that it registers.", \
+    "Raise the job's `ulimit -l` to unlimited: LimitMEMLOCK for slurmd or its unit, or `--ulimit memlock=-1` for a container.") \
+  X(gpu_memory, local_setup, "A program registers memory that cannot be pinned, as a GPU's cannot without help.", \
+    "Load nvidia_peermem or use DMA-BUF, and take expandable_segments out of PYTORCH_CUDA_ALLOC_CONF. For host memory, check the address and length.") \
+  X(bad_gid, local_setup, "A program uses a GID of {device} that cannot reach its peer.", \
+    "Choose the GID index of a RoCE v2 entry with the interface's address, which `cmwatch doctor` lists, or let the program choose.") \
   X(no_rdma_route, local_setup, "No RDMA device of this host leads to {peer}.", \
     "In the caller's network namespace, check that `ip route get` names an interface that `rdma link` lists, and its GIDs.") \
   X(refused_by_kernel, local_setup, "This host's kernel rejects requests before a listener sees them.", \
@@ -46,6 +64,8 @@
     "Find them (`fuser /dev/infiniband/*`, `rdma resource show`), and stop them.") \
   X(bad_memory, local_application, "A request on {device} used memory that is not validly registered or mapped.", \
     "Look for IOMMU faults in the kernel log, check the memory's registration, and read the peer's log.") \
+  X(no_manager, subnet_manager, "The link of {device} is up, and no subnet manager has made it active.", \
+    "Check that a subnet manager runs (`sminfo`), and read its log. The cable works.") \
   X(path_queries, subnet_manager, "Path queries from {device} go unanswered.", \
     "Check that a subnet manager runs and answers (`sminfo`, `saquery`); no message went to the peer.") \
   X(one_way_loss, path, "Both ends work, and messages are lost {target}.", \
@@ -64,6 +84,8 @@
     "Check that the peer and its link are up, then the path: MTU, GID index, UDP 4791 and PFC.") \
   X(timed_out, peer_or_path, "Connections to {peer} time out.", \
     "Check that the peer and its link are up, then the path: MTU, UDP 4791 and PFC.") \
+  X(lossy, peer_or_path, "Packets are lost and sent again {target}.", \
+    "Check the error and discard counters of the switch ports on that path, then PFC and ECN. Jobs run on, slowly.") \
   X(process_ended, peer_application, "{target} ended first, and the QPs that led to it failed.", \
     "Read that process's own output. The network is not to blame, and no host needs draining.") \
   X(no_listener, peer_application, "Nobody listens on {target}; that host's kernel answers.", \
@@ -76,6 +98,8 @@
     "Check memory registration on that host, and read its log.") \
   X(access_violation, unknown, "On this host, {device} refused a memory key or range that a peer used.", \
     "Check memory registration on this host, IOMMU faults and PCIe ACS, and read the peer's log.") \
+  X(peer_gid, unknown, "A peer has sent an empty GID, so no QP can be connected to it.", \
+    "Check the GID index on the job's other hosts: this host's set-up is not at fault.") \
   X(closed_early, unknown, "Connections to {peer} close soon after they open, and the log does not say why.", \
     "Read the server's log, and look for completion errors at both ends.") \
   X(unexplained, unknown, "Connections to {target} fail, and the log does not say why.", \

@@ -184,6 +184,7 @@ struct Report {
   std::vector<CommonCause> common_causes{};
   std::vector<ClockSkew> clock_skew{};
   std::vector<Timeline> timelines{};
+  bool skipped_input = false;
   std::uint64_t unread_lines = 0;  // that look like RDMA errors, and were not understood
   std::vector<std::string> unread_examples{};
   std::vector<std::string> warnings{};

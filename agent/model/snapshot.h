@@ -39,7 +39,15 @@ struct SourceStatus {
   std::string detail{};
 };
 
+struct PortCounts {
+  int known = 0;  // and not ignored
+  int active = 0;
+  int awaiting_manager = 0;
+  Nanos changed = 0;
+};
+
 struct Snapshot {
+  PortCounts ports{};
   Nanos time = 0;
   MetricSet metrics{};
   std::vector<Fault> faults{};            // that last now, worst first

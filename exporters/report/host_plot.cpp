@@ -97,8 +97,8 @@ std::string plot_hosts(const std::vector<HostTile>& tiles) {
   std::size_t listed = 0;
   for (auto at = notable.begin(); !is_named && at != notable.end() && listed < 2 * kPlacesShown; ++at)
     key += (listed++ == 0 ? "" : ", ") + at->second;
-  return fmt::format("<svg viewBox=\"0 0 {} {}\" role=\"img\">{}</svg><p>{}</p>", kPageWidth, bottom, shapes,
-                     escape_markup(key));
+  return fmt::format("<svg id=\"hosts\" viewBox=\"0 0 {} {}\" role=\"img\">{}</svg><p>{}</p>", kPageWidth, bottom,
+                     shapes, escape_markup(key));
 }
 
 }  // namespace cmwatch

@@ -125,9 +125,9 @@ std::string chronology(const Report& report) {
 
 std::string findings(const Report& report) {
   if (!has_counts(report))
-    return report.unread_lines > 0 || !report.hosts.empty() || !report.warnings.empty()
+    return report.unread_lines > 0 || !report.hosts.empty() || report.skipped_input
                ? ""
-               : element("p", "The input has nothing about the RDMA CM.");
+               : element("p", "The input has nothing about RDMA.");
   if (report.findings.empty()) return element("p", "No findings.");
   std::string out;
   std::size_t position = 0;

@@ -153,8 +153,8 @@ std::string render_text(const Report& report) {
   std::string out = fmt::format("Conclusion: {}: {}\n", name(report.conclusion.outcome), report.conclusion.summary);
   add_details(out, describe_conclusion(report.conclusion));
   out += "\ncmwatch report: " + describe_scope(report) + "\n";
-  if (report.hosts.empty() && report.unread_lines == 0 && report.warnings.empty())
-    add_heading(out, "The input has nothing about the RDMA CM.");
+  if (report.hosts.empty() && report.unread_lines == 0 && !report.skipped_input)
+    add_heading(out, "The input has nothing about RDMA.");
   add_verdict(out, report);
   add_sentences(out, describe_unread(report), report.unread_examples);
   add_chronology(out, report);

@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <spawn.h>
 #include <sys/mman.h>
+#include <sys/stat.h>
 #include <sys/wait.h>
 
 #include <csignal>
@@ -21,7 +22,8 @@ std::vector<char*> argument_pointers(const std::vector<std::string>& arguments) 
 }
 
 std::string written_to(int file, std::size_t limit) {
-  std::string text(std::min(limit, static_cast<std::size_t>(std::max<off_t>(::lseek(file, 0, SEEK_END), 0))), '\0');
+  struct stat info {};
+  std::string text(::fstat(file, &info) == 0 ? std::min(limit, static_cast<std::size_t>(info.st_size)) : 0, '\0');
   text.resize(static_cast<std::size_t>(std::max<ssize_t>(::pread(file, text.data(), text.size(), 0), 0)));
   return text;
 }

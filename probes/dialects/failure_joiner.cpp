@@ -22,7 +22,9 @@ constexpr std::size_t kLongestName = 64;
 constexpr std::size_t kLongestQuote = 400;
 constexpr std::size_t kLongestNote = 300;
 
-bool is_recovery(Sign sign) { return sign == Sign::peer_answered || sign == Sign::device_recovered; }
+bool is_recovery(Sign sign) {
+  return sign == Sign::peer_answered || sign == Sign::device_recovered || sign == Sign::has_address;
+}
 bool is_flush(const LoggedSign& s) { return s.sign == Sign::completion_failed && s.status == completion::kFlushed; }
 
 bool breaks_connection(Sign sign) {
@@ -77,7 +79,14 @@ FailureJoiner::Taken FailureJoiner::add(const Statement& statement, Speaker spea
                 .device = printable(until_any(statement.device, " ,;\"')"), kLongestName),
                 .process = printable(statement.program, kLongestName),
                 .workload = of_job ? printable(entry.workload, 2 * kLongestName) : ""},
-      .sign = {statement.sign, statement.outcome, statement.side, statement.status, statement.count},
+      .sign = {statement.sign,
+               statement.outcome,
+               statement.side,
+               statement.status,
+               statement.count,
+               {},
+               statement.call,
+               statement.is_guess},
       .key = key_of(statement, speaker, entry),
       .site = printable(statement.site),
       .quote = statement.quote.empty() ? printable(entry.message, kLongestQuote) : printable(statement.quote, 4096),
@@ -140,8 +149,11 @@ FailureJoiner::Taken FailureJoiner::place(Failure failure, Instance& instance) {
       failures_.push_back(std::move(more));
       return Taken::yes;
     }
+    case Role::doubt:
+      instance.is_down = true;
+      return Taken::yes;
     case Role::effect:
-      if (!instance.is_down) return Taken::yes;
+      if (!instance.is_down || (failure.sign.sign == Sign::fell_back && join(failure))) return Taken::yes;
       break;
     case Role::closing:
     case Role::echo:
@@ -174,13 +186,14 @@ FailureJoiner::Taken FailureJoiner::close_connection(Failure failure, Instance& 
 bool FailureJoiner::join(const Failure& later) {
   const auto belongs_to = [&](const Failure& earlier) {
     const Sign sign = earlier.sign.sign;
-    if (later.role == Role::sequel) return !is_recovery(sign);
+    if (later.role == Role::sequel || later.sign.sign == Sign::fell_back) return !is_recovery(sign);
     if (later.role == Role::closing) return is_attempt(sign) && !earlier.closed;
     if (is_flush(later.sign)) return breaks_connection(sign);
     return sign == later.sign.sign || sign == Sign::firmware_failed;
   };
-  const auto found = std::find_if(failures_.rbegin(), failures_.rend(),
-                                  [&](const Failure& earlier) { return earlier.key == later.key; });
+  const auto found = std::find_if(failures_.rbegin(), failures_.rend(), [&](const Failure& earlier) {
+    return earlier.key == later.key && earlier.sign.sign != Sign::has_address;
+  });
   if (found == failures_.rend() || !belongs_to(*found)) return false;
   Failure& failure = *found;
   if (later.role == Role::closing) {
@@ -201,7 +214,7 @@ void FailureJoiner::begin(Failure failure, Instance& instance) {
   fill(failure.event.destination, instance.peer);
   fill(failure.event.device, instance.device);
   failure.closed = failure.role == Role::closing;
-  instance.is_down = !is_recovery(sign);
+  if (sign != Sign::has_address) instance.is_down = !is_recovery(sign);
   instance.has_failed = instance.has_failed || instance.is_down;
   if (failure.speaker == Speaker::consumer) adopt_causes(failure);
   if (sign == Sign::attempt_unclear) compare_pace(failure);
@@ -253,6 +266,15 @@ bool FailureJoiner::is_new_removal(const Event& removal) {
     fill(earlier.event.device, removal.device);
     if (removal.device.empty() || earlier.event.device == removal.device) return false;
   }
+  return true;
+}
+
+bool FailureJoiner::reached_device_limit(std::uint32_t pid, std::string_view line) {
+  const auto failure = std::find_if(failures_.rbegin(), failures_.rend(),
+                                    [&](const Failure& held) { return held.event.pid == pid && !held.sent; });
+  if (failure == failures_.rend()) return false;
+  failure->sign.sign = Sign::device_limit_reached;
+  add_note(failure->note, "the driver says: " + printable(line, kLongestNote));
   return true;
 }
 

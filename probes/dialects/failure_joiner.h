@@ -17,6 +17,8 @@ class FailureJoiner {
   enum class Taken : std::uint8_t { yes, no, as_hint };
 
   Taken add(const Statement& statement, Speaker speaker, const LogEntry& entry, Output& out);
+  // The driver says why that process's last call failed. False if none is held.
+  bool reached_device_limit(std::uint32_t pid, std::string_view line);
   // Sends what is too old at `now` to be added to.
   void release(Nanos now, Output& out);
   // Sends all. Lines that still belong to those failures are dropped.

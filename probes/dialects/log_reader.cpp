@@ -1,9 +1,13 @@
 #include "probes/dialects/log_reader.h"
 
 #include <algorithm>
+#include <cerrno>
+#include <csignal>
+#include <utility>
 
 #include "probes/dialects/dialects.h"
 #include "probes/dialects/provenance.h"
+#include "probes/dialects/verbs.h"
 #include "probes/events/text.h"
 
 namespace cmwatch::dialect {
@@ -42,11 +46,18 @@ Parsed LogReader::preview(std::string_view message, bool from_kernel) const {
 
 Parsed LogReader::parse(std::string_view message, Keywords keywords, bool from_kernel, std::size_t& dialect) const {
   for (dialect = 0; dialect < kDialects.size(); ++dialect) {
-    if ((keywords & (keywords_of(dialect) | later_keywords_of(dialect))) == 0) continue;
     const Dialect& candidate = *kDialects[dialect];
+    const bool is_offered = (keywords & (keywords_of(dialect) | later_keywords_of(dialect))) != 0 ||
+                            (&candidate == &kVerbs && looks_like_rdma_error(message));
+    // Any user can put a job's words into the kernel's log.
+    if (!is_offered || (live_ && candidate.speaker == Speaker::job)) continue;
     if (candidate.speaker != Speaker::job && !(from_kernel && has_opening(message, candidate.openings, !live_)))
       continue;
-    if (auto statement = candidate.parse(message)) return statement;
+    auto statement = candidate.parse(message);
+    if (!statement) continue;
+    if (statement->role != Role::unclear || candidate.speaker != Speaker::job) return statement;
+    statement->is_guess = true;
+    return read_verbs(*statement, message).value_or(*statement);
   }
   return std::nullopt;
 }
@@ -74,11 +85,38 @@ bool LogReader::read_stack(const LogEntry& entry, Keywords keywords) {
   return taken;
 }
 
-bool LogReader::read_statement(const Statement& statement, std::size_t dialect, const LogEntry& entry) {
+// Where lines have no times, their order is all that says what came first. So once anything has failed, a process
+// that ends is taken to follow from that. False if the statement has done its work.
+bool LogReader::follow_launcher(Statement& statement, const LogEntry& entry) {
+  constexpr Nanos kOneFailure = 150 * kSecond;
+  if (statement.role == Role::root_cause) root_cause_.emplace();
+  if (statement.role == Role::names_host && root_cause_) root_cause_ = statement.host;
+  if (statement.role == Role::root_cause || statement.role == Role::names_host) return false;
+  if (statement.role == Role::closing && statement.sign == Sign::process_ended) {
+    if (!root_cause_) return false;
+    torchruns_host_ = *std::exchange(root_cause_, std::nullopt);
+    statement.host = torchruns_host_;
+    statement.role = Role::first;
+  }
+  if (statement.role != Role::first || statement.sign == Sign::has_address || statement.is_guess) return true;
+  const bool follows = job_failed_ && std::abs(entry.time - *job_failed_) <= kOneFailure;
+  if (statement.sign == Sign::process_ended && follows &&
+      (!entry.timed || statement.status == SIGKILL || statement.status == SIGTERM))
+    statement.sign = Sign::process_stopped;
+  job_failed_ = entry.time;
+  return true;
+}
+
+bool LogReader::read_statement(Statement statement, std::size_t dialect, const LogEntry& entry) {
   if (statement.role == Role::unclear) return false;
+  if (statement.role == Role::harmless && kDialects[dialect] == &kVerbs) return true;
+  if (kDialects[dialect]->speaker == Speaker::job && !follow_launcher(statement, entry)) return true;
+  if (Host* const* host = lacking_.find(statement.caller);
+      host != nullptr && (*host)->failures.reached_device_limit(statement.caller, entry.message))
+    return true;
   const Speaker speaker = kDialects[dialect]->speaker;
   const bool of_job = speaker == Speaker::job;
-  (of_job ? tally_.of_jobs : tally_.of_kernel) = true;
+  (of_job && !(statement.is_guess && entry.from_kernel && entry.timed) ? tally_.of_jobs : tally_.of_kernel) = true;
   if (of_job && is_quotation(statement)) return true;
   std::string_view name = statement.host.empty() ? entry.host : statement.host;
   if (name.empty() && of_job) name = entry.likely_host;
@@ -86,6 +124,7 @@ bool LogReader::read_statement(const Statement& statement, std::size_t dialect, 
   if (named == nullptr) return true;
   Host& host = named->second;
   host.time = entry.time;
+  if (statement.pid != 0 && statement.status == -ENOMEM) lacking_.put(statement.pid, &host);
   HostOutput out(listener_, named->first);
 
   if (statement.role == Role::destroy_timeout || statement.role == Role::destroy_timeouts_suppressed) {

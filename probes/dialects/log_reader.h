@@ -64,7 +64,8 @@ class LogReader {
   Parsed parse(std::string_view message, Keywords keywords, bool from_kernel, std::size_t& dialect) const;
   Hosts::value_type* host_named(std::string_view name, bool create);
   bool read_stack(const LogEntry& entry, Keywords keywords);
-  bool read_statement(const Statement& statement, std::size_t dialect, const LogEntry& entry);
+  bool read_statement(Statement statement, std::size_t dialect, const LogEntry& entry);
+  bool follow_launcher(Statement& statement, const LogEntry& entry);
   bool is_quotation(const Statement& statement);
 
   Listener& listener_;
@@ -72,6 +73,10 @@ class LogReader {
   Hosts hosts_;
   std::set<std::string_view> holding_;  // hosts whose failures wait
   RecentMap<std::string, std::uint32_t, 4096> pids_by_site_;
+  RecentMap<std::uint32_t, Host*, 256> lacking_;  // by pid, where a call lacked memory
+  std::optional<Nanos> job_failed_;               // when a job's line last said so
+  std::optional<std::string> root_cause_;         // its host, while torchrun's account of it is read
+  std::string torchruns_host_;
   Keywords wanted_ = kWantedAtFirst;
   int open_stacks_ = 0;
   Tally tally_;

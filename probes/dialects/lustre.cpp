@@ -50,6 +50,7 @@ Parsed parse(std::string_view text) {
     lnet.count = skipped.value_or(0);
     return lnet.as(Role::repeats).noting("Lustre skipped these lines, and some may concern other peers");
   }
+  if (contains(text, "Can't load LND o2ib")) return lnet.as(Role::sequel);
   // "Timed out RDMA with" follows, and names the peer.
   if (contains(text, "Timed out tx: ")) return lnet.as(Role::hint);
   if (const auto error = number_after(text, "Can't create QP:"))

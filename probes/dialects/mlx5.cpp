@@ -3,6 +3,7 @@
 
 #include "probes/dialects/dialects.h"
 #include "probes/dialects/words.h"
+#include "probes/events/verbs_errors.h"
 
 namespace cmwatch::dialect {
 namespace {
@@ -15,11 +16,13 @@ constexpr int kLeastSevereError = 3;  // as in syslog
 Statement refused_command(const Statement& mlx5, std::string_view text) {
   const auto command = word_before(text, "(0x");
   const bool for_rdma = command.ends_with("_QP") || command == "CREATE_MKEY" || command == "CREATE_CQ" ||
-                        command == "CREATE_DCT" || command == "ALLOC_PD";
+                        command == "CREATE_DCT" || command == "ALLOC_PD" || command == "ALLOC_UAR";
   if (!for_rdma || command.starts_with("QUERY")) return mlx5.as(Role::harmless);
   const int error = number_after(text, "err(").value_or(0);
   if (contains_any(text, {"limits exceeded", "no resources"})) {
-    return mlx5.says(Sign::resources_lacking, -ENOMEM);
+    Statement lacking = mlx5.says(Sign::resources_lacking, -ENOMEM).advising(kDeviceLimit.next_check);
+    lacking.caller = static_cast<std::uint32_t>(number_after(text, "(pid").value_or(0));
+    return lacking;
   }
   return mlx5.says(Sign::command_refused, error)
       .noting("the firmware's syndrome is ", word_after(text, "syndrome (", ")"));

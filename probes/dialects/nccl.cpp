@@ -2,13 +2,11 @@
 #include <cerrno>
 
 #include "probes/dialects/dialects.h"
+#include "probes/dialects/verbs.h"
 #include "probes/dialects/words.h"
 
 namespace cmwatch::dialect {
 namespace {
-
-constexpr std::string_view kRegistrationAdvice =
-    "raise the job's `ulimit -l`; if the memory is a GPU's, check that nvidia-peermem is loaded";
 
 // "HOST:PID:TID [GPU] ", which PyTorch leaves out when it repeats the last error.
 Statement speaker(std::string_view message) {
@@ -54,19 +52,52 @@ Parsed parse_completion(Statement nccl, std::string_view text) {
   return nccl.completion(*status);
 }
 
+// An empty GID shows as "::" or "N/A". The host that has it is at fault, and its peers fail for that.
 Parsed parse_call(Statement nccl, std::string_view text) {
+  if (!text.starts_with("ibv_modify_qp")) return read_verbs(nccl, text).value_or(nccl.as(Role::unclear));
   const int error = errno_in(text);
-  if (text.starts_with("modify_qp")) {
-    nccl.device = word_after(text, "on dev ", ":, ");
-    nccl.source = word_after(after(text, "local GID index"), "local GID ");
-    nccl.peer = word_after(text, "remote GID ");
+  const auto is_empty = [](std::string_view gid) { return gid == "::" || gid == "N/A"; };
+  nccl.device = word_after(text, " dev ", ":, ");
+  nccl.source = word_after(contains(text, "local GID index") ? after(text, "local GID index") : text, "local GID ");
+  nccl.peer = word_after(text, "remote GID ");
+  if (nccl.source == "::" || (is_empty(nccl.source) && error == -ENODATA)) {
+    return nccl.failed(VerbsCall::modify_qp, -ENODATA)
+        .advising(
+            "unset NCCL_IB_GID_INDEX, or choose one that `show_gids` lists on this host; check that the interface "
+            "still has its address");
+  }
+  if (nccl.peer == "::") return nccl.says(Sign::peer_lacks_gid, error);
+  if (error != -ENODEV) {
     nccl.advice = error == -ETIMEDOUT ? "ping the peer's RoCE address from this one; if the rails are not connected to "
                                         "each other, set NCCL_CROSS_NIC=0"
                                       : "check NCCL_IB_GID_INDEX and NCCL_IB_HCA against `show_gids`";
-    return nccl.says(Sign::transition_failed, error);
   }
-  if (text.starts_with("reg_")) return nccl.says(Sign::resources_lacking, error).advising(kRegistrationAdvice);
-  return text.starts_with("create_") ? nccl.says(Sign::resources_lacking, error) : nccl.as(Role::unclear);
+  return nccl.failed(VerbsCall::modify_qp, error);
+}
+
+// aws-ofi-nccl. EFA has no ARP, no UDP port and no PFC.
+Parsed parse_efa(Statement nccl, std::string_view message) {
+  if (!contains_any(message, {"Unresponsive receiver", "Unreachable remote"})) return nccl.as(Role::unclear);
+  nccl.site = word_after(message, "NET/OFI Request ");
+  nccl.peer = word_after(after(message, "Peer EFA addr"), "[", "]");
+  return nccl.attempt(Outcome::unreachable, -ETIMEDOUT)
+      .advising(
+          "the security group must allow all traffic to and from itself, which 0.0.0.0/0 does not cover; then check "
+          "that the peer's process runs");
+}
+
+// These come at level INFO, in healthy jobs too.
+Parsed parse_start(Statement nccl, std::string_view message) {
+  if (const auto socket = word_after(message, contains(message, "Bootstrap") ? ": Using " : " OOB ");
+      contains(socket, "<")) {
+    nccl.source = until_any(after(socket, ":"), "<");
+    return nccl.host.empty() ? nccl.as(Role::harmless) : nccl.says(Sign::has_address);
+  }
+  if (contains(message, "NET/IB : No device found") || contains(message, "Failed to open libibverbs"))
+    return nccl.as(Role::doubt);
+  if (!contains(message, "Using network Socket")) return std::nullopt;
+  nccl.is_guess = true;
+  return nccl.says(Sign::fell_back).as(Role::effect).noting("the job runs over TCP, and so is slow");
 }
 
 Parsed parse(std::string_view message) {
@@ -75,22 +106,25 @@ Parsed parse(std::string_view message) {
   if (const auto text = after(message, "Got completion"); !text.empty() && contains(message, "NET/IB")) {
     return parse_completion(nccl, text);
   }
-  if (const auto text = after(message, "Call to ibv_"); contains(text, " failed")) {
+  if (const auto text = after(message, "Call to "); text.starts_with("ibv_") && contains(text, " failed")) {
+    if (contains(message, "NCCL INFO")) return nccl.as(Role::harmless);
     if (contains(text, ", retrying ")) return nccl.as(Role::harmless);  // only its last try is a failure
     auto call = parse_call(nccl, text);
-    if (call) call->site = until_any(text, " ");
+    // Without a header, two lines that differ are two failures.
+    if (call) call->site = text;
     return call;
   }
-  if (!warns) return std::nullopt;
+  if (contains(message, "NET/OFI Request") && contains(message, "completed with error"))
+    return parse_efa(nccl, message);
+  if (!warns) return parse_start(nccl, message);
+  if (const auto device = word_after(message, "Unable to open device "); !device.empty())
+    return nccl.failed(VerbsCall::open_device, 0).on(device).as(Role::echo);
   if (const auto event = async_event_in(after(message, " async "))) {
     const auto port = word_after(after(message, "NET/IB"), ":", " ");  // "mlx5_3:1", if it is there
     return nccl.async_event(*event).on(contains(port, ":") ? until_any(port, ":") : "");
   }
   if (contains(message, "communicator encountered a fatal error")) return nccl.as(Role::sequel);
   if (contains(message, "GID table changed")) return nccl.as(Role::harmless);
-  if (contains(message, "NET/OFI Unable to register memory")) {
-    return nccl.says(Sign::resources_lacking, errno_in(message)).advising(kRegistrationAdvice);
-  }
   if (contains_any(message, {"NET/IB", "NET/OFI", "NET/UCX"})) return nccl.as(Role::unclear);
   return std::nullopt;
 }
@@ -98,6 +132,9 @@ Parsed parse(std::string_view message) {
 }  // namespace
 
 // Not "NCCL WARN", which starts like every other line of NCCL's.
-const Dialect kNccl{Speaker::job, parse, "CL WARN|Got completion|to ibv_|OFI Unable", "", " NCCL INFO "};
+const Dialect kNccl{Speaker::job, parse,
+                    "CL WARN|Got completion|to ibv_|OFI Unable|OFI Request|; OOB |Bootstrap|No device found|open "
+                    "libibverbs|network Socket",
+                    "", " NCCL INFO "};
 
 }  // namespace cmwatch::dialect

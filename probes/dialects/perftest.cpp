@@ -32,7 +32,7 @@ Parsed parse(std::string_view text) {
     return perftest.cm_event(cm_event_in(text), number_after(rest, "error:").value_or(0));
   }
   if (contains(text, "Failed to modify QP ") && contains(text, " to RTR"))
-    return perftest.says(Sign::transition_failed);
+    return perftest.failed(VerbsCall::modify_qp, 0);
   if (contains(text, "Dual-port")) return perftest.on(word_after(after(text, "Device"), ":")).as(Role::opened);
   if (contains(text, "RDMA CM event error:")) return perftest.as(Role::hint);
   if (contains_any(text, {"Unable to perform rdma_", "Failed to handle RDMA CM", "Failed to connect RDMA CM",

@@ -11,6 +11,7 @@ bool begins_as(std::string_view text, std::string_view pattern) {
   for (const char wanted : pattern) {
     std::size_t size = text.starts_with(wanted) ? 1 : 0;
     if (wanted == '#') size = std::min(text.find_first_not_of("0123456789"), text.size());
+    if (wanted == '*') size = std::min(text.find_first_not_of("abcdefghijklmnopqrstuvwxyz0123456789_"), text.size());
     if (wanted == '@') size = pci_address_size(text);
     if (size == 0) return false;
     text.remove_prefix(size);

@@ -1,5 +1,6 @@
 // rdma-core's examples: librdmacm/examples (rping, ucmatose, udaddy, mckey).
 #include "probes/dialects/dialects.h"
+#include "probes/dialects/verbs.h"
 #include "probes/dialects/words.h"
 
 namespace cmwatch::dialect {
@@ -18,10 +19,7 @@ Parsed parse(std::string_view text) {
   if (const auto program = word_before(text, ": event: RDMA_CM_"); !program.empty()) {
     return Statement{.program = program}.cm_event(cm_event_in(text), number_after(text, "error:").value_or(0));
   }
-  if (text.starts_with("rdma_resolve_addr: ")) return rping.attempt(Outcome::addr_error, errno_in(text));
-  if (text.starts_with("rdma_resolve_route: ")) return rping.attempt(Outcome::route_error, errno_in(text));
-  if (text.starts_with("rdma_connect: ")) return rping.attempt(Outcome::connect_error, errno_in(text));
-  return std::nullopt;
+  return text.starts_with("rdma_") ? read_verbs(rping, text) : std::nullopt;
 }
 
 }  // namespace

@@ -32,6 +32,11 @@ Statement Statement::says(Sign new_sign, int new_status) const {
   return with(with(as(Role::first), &Statement::sign, new_sign), &Statement::status, new_status);
 }
 
+Statement Statement::failed(VerbsCall new_call, int error) const {
+  const bool is_path = new_call == VerbsCall::modify_qp || new_call == VerbsCall::create_ah;
+  return with(says(is_path ? Sign::transition_failed : Sign::resources_lacking, error), &Statement::call, new_call);
+}
+
 Statement Statement::attempt(Outcome new_outcome, int new_status) const {
   return with(says(Sign::attempt_failed, new_status), &Statement::outcome, new_outcome);
 }

@@ -10,16 +10,19 @@ namespace cmwatch::dialect {
 
 // How a line stands to its neighbours from the same program and instance.
 enum class Role : std::uint8_t {
-  first,    // begins a failure
-  closing,  // a vaguer line about the failure before it, which may also come alone
-  echo,     // the same, but any number may follow
-  sequel,   // only adds a name or a note to the failure before it
-  effect,   // counts only if this instance has failed before
-  repeats,  // `count` more of the last line from this site
-  opened,   // names the instance's peer or device for the lines to come
-  forgets,  // the instance's name is free again
-  hint,     // trouble that may have nothing to do with RDMA
-  unclear,  // an RDMA error that the dialect cannot read
+  first,       // begins a failure
+  closing,     // a vaguer line about the failure before it, which may also come alone
+  echo,        // the same, but any number may follow
+  sequel,      // only adds a name or a note to the failure before it
+  effect,      // counts only if this instance has failed before
+  repeats,     // `count` more of the last line from this site
+  opened,      // names the instance's peer or device for the lines to come
+  forgets,     // the instance's name is free again
+  hint,        // trouble that may have nothing to do with RDMA
+  unclear,     // an RDMA error that the dialect cannot read
+  doubt,       // counts only if an effect follows
+  root_cause,  // the next process that is named ended first
+  names_host,  // of the next statement
   harmless,
   destroy_timeout,
   destroy_timeouts_suppressed,
@@ -47,7 +50,10 @@ struct Statement {
   std::string_view note{};
   std::string_view note_end{};  // follows the note
   std::string_view advice{};
-  std::string_view quote{};      // if not the whole line
+  std::string_view quote{};  // if not the whole line
+  VerbsCall call = VerbsCall::unknown;
+  std::uint32_t caller = 0;  // the process that a driver acted for
+  bool is_guess = false;
   bool is_timed_by_gap = false;  // such failures come one at a time, and only from the four CM errors
 
   bool operator==(const Statement&) const = default;
@@ -55,6 +61,7 @@ struct Statement {
   // Each returns a changed copy.
   Statement as(Role new_role) const;
   Statement says(Sign new_sign, int new_status = 0) const;
+  Statement failed(VerbsCall new_call, int error) const;
   Statement attempt(Outcome new_outcome, int new_status) const;
   Statement rejected(RejectReason reason) const { return attempt(Outcome::rejected, number(reason)); }
   Statement completion(int new_status) const;
@@ -79,8 +86,8 @@ struct Dialect {
   std::string_view keywords;
   std::string_view later_keywords{};  // of lines that matter only once the dialect has seen a failure
   std::string_view healthy_mark{};    // shows that a file without errors is this program's log
-  // How the kernel's lines begin, since a user can put any words inside one. '#' stands for digits, and '@' for a PCI
-  // address.
+  // How the kernel's lines begin, since a user can put any words inside one. '#' stands for digits, '*' for a module's
+  // name, and '@' for a PCI address.
   std::string_view openings{};
 };
 

@@ -1,5 +1,6 @@
 // UCX: src/uct/ib (mlx5/ib_mlx5_log.c, rdmacm/, base/ib_device.c, rc/verbs).
 #include "probes/dialects/dialects.h"
+#include "probes/dialects/verbs.h"
 #include "probes/dialects/words.h"
 
 namespace cmwatch::dialect {
@@ -48,11 +49,19 @@ Parsed parse(std::string_view message) {
     const auto event = async_event_in(rest);
     return event ? ucx.async_event(*event).on(until_any(rest, ": ")) : ucx.as(Role::unclear);
   }
-  if (const auto rest = after(message, "ibv_create_ah("); contains(rest, " failed: ")) {
-    return with_peer(ucx.says(Sign::transition_failed, errno_in(rest)), rest).on(word_after(rest, " on "));
+  if (const auto rest = after(message, " with error on "); contains(message, "completion") && completion_in(rest))
+    return ucx.completion(completion_in(rest).value_or(0)).on(until_any(rest, "/: "));
+  if (contains(message, "UD endpoint") && contains(message, "timeout")) {
+    return ucx.says(Sign::connection_timed_out)
+        .advising(
+            "if this came at the job's start, set UCX_IB_GID_INDEX to a RoCE v2 entry that both hosts can route; "
+            "otherwise check that the peer runs");
   }
-  if (contains_any(message, {"ibv_reg_mr(", "ibv_create_cq(", "ibv_create_qp("}) && contains(message, "UCX  ERROR")) {
-    return ucx.says(Sign::resources_lacking, errno_in(message));
+  if (contains_any(message, {"UCX  DEBUG", "UCX  DIAG", "UCX  TRACE", "UCX  INFO"}) &&
+      !contains(message, "switching from"))
+    return ucx.as(Role::harmless);
+  if (contains(message, "UCX  ERROR")) {
+    if (const auto failure = read_verbs(ucx, message)) return with_peer(*failure, message);
   }
   if (const auto next = word_after(message, "switching from rdmacm to "); !next.empty()) {
     return ucx.as(Role::sequel).noting("UCX went on with ", next);
@@ -63,8 +72,9 @@ Parsed parse(std::string_view message) {
 
 }  // namespace
 
-const Dialect kUcx{Speaker::job, parse,
-                   "(synd 0x|got error event|send completion with error|Async event on|ibv_create_|ibv_reg_mr(",
-                   " wqe[|[rqpn |switching from rdmacm|callback failed", " UCX  "};
+const Dialect kUcx{
+    Speaker::job, parse,
+    "(synd 0x|got error event|send completion with error|Async event on|UCX  ERROR|with error on |UD endpoint",
+    " wqe[|[rqpn |switching from rdmacm|callback failed", " UCX  "};
 
 }  // namespace cmwatch::dialect

@@ -32,7 +32,8 @@ constexpr Wording<int> kCompletions[] = {{"local length error", 1},
                                          {"operation aborted", 16},
                                          {"aborted error", 16},
                                          {"response timeout error", 20},
-                                         {"general error", 21}};
+                                         {"general error", 21},
+                                         {"retry exceeded error", 12}};
 
 constexpr Wording<AsyncEvent> kAsyncEvents[] = {{"qp fatal error", AsyncEvent::qp_fatal},
                                                 {"work queue catastrophic error", AsyncEvent::qp_fatal},
@@ -109,11 +110,18 @@ std::optional<CmEvent> cm_event_in(std::string_view text) {
 
 int errno_in(std::string_view text) {
   // Longer wordings before those that they begin with.
-  for (const int error : {ETIMEDOUT, ENXIO, ENODEV, ENOENT, ENOMEM, EINVAL, ENETUNREACH, EHOSTUNREACH, ENODATA, EFAULT,
-                          EADDRNOTAVAIL, EOPNOTSUPP, EPERM, EACCES, ECONNREFUSED, ECONNRESET, EAGAIN, EIO, ENOSPC}) {
-    if (contains(text, strerrordesc_np(error))) return -error;
+  for (const int error : {ETIMEDOUT,    ENXIO,      ENODEV, ENOENT,        ENOMEM,     EINVAL, ENETUNREACH,
+                          EHOSTUNREACH, ENODATA,    EFAULT, EADDRNOTAVAIL, EOPNOTSUPP, EPERM,  EACCES,
+                          ECONNREFUSED, ECONNRESET, EAGAIN, EIO,           ENOSPC,     ENOSYS}) {
+    if (contains(text, strerrordesc_np(error)) || (error != EIO && contains(text, strerrorname_np(error))))
+      return -error;
   }
-  return 0;
+  constexpr int kLargestErrno = 133;
+  const std::string lower = lower_case(text);
+  const auto digits = after(lower, "errno");
+  const auto start = digits.find_first_not_of(" =:(-");
+  const int error = start < 4 ? leading_number(digits.substr(start)).value_or(0) : 0;
+  return error <= kLargestErrno ? -error : 0;
 }
 
 RejectReason reject_reason_named(std::string_view words) {

@@ -17,7 +17,7 @@ bool contains_any(std::string_view text, std::initializer_list<std::string_view>
 std::optional<int> completion_in(std::string_view text);          // "transport retry counter exceeded"
 std::optional<AsyncEvent> async_event_in(std::string_view text);  // "QP access error"
 std::optional<CmEvent> cm_event_in(std::string_view text);        // "RDMA_CM_EVENT_REJECTED"
-int errno_in(std::string_view text);                              // "Connection timed out": negative, or 0
+int errno_in(std::string_view text);                              // in words, by name or after "errno": negative, or 0
 
 // The kernel's wordings, at the start of `words`.
 RejectReason reject_reason_named(std::string_view words);       // "invalid service ID"

@@ -16,8 +16,8 @@
   X(attempt_refused_by_firmware) \
   X(completion_failed)       /* status: the work completion's */ \
   X(async_event)             /* status: an AsyncEvent */ \
-  X(transition_failed)       /* of a QP; status: an errno, or 0 */ \
-  X(resources_lacking)       /* no QP, CQ or memory region could be made */ \
+  X(transition_failed)       /* of a QP or an address handle; status: an errno, or 0 */ \
+  X(resources_lacking)       /* the call, if it is known, could not make its object */ \
   X(connection_timed_out) \
   X(connection_closed)       /* soon after it opened */ \
   X(requests_stalled) \
@@ -41,7 +41,8 @@
   X(process_out_of_memory) \
   X(collective_timed_out) \
   X(has_address) \
-  X(verbs_failed)            /* with the call; status: a negative errno, or 0 */ \
+  X(peer_lacks_gid) \
+  X(fell_back)               /* to TCP */ \
   X(device_limit_reached) \
   X(device_unusable)         /* there is none, or it cannot be opened */ \
   X(versions_disagree)

@@ -8,6 +8,7 @@ events = declare_dependency(
     'stored_event.cpp',
     'text.cpp',
     'time_text.cpp',
+    'verbs_errors.cpp',
     'wire.cpp',
     include_directories: root,
     override_options: file_by_file,

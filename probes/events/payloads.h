@@ -409,6 +409,7 @@ struct LoggedSign {
   std::int64_t count = 1;
   std::string words{};  // see SignWords
   VerbsCall call = VerbsCall::unknown;
+  bool is_guess = false;  // only of a saved log: no dialect knows the line, or it may not be about RDMA
   CMWATCH_STORED(LoggedSign, CMWATCH_IN(code, sign), CMWATCH_IN(extra, outcome), CMWATCH_IN(detail, side),
                  CMWATCH_IN(status, status), CMWATCH_IN(value, count), CMWATCH_IN(text, words), CMWATCH_IN(id, call))
 };
@@ -548,8 +549,8 @@ struct QpDestroyed {
 struct QpErrorsCounted {
   std::uint32_t device_index = 0;
   QpFailure cause = QpFailure::other;
-  std::uint32_t count = 0;
-  Nanos window = 0;  // since the counters were last read
+  std::uint32_t count = 0;  // 0: errors that need not have failed a QP
+  Nanos window = 0;         // since the counters were last read
   CMWATCH_STORED(QpErrorsCounted, CMWATCH_IN(id, device_index), CMWATCH_IN(code, cause), CMWATCH_IN(value, count),
                  CMWATCH_IN(extra, window))
 };

@@ -88,6 +88,16 @@ std::optional<std::int64_t> parse_duration(std::string_view text) {
   return std::llround(total);
 }
 
+std::string format_size(std::int64_t bytes) {
+  constexpr std::array kUnits{"bytes", "KiB", "MiB", "GiB", "TiB"};
+  auto size = static_cast<double>(bytes);
+  std::size_t unit = 0;
+  for (; size >= 1024 && unit + 1 < kUnits.size(); ++unit) size /= 1024;
+  std::array<char, 48> text{};
+  std::snprintf(text.data(), text.size(), "%.4g %s", size, kUnits[unit]);
+  return text.data();
+}
+
 std::string counted(std::uint64_t count, std::string_view noun) {
   return std::to_string(count).append(" ").append(noun).append(count == 1 ? "" : "s");
 }

@@ -13,6 +13,8 @@ namespace cmwatch {
 std::string printable(std::string_view text, std::size_t limit = 256);
 // "250 us", "1.25 ms", "77.7 s".
 std::string format_duration(std::int64_t nanoseconds);
+// "64 KiB", "1.5 MiB".
+std::string format_size(std::int64_t bytes);
 // "500ms", "1.5 s", "2m", "1h30m", "7d"; a bare number is seconds.
 std::optional<std::int64_t> parse_duration(std::string_view text);
 // "1 timeout", "2 timeouts".

@@ -36,6 +36,7 @@ void ArmedSignals::refresh(const EventSink& losses) {
     for (const Signal& signal : signals::qp_kprobes()) interrupted |= refresh_kprobe(signal);
     for (const Signal& signal : signals::devx_signals())
       interrupted |= signal.is_kprobe() ? refresh_kprobe(signal) : refresh_tracepoint(signal);
+    for (const Signal& signal : signals::verbs_signals()) refresh_kprobe(signal);
     for (const Signal& signal : signals::process_signals())
       signal.is_kprobe() ? refresh_kprobe(signal) : refresh_tracepoint(signal);
   }
@@ -199,6 +200,7 @@ Event ArmedSignals::kprobe_coverage() const {
     abilities |= signal.ability;
   }
   for (const Signal& signal : signals::process_signals()) abilities |= is_armed(signal) ? signal.ability : 0;
+  for (const Signal& signal : signals::verbs_signals()) abilities |= is_armed(signal) ? signal.ability : 0;
   std::set<std::string> reasons;
   for (const auto& [signal, reason] : refusals_) reasons.insert(reason);
   if (!why_qps_are_unread_.empty()) reasons.insert(why_qps_are_unread_);

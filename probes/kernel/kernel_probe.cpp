@@ -39,6 +39,7 @@ void KernelProbe::run(int stop) {
     forward(now - kHoldBack);
     if (tail_due) send_log_tail(now - kHoldBack);
     if (refresh_due) qp_moves_.release(now - kHoldBack, [this](const Event& event) { server_.publish(event); });
+    if (tick_due) verbs_.release(now - kHoldBack, [this](const Event& event) { server_.publish(event); });
     if (tick_due) server_.tick(now - kHoldBack);
     server_.serve();
 
@@ -113,7 +114,7 @@ void KernelProbe::forward(Nanos limit) {
   merger_.release(limit, [this](std::span<Event*> events) {
     drop_healthy_pairs(events);
     for (Event* event : events) {
-      if (event != nullptr && owners_.admit(*event) && qp_moves_.admit(*event)) pass_on(*event);
+      if (event != nullptr && owners_.admit(*event) && verbs_.admit(*event) && qp_moves_.admit(*event)) pass_on(*event);
     }
   });
 }

@@ -14,6 +14,7 @@
 #include "probes/kernel/removal_watch.h"
 #include "probes/kernel/time_merger.h"
 #include "probes/kernel/tracer.h"
+#include "probes/kernel/verbs_watch.h"
 
 namespace cmwatch::kernel {
 
@@ -50,6 +51,7 @@ class KernelProbe {
   KernelLog log_{hold_};
   RemovalWatch removals_;
   OwnerWatch owners_;
+  VerbsWatch verbs_;
   QpMoveFilter qp_moves_;
   DestroyWatch destroys_;
   Nanos last_event_ = 0;

@@ -38,4 +38,5 @@ kernel_probe = declare_dependency(
     'trace_instance.cpp',
     'trace_record.cpp',
     'tracer.cpp',
+    'verbs_watch.cpp',
     dependencies: kernel_probe_dependencies))

@@ -56,6 +56,8 @@ std::span<const Signal> kprobes();
 std::span<const Signal> qp_kprobes();
 // QPs that programs drive with mlx5's own commands. Of use only with the kprobes above.
 std::span<const Signal> devx_signals();
+// Control calls that fail. Only live.
+std::span<const Signal> verbs_signals();
 // How any process ends. Only live.
 std::span<const Signal> process_signals();
 

@@ -18,7 +18,7 @@ NOISE = "[    1.000000] eth0: link is up, and nothing else is of any interest he
 @dataclass
 class Case:
     counts: dict  # by "kind cause"
-    faults: list  # (blame, peer, device), worst first
+    faults: list  # (blame, peer, device), what lasts first
     says: tuple = ()
     never: tuple = ()
     job: bool = False
@@ -43,10 +43,10 @@ EXPECTED = {
                             ["ENOMEM", "ibv_devinfo -v", "incoming"], ["192.0.2.80"]),
     "isert-create-qp": Case({"connect_error no_resources": 2}, [(SETUP, None, "mlx5_2")], ["ENOMEM", "sg_tablesize"]),
     "iser-completion-error": Case({"connection_lost local_protection": 1, "connection_lost qp_access_err": 1},
-                                  [(PROGRAM, None, "mlx5_0"), (UNKNOWN, None, None)],
+                                  [(UNKNOWN, None, None), (PROGRAM, None, "mlx5_0")],
                                   ["connection2", "connection5", "0x52", "IOMMU"]),
     "srp-reject": Case({"connection_lost flushed": 1, NO_LISTENER: 2, REFUSED: 1},
-                       [(SERVER, None, None), (SERVER, "198.51.100.90", None)], ["host9", "host10", "ch_count"]),
+                       [(SERVER, "198.51.100.90", None), (SERVER, None, None)], ["host9", "host10", "ch_count"]),
     "nfs-connection-closed": Case({"connection_lost closed_early": 3, "requests_stalled no_reply": 1},
                                   [(UNKNOWN, "192.0.2.140", "mlx4_0")], ["mount stalls", "server's log"],
                                   ["198.51.100.20"]),
@@ -257,7 +257,7 @@ def test_one_dead_peer_on_every_rail_is_one_fault():
              f"<4{host}{rail}> with status={status} opcode=0 len=0 vendor err 129 (Send) hca mlx5_{rail}"
              for host, peer, status in [(1, 47, 12), (2, 47, 12), (3, 1, 5), (4, 3, 5)] for rail in range(8)]
     assert verdicts(analyze("-", input="\n".join(lines))) == [(FAR, "192.0.2.47", None)]
-    assert len(cmwatch("analyze", "-", input="\n".join(lines)).stdout.splitlines()) < 80
+    assert len(cmwatch("analyze", "-", input="\n".join(lines)).stdout.split("cmwatch report:")[1].splitlines()) < 80
 
 
 def test_the_readme_s_verdict():
@@ -276,7 +276,7 @@ def test_the_readme_s_verdict():
     "rx_vport_rdma_errors: 0",
 ], ids=["nvme-tcp", "a-probed-feature", "an-unmount", "an-idle-task", "a-counter"])
 def test_what_is_no_failure(lines):
-    assert "The input has nothing about the RDMA CM" in cmwatch("analyze", "-", input=stamped(lines)).stdout
+    assert "The input has nothing about RDMA" in cmwatch("analyze", "-", input=stamped(lines)).stdout
 
 
 @pytest.mark.parametrize("noise", [0, 5500])

@@ -240,7 +240,7 @@ def test_cut_input_yields_what_is_there(tmp_path):
 
 @pytest.mark.parametrize("content", [NOISE, "", "-- No entries --\n"])
 def test_a_log_with_nothing_about_the_cm_says_so(content, tmp_path):
-    assert "nothing about the RDMA CM" in cmwatch("analyze", save(tmp_path, content)).stdout
+    assert "nothing about RDMA" in cmwatch("analyze", save(tmp_path, content)).stdout
 
 
 @pytest.mark.parametrize("content, message", [

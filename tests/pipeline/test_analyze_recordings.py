@@ -103,7 +103,7 @@ def test_a_recording_with_nothing_readable_is_refused(plain):
 def test_other_providers_are_ignored(plain):
     for metadata in plain.rglob("metadata"):
         metadata.write_bytes(metadata.read_bytes().replace(b'"rdma_cm:', b'"someone:'))
-    assert "nothing about the RDMA CM" in cmwatch("analyze", plain).stdout
+    assert "nothing about RDMA" in cmwatch("analyze", plain).stdout
 
 
 def test_a_bundle_falls_back_on_its_kernel_messages(traces):
@@ -122,7 +122,8 @@ def test_a_bundle_falls_back_on_its_kernel_messages(traces):
 def test_the_plugin_prints_the_same_report(recording, request):
     path = request.getfixturevalue(recording)
     printed = run("babeltrace2", path, "--component=sink.cmwatch.report")
-    assert printed.splitlines()[1:] == cmwatch("analyze", path).stdout.splitlines()[1:]
+    scope = re.compile(r"^cmwatch report: .*", re.M)
+    assert scope.sub("", printed) == scope.sub("", cmwatch("analyze", path).stdout)
 
 
 def test_the_plugin_refuses_an_unknown_format(traces):

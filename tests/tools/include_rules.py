@@ -9,7 +9,7 @@ TOPS = ("agent/", "exporters/", "probes/")
 BASE = ("probes/events/", "probes/common/")
 TRACED = (*BASE, "probes/runtime/")
 BELOW_CLI = ("probes/", "exporters/", "agent/model/", "agent/sources/", "agent/analysis/")
-# Besides its own files.
+# Besides its own files. The first directory that fits counts.
 MAY_INCLUDE: dict[str, tuple[str, ...]] = {
     "probes/events/": (),
     "probes/common/": (),
@@ -22,6 +22,12 @@ MAY_INCLUDE: dict[str, tuple[str, ...]] = {
     "agent/model/": ("probes/events/",),
     "exporters/": (*BASE, "agent/model/"),
     "agent/sources/": ("probes/",),
+    "agent/analysis/facts/": ("probes/events/", "agent/model/"),
+    "agent/analysis/trackers/": ("probes/events/", "agent/model/", "agent/analysis/identity/", "agent/analysis/facts/",
+                                 "agent/analysis/ledger.h", "agent/analysis/sweep.h"),
+    "agent/analysis/diagnosis/": ("probes/events/", "agent/model/", "agent/analysis/facts/", "agent/analysis/ledger.h",
+                                  "agent/analysis/observer.h"),
+    "agent/health/": (*BASE, "agent/model/", "agent/sources/agents/"),
     "agent/analysis/": ("probes/events/", "agent/model/"),
     "agent/daemon/": BELOW_CLI,
     "agent/prober/": (*BELOW_CLI, "agent/daemon/"),

@@ -269,7 +269,7 @@ TEST_F(Verdict, ALinkThatGoesDownDoesNotExplainWhatFailedBefore) {
   retry_leaves(5.8, 1);
   feed(tick(6.1));
   feed(link(9, AsyncEvent::port_err));
-  EXPECT_THAT(lasting(), ElementsAre("port_down"));
+  EXPECT_THAT(lasting(), ElementsAre("port_down", "silent"));
 }
 
 TEST_F(Verdict, ALinkThatIsDownExplainsANeighbourThatIsGone) {
@@ -281,15 +281,15 @@ TEST_F(Verdict, ALinkThatIsDownExplainsANeighbourThatIsGone) {
   EXPECT_THAT(of_kind(FindingKind::neighbour_changed).at(0).next_check, testing::Not(HasSubstr("failover")));
 }
 
-TEST_F(Verdict, AQp1LeftInErrorKeepsTheLinksFaultOpen) {
+TEST_F(Verdict, ALinkThatIsBackIsNotDownThoughItsQp1StaysInError) {
   feed(link(2, AsyncEvent::port_err));
   feed(link(7, AsyncEvent::port_active));
   feed(about_device(7.5, PortListed{.port = 1, .up = true, .qp1 = Qp1::failed}));
   feed(tick(500));
-  EXPECT_THAT(lasting(), ElementsAre("port_down"));
+  EXPECT_THAT(lasting(), ElementsAre("qp1_error"));
   feed(about_device(501, DeviceRemoved{}));
   feed(tick(505));
-  EXPECT_EQ(std::pair(opened.size(), ended.size()), std::pair(std::size_t{1}, std::size_t{1}));
+  EXPECT_EQ(std::pair(opened.size(), ended.size()), std::pair(std::size_t{2}, std::size_t{2}));
 }
 
 TEST_F(Verdict, AQp1ThatWasNeverMadeIsNotOverUntilASendWorks) {

@@ -55,6 +55,8 @@ class WrittenDevice final : public WatchedDevice {
   Result<rdma_netlink::Usage> usage() override {
     return rdma_netlink::Usage{1 + listed.size() + destroyed_during_dump, listed.size()};
   }
+  std::optional<std::uint32_t> packets_sent() override { return sent; }
+  std::optional<std::uint32_t> sent;
   PortCounters device_counters() override { return own_counters; }
   KnownQps known_qps(std::size_t most) override {
     return {followed.begin(),

@@ -14,10 +14,15 @@ void Episode::add(Clue& clue, const Fact* mended) {
                      : is_state          ? fact.last
                      : mended != nullptr ? std::max(mended->known, fact.last)
                                          : kLatestTime;
-  const bool retries_unseen = fact.kind == FactKind::unanswered && fact.grade == Grade::inferred;
-  const Nanos stale = is_state ? kLatestTime : fact.last + (retries_unseen ? rules::kUnseenRetries : row.quiet);
+  const bool retries_unseen =
+      fact.kind == FactKind::unanswered && fact.grade == Grade::inferred && !fact.owner.is_program;
+  const Nanos stale = is_state ? kLatestTime
+                               : fact.last + (retries_unseen          ? rules::kUnseenRetries
+                                              : fact.owner.is_program ? std::max(row.quiet, rules::kLogsQuiet)
+                                                                      : row.quiet);
   const std::uint64_t order = mended != nullptr ? mended->order : UINT64_MAX;
-  closes_ = std::max(closes_, over < stale ? std::pair(over + row.relapse, order) : std::pair(stale, UINT64_MAX));
+  closes_ = std::max(closes_, over < stale ? std::pair(over + std::max(row.relapse, probation_), order)
+                                           : std::pair(stale, UINT64_MAX));
   last_ = std::max(last_, fact.last);
   if (over >= mended_) ending_ = is_state ? std::string_view(fact.ending.text()) : row.ending;
   mended_ = std::max(mended_, over);
@@ -25,7 +30,7 @@ void Episode::add(Clue& clue, const Fact* mended) {
 }
 
 void Episode::time(Verdict& verdict, Moment moment) const {
-  const bool has_ended = moment.now >= closes() || (moment.is_last && is_over());
+  const bool has_ended = moment.now >= closes() || (moment.is_last && is_over() && probation_ == 0);
   const FaultState state = !has_ended ? FaultState::active : is_over() ? FaultState::over : FaultState::stale;
   if (!has_ended)
     verdict.changes = verdict.state == FaultState::active ? std::min(verdict.changes, closes()) : closes();
@@ -75,7 +80,7 @@ std::span<Clue* const> Casework::on_host(const Name& host, Nanos from, Nanos unt
 Casework::SuccessKey Casework::success_key(FactKind kind, const Fact& fact) {
   const bool of_listener = kind == FactKind::listener_accepts;
   const bool of_host = of_listener || kind == FactKind::sends_work || kind == FactKind::device_works ||
-                       kind == FactKind::device_recovered;
+                       kind == FactKind::device_recovered || kind == FactKind::nothing_lost;
   return {kind, fact.host, of_host ? Address() : fact.peer,
           of_listener || kind == FactKind::accepted ? fact.service : 0};
 }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <deque>
+#include <utility>
 
 #include "agent/analysis/diagnosis/judge.h"
 #include "agent/analysis/diagnosis/rules.h"
@@ -21,6 +22,10 @@ struct Clue {
 // Facts that follow each other closely, with no success between.
 class Episode {
  public:
+  Episode() = default;
+  // It is not over, even at the end of the input, until this has passed without a relapse.
+  explicit Episode(Nanos probation) : probation_(probation) {}
+
   // `mended` is the success that ends the fact, if one does.
   void add(Clue& clue, const Fact* mended);
   bool takes(const Fact& fact) const { return std::pair(fact.known, fact.order) < closes_; }
@@ -38,6 +43,7 @@ class Episode {
   std::pair<Nanos, std::uint64_t> closes_{-kLatestTime, 0};
   Nanos last_ = -kLatestTime;
   Nanos mended_ = -kLatestTime;
+  Nanos probation_ = 0;
   std::string_view ending_;
 };
 

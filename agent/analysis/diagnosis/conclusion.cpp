@@ -73,6 +73,16 @@ Answer outcome_of(const Fault& fault, const Conclusion& conclusion, const Verdic
                                                                                             : Answer::rdma_fault;
 }
 
+// The verdict quotes it in full.
+std::string describe_first(const Fact& fact) {
+  if (fact.kind == FactKind::process_ended) return fact.subject().owner() + " " + describe_end(fact);
+  std::string what(fact.kind == FactKind::retold ? name(to_enum<FaultCause>(fact.status)) : name(fact.kind));
+  std::ranges::replace(what, '_', ' ');
+  if (!fact.device.empty()) what += " on " + fact.device.text();
+  if (!fact.peer.empty()) what += ", towards " + fact.peer.text();
+  return fact.owner.empty() ? what : what + ", in " + fact.subject().owner();
+}
+
 void conclude_from(const Verdict& verdict, const Fault& fault, Conclusion& conclusion) {
   const Fact& first = **std::ranges::min_element(verdict.evidence, {}, [](const Fact* fact) {
     return std::pair(fact->kind != FactKind::process_ended, fact->known);
@@ -87,10 +97,7 @@ void conclude_from(const Verdict& verdict, const Fault& fault, Conclusion& concl
   conclusion.first = {is_end                                   ? first.last
                       : sort_of(first.kind) == FactSort::state ? first.begin
                                                                : first.known,
-                      first.host.text(),
-                      is_end                ? first.subject().owner() + " " + describe_end(first)
-                      : first.words.empty() ? std::string(name(fault.cause))
-                                            : first.words.text()};
+                      first.host.text(), describe_first(first)};
   conclusion.culprits = fault.culprits;
   std::set<std::string> down;
   for (const Entity& culprit : verdict.culprits) {
@@ -140,7 +147,7 @@ Conclusion conclude(const Verdict* worst, std::span<const Fault> faults, Facts f
     conclusion.outcome = is_struck(*death) || saw_all ? Answer::application : Answer::unknown;
     conclusion.summary =
         describe_process(*death) + " " + describe_end(*death) + ", and no RDMA fault is known to have come before.";
-    conclusion.first = {death->last, death->host.text(), death->subject().owner() + " " + describe_end(*death)};
+    conclusion.first = {death->last, death->host.text(), describe_first(*death)};
     if (conclusion.outcome == Answer::application)
       conclusion.culprits = {
           {.host = death->host.text(), .pid = death->owner.pid, .workload = death->owner.workload.text()}};

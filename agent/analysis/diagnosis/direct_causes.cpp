@@ -97,7 +97,11 @@ void take_what_follows(Casework& work, Verdict& verdict) {
     if (fact.known - rules::kSpread > until(verdict)) break;
     if (clue->verdict != nullptr || fact.boot != first.boot || !rules::may_follow_from_device(fact.kind)) continue;
     if (first.grade == Grade::claimed && fact.owner != first.owner) continue;
+    if (fact.kind == FactKind::uses_device && fact.value > number(FactKind::no_manager)) continue;  // of a lesser fault
     if (fact.kind == FactKind::hang_symptom && fact.status == number(Cause::unacked_events)) continue;
+    // A link that was down for a while had a fault of its own before it lacked a manager.
+    if (verdict.cause == FaultCause::no_manager && fact.kind == FactKind::link_down && fact.known >= verdict.known)
+      continue;
     if ((fact.port != 0 && verdict.port != 0 && fact.port != verdict.port) ||
         !device_fault_fits(work, verdict, fact, fact.device, 0))
       continue;
@@ -128,8 +132,15 @@ bool device_fault_fits(const Casework& work, const Verdict& verdict, const Fact&
                                                         : rules::row_for(first.kind)->lead;
   const bool is_retried = fact.finding == FindingKind::qp_failed || fact.finding == FindingKind::connection_lost;
   const Nanos lag = is_retried ? rules::kLastRetry : fact.kind == FactKind::hang_symptom ? rules::kUnnamedDevice : 0;
-  return (may_not_have_left ? fact.last : fact.known) + lead + skew >= verdict.begin &&
-         fact.begin - lag - skew <= until(verdict);
+  const auto fits = [&](Nanos begin, Nanos end) {
+    return (may_not_have_left ? fact.last : fact.known) + lead + skew >= begin && fact.begin - lag - skew <= end;
+  };
+  // Between its outages, a link that flaps works.
+  if (verdict.cause != FaultCause::flapping || fact.kind == FactKind::packets_lost)
+    return fits(verdict.begin, until(verdict));
+  return std::ranges::any_of(verdict.evidence, [&](const Fact* down) {
+    return fits(down->begin, down->open ? kLatestTime : down->last + kSecond);
+  });
 }
 
 void find_direct_cause(Casework& work, std::span<const rules::Row> rows) {
@@ -147,10 +158,41 @@ void find_direct_cause(Casework& work, std::span<const rules::Row> rows) {
   }
 }
 
+void find_flapping(Casework& work) {
+  std::map<std::tuple<Name, int, Name, int>, std::vector<Clue*>> by_port;
+  for (Clue* clue : work.of_kind(FactKind::link_down)) {
+    const Fact& down = *clue->fact;
+    if (!clue->is_free() || down.status == kWhileBooting || down.grade == Grade::claimed) continue;
+    auto& downs = by_port[{down.host, down.boot, down.device, down.port}];
+    if (downs.empty() || (!downs.back()->fact->open && downs.back()->fact->last <= down.known)) downs.push_back(clue);
+  }
+  for (const auto& [port, downs] : by_port) {
+    for (std::size_t next = 0; next + rules::kSeveral <= downs.size();) {
+      const Fact& third = *downs[next + rules::kSeveral - 1]->fact;
+      if (third.begin - downs[next]->fact->begin > rules::kFlapWindow) {
+        ++next;
+        continue;
+      }
+      Episode episode(rules::kFlapQuiet);
+      while (next < downs.size() && (episode.clues.size() < rules::kSeveral || episode.takes(*downs[next]->fact)))
+        episode.add(*downs[next++], nullptr);
+      Verdict& verdict = work.open(FaultCause::flapping);
+      work.take_evidence(verdict, episode);
+      verdict.known = third.known;
+      verdict.device = third.device;
+      verdict.port = third.port;
+      verdict.ending = "the link has stayed up since";
+      verdict.reasons.push_back("it went down " + std::to_string(episode.clues.size()) + " times");
+      name_culprit(work, verdict, Scope::device);
+      take_what_follows(work, verdict);
+    }
+  }
+}
+
 void find_retold_causes(Casework& work) {
   if (work.of_kind(FactKind::retold).empty()) return;
-  std::multimap<Name, const Verdict*> own;
-  for (const Verdict& verdict : work.verdicts) {
+  std::multimap<Name, Verdict*> own;
+  for (Verdict& verdict : work.verdicts) {
     if (!verdict.evidence.empty()) own.emplace(verdict.host, &verdict);
   }
   std::map<std::pair<Name, std::int64_t>, Verdict*> told;
@@ -158,13 +200,20 @@ void find_retold_causes(Casework& work) {
     const Fact& fact = *clue->fact;
     const auto cause = to_enum<FaultCause>(fact.status).value_or(FaultCause::unexplained);
     const auto [at, end] = own.equal_range(fact.host);
-    const bool is_known = std::any_of(at, end, [&](const auto& item) {
+    const auto known = std::find_if(at, end, [&](const auto& item) {
       const Verdict& ours = *item.second;
       return blame_of(ours.cause) == blame_of(cause) && may_be_same(ours.device, fact.device) &&
              (ours.peer.empty() || fact.peer.empty() || ours.peer == fact.peer) &&
              ours.begin - rules::kSpread <= fact.last && fact.begin - rules::kSpread <= until(ours);
     });
-    if (is_known) continue;
+    if (known != end) {
+      Verdict& ours = *known->second;  // that agent saw more than its host's log shows
+      if (ours.cause == cause && fact.grade != Grade::inferred) ours.certainty = Certainty::observed;
+      if (!ours.device.empty() || blame_of(cause) != Blame::local_device) continue;
+      ours.device = ours.culprits.front().device = fact.device;
+      ours.port = fact.port;
+      continue;
+    }
     Verdict*& verdict = told[{fact.host, fact.value}];
     if (verdict != nullptr) {
       Casework::take_effect(*verdict, *clue);

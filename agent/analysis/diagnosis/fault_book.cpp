@@ -13,7 +13,7 @@ namespace {
 constexpr Nanos kRestForEachFact = 200'000;
 constexpr std::size_t kFactsWithoutRest = 32;
 // No rule looks further back than this from a verdict that has ended.
-constexpr Nanos kSettled = 2 * rules::kSpread;
+constexpr Nanos kSettled = rules::kFlapWindow + 60 * kSecond;
 constexpr Nanos kDay = 24 * 3600 * kSecond;
 constexpr std::size_t kMaxListed = 256;
 constexpr std::size_t kMaxHeld = 16'384;
@@ -130,6 +130,28 @@ Topology FaultBook::own_devices() const {
   return topology;
 }
 
+// Only the peers that have gone silent since the device last got an answer.
+void FaultBook::compare_peers(const Verdict& latest, const std::vector<Verdict>& verdicts, const Fault& fault) {
+  Nanos worked = -kLatestTime;
+  for (const Fact& fact : ledger_.facts().current()) {
+    if (fact.kind == FactKind::answered && fact.device == latest.device) worked = std::max(worked, fact.last);
+  }
+  const auto silent = std::ranges::count_if(verdicts, [&](const Verdict& other) {
+    return other.cause == FaultCause::silent && other.certainty == Certainty::observed &&
+           other.state == FaultState::active && other.device == latest.device && other.begin > worked &&
+           other.known <= latest.known;
+  });
+  if (silent != rules::kSeveral) return;
+  ledger_.conclude(
+      {.time = now_,
+       .kind = FindingKind::all_peers_failing,
+       .origin = Origin::tracefs,
+       .subject = {.device = fault.device},
+       .cause = "local_fault",
+       .reason = counted(rules::kSeveral, "peer") + " went silent, and none has answered since; our messages do leave"},
+      fault);
+}
+
 void FaultBook::judge_at(Moment moment, bool quietly) {
   FactStore& store = ledger_.facts();
   std::vector<const Fact*> facts;
@@ -168,7 +190,14 @@ void FaultBook::judge_at(Moment moment, bool quietly) {
     const auto fault = fault_of_fact.find(fact);
     return fault != fault_of_fact.end() ? fault->second : nullptr;
   });
-  for (const auto& [verdict, entry] : judged) report_conclusions(*verdict, *entry, quietly);
+  std::size_t compared = 0;
+  for (const auto& [verdict, entry] : judged) {
+    report_conclusions(*verdict, *entry, quietly);
+    const bool is_new_silence = verdict->cause == FaultCause::silent && verdict->certainty == Certainty::observed &&
+                                !std::exchange(entry->is_compared, true);
+    if (is_new_silence && !quietly && compared++ < 2 * rules::kSeveral)
+      compare_peers(*verdict, judgement.verdicts, entry->fault);
+  }
   for (const Entry* entry : ended) ledger_.observer().on_fault(entry->fault);
 
   const std::size_t size = facts.size();
@@ -229,7 +258,7 @@ void FaultBook::describe(Snapshot& snapshot) const {
       double& level = snapshot.metrics.at(Metric::device_health, {device}).value;
       level = std::max<double>(level, health);
     }
-    if (fault.blame() != Blame::peer_or_path) continue;
+    if (fault.blame() != Blame::peer_or_path || fault.cause == FaultCause::lossy) continue;
     if (fault.culprits.empty()) snapshot.metrics.set(Metric::peer_silent, {device, kUnknownLabel}, 1);
     for (const Culprit& culprit : fault.culprits) {
       if (culprit.lasts)

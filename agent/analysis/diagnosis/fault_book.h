@@ -30,6 +30,7 @@ class FaultBook {
     bool is_selected = true;
     bool is_judged = false;  // the latest judgement has it
     bool said_peer_is_down = false;
+    bool is_compared = false;
   };
 
   Topology own_devices() const;
@@ -38,6 +39,7 @@ class FaultBook {
   void announce(Entry& entry, const Fault& fault, bool quietly);
   void withdraw(Entry& entry, const std::unordered_map<std::uint64_t, std::uint64_t>& successors);
   void report_conclusions(const Verdict& verdict, Entry& entry, bool quietly);
+  void compare_peers(const Verdict& latest, const std::vector<Verdict>& verdicts, const Fault& fault);
   void retire(Nanos now);
 
   Ledger& ledger_;

@@ -3,6 +3,8 @@
 #include <algorithm>
 
 #include "agent/analysis/diagnosis/direct_causes.h"
+#include "agent/analysis/diagnosis/losses.h"
+#include "agent/analysis/diagnosis/other_end.h"
 #include "agent/analysis/diagnosis/peer_causes.h"
 
 namespace cmwatch {
@@ -60,6 +62,10 @@ void lay_on_first_errors(Casework& work, const rules::Row& row) {
                   rules::kSpread))
         Casework::take_effect(*list[i], *clue);
     }
+    // A request that is invalid need not have had a bad key: unequal MTUs look the same.
+    if (clue->verdict != nullptr && clue->verdict->cause == FaultCause::access_violation &&
+        row.needs == FactKind::qp_broke)
+      clue->verdict->certainty = Certainty::suspected;
   }
 }
 
@@ -71,6 +77,10 @@ bool explains(const Casework& work, const Verdict& verdict, const Fact& evidence
     return cause ==
                (fact.status == number(Cause::unacked_events) ? FaultCause::unacked_event : FaultCause::destroy_hang) &&
            is_near(work, verdict, fact, 0, rules::kUnnamedDevice);
+  if (fact.kind == FactKind::uses_device) {
+    const bool slows = cause == FaultCause::lossy || blame_of(cause) == Blame::local_device;
+    return slows && fact.value == number(evidence.kind) && is_near(work, verdict, fact, kSecond, 0);
+  }
   if (fact.kind == FactKind::gid_changed)
     return blame_of(cause) == Blame::local_setup && is_near(work, verdict, fact, rules::kUnnamedDevice, 0);
   if (fact.kind == FactKind::mra_arrived)
@@ -139,10 +149,13 @@ Judgement judge(Facts facts, const Topology& topology, const Sight& sight, Momen
     });
     if (first->refuted == Refuted::by_the_jobs_fault || first->refuted == Refuted::by_a_local_fault)
       lay_on_first_errors(work, *first);
+    if (first->cause == FaultCause::port_down) find_flapping(work);
     of_paths ? find_peer_causes(work) : find_direct_cause(work, {first, end});
     first = end;
   }
   take_symptoms(work);
+  locate_losses(work);
+  compare_ends(work);
   find_retold_causes(work);
   std::erase_if(work.verdicts, [](const Verdict& verdict) { return verdict.evidence.empty(); });
 

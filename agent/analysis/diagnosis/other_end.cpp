@@ -78,6 +78,38 @@ void weigh_data(const Casework& work, Verdict& verdict, const Fact& ours, const 
 
 }  // namespace
 
+void compare_ends(Casework& work) {
+  using enum FaultCause;
+  for (Verdict& verdict : work.verdicts) {
+    const FaultCause cause = verdict.cause;
+    const bool is_open_to_it = cause == retry_exceeded || cause == path_cut || cause == mtu || cause == qp_error ||
+                               (cause == process_ended && verdict.certainty == Certainty::suspected);
+    if (!is_open_to_it || verdict.evidence.empty()) continue;
+    const Fact& failure = *verdict.evidence.back();
+    const Name peer = work.topology.locate(failure.peer).host;
+    const Fact* ours = work.sight.setup(failure.host, failure.peer, failure.known);
+    const Fact* theirs = work.sight.setup(peer, failure.source, failure.known + kSecond);
+    if (ours == nullptr || theirs == nullptr || peer == failure.host) continue;
+    if (ours->status != theirs->status && ours->status > 1 && theirs->status > 1) {
+      const Fact& old = ours->status < theirs->status ? *ours : *theirs;
+      blame_path(verdict, bad_gid, "",
+                 old.host.text() + " used a GID of RoCE v1, and " + (&old == ours ? peer : failure.host).text() +
+                     " one of RoCE v2");
+      verdict.device = old.device;
+      verdict.host = old.host;
+      verdict.culprits = {{old.host, old.device}};
+    } else if (ours->value != theirs->value && ours->value != 0 && theirs->value != 0) {
+      blame_path(verdict, mtu, between(failure.host, peer),
+                 failure.host.text() + " connected its QP with an MTU of " + std::to_string(ours->value) + ", and " +
+                     peer.text() + " with " + std::to_string(theirs->value));
+    } else {
+      continue;
+    }
+    verdict.certainty = Certainty::observed;
+    std::erase_if(verdict.evidence, [](const Fact* fact) { return fact->kind == FactKind::process_ended; });
+  }
+}
+
 bool is_alive(const Casework& work, const Silences& silences, const Name& host, const Verdict& verdict) {
   return !host.empty() &&
          (work.sight.saw(host, 0, verdict.known, verdict.known) ||

@@ -100,6 +100,7 @@ class PeerCauses {
       // A job rides out a short loss of its link.
       const bool is_fatal =
           fact.finding == FindingKind::qp_failed || fact.kind == FactKind::process_ended ||
+          (fact.finding == FindingKind::call_failed && blame_of(clue->verdict->cause) == Blame::local_setup) ||
           (blame_of(clue->verdict->cause) == Blame::local_device && until(*clue->verdict) >= fact.known + kFirstWave);
       if (is_fatal && may_be_same_job(*clue, *silence.episode.clues.front())) return clue->verdict;
     }

@@ -22,6 +22,7 @@ constexpr auto kRows = std::to_array<Row>({
   {C::firmware, F::firmware_failed, device, {}, {}, 0, 3 * s, 0, 30 * s},
   {C::firmware, F::command_timed_out, device, F::device_recovered, kRecovered, 300 * s, 3 * s, 0, 70 * s},
   {C::device_fatal, F::device_fatal, device, {}, {}, 0, 3 * s, 0, 10 * s},
+  {C::no_manager, F::no_manager, device, {}, {}, 0, 3 * s, 0, 3 * s},
   {C::port_down, F::link_down, device, {}, {}, 0, 3 * s, 0, 1 * s},
   {C::qp1_error, F::qp1_error, device, {}, {}, 0, 3 * s, 0, 10 * s},
   {C::sends_stuck, F::sends_stuck, device, {}, {}, 0, 3 * s, 0, 10 * s},
@@ -31,6 +32,14 @@ constexpr auto kRows = std::to_array<Row>({
   {C::sends_stuck, F::destroy_waits_unseen, device, {}, {}, 0, 12 * s, 0, 10 * s, true},
   {C::sends_stuck, F::sends_overdue, device, F::sends_work, kSends, 30 * s, 3 * s, 0, 10 * s, true},
   {C::sends_stuck, F::hung_task, device, F::sends_work, kSends, 30 * s, 3 * s, 0, 10 * s, true},
+  {C::link_errors, F::link_errors, host, {}, {}, 0, 3 * s},
+  {C::link_slow, F::link_slow, host, {}, {}, 0, 3 * s},
+  {C::paused, F::paused, host, {}, {}, 0, 3 * s},
+  {C::version_mismatch, F::versions_disagree, host, {}, {}, 300 * s},
+  {C::no_device, F::device_unusable, host, {}, {}, 60 * s},
+  {C::memlock, F::memlock_reached, host, {}, {}, 60 * s},
+  {C::gpu_memory, F::memory_unpinnable, host, {}, {}, 60 * s, 0, 0, 0, true},
+  {C::bad_gid, F::gid_unusable, host, {}, {}, 60 * s},
   {C::command_refused, F::command_refused, host, F::answered, kThrough, 60 * s},
   {C::no_rdma_route, F::no_route, host, F::answered, kThrough, 30 * s},
   {C::refused_by_kernel, F::kernel_refused, host, {}, {}, 30 * s},
@@ -52,6 +61,8 @@ constexpr auto kRows = std::to_array<Row>({
   {C::no_neighbour, F::no_neighbour, path, F::answered, kAnswers, 60 * s},
   {C::retry_exceeded, F::retries_exceeded, path, F::data_flows, kAnswers, 60 * s},
   {C::timed_out, F::timed_out, path, F::data_flows, kAnswers, 300 * s, 0, 0, 0, true},
+  {C::lossy, F::packets_lost, host, F::nothing_lost, "traffic flows without loss again", 60 * s, 20 * s},
+  {C::peer_gid, F::peer_gid_empty, server, {}, {}, 60 * s, 0, 0, 0, false, Refuted::by_the_jobs_fault},
   // One reject is a mistake, and a few that a connection follows are a race.
   {C::no_listener, F::no_listener, server, F::accepted, kAccepts, 30 * s, 0, kRace, 0, false, Refuted::unless_repeated},
   {C::refused, F::refused, server, F::accepted, kAccepts, 30 * s, 0, kRace, 0, false, Refuted::unless_repeated},
@@ -99,10 +110,11 @@ bool may_follow_from_silence(FactKind kind) {
 bool may_follow_from_device(FactKind kind) {
   if (const Row* row = row_for(kind); row != nullptr && (row->scope == device || row->scope == path)) return true;
   return may_follow_from_silence(kind) ||
-         is_one_of(kind,
-                   {F::destroy_waits, F::hang_symptom, F::device_symptom, F::uses_device, F::gid_changed, F::no_route,
-                    F::own_qp_failed, F::command_refused, F::no_resources, F::failed_at_once, F::path_query_unanswered,
-                    F::unexplained, F::local_protection, F::not_ready, F::remote_access, F::access_violation});
+         is_one_of(kind, {F::destroy_waits,    F::hang_symptom,   F::device_symptom,        F::uses_device,
+                          F::gid_changed,      F::no_route,       F::own_qp_failed,         F::command_refused,
+                          F::no_resources,     F::failed_at_once, F::path_query_unanswered, F::unexplained,
+                          F::local_protection, F::not_ready,      F::remote_access,         F::access_violation,
+                          F::packets_lost,     F::link_slow,      F::gid_unusable,          F::device_unusable});
 }
 
 // No log shows that what went unanswered had left its host, or why a call failed there.

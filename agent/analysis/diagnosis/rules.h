@@ -26,6 +26,11 @@ inline constexpr Nanos kRace = 3 * kSecond;
 inline constexpr Nanos kLostLately = 45 * kSecond;
 // A device that carried traffic this recently is taken to work.
 inline constexpr Nanos kWorkedLately = 300 * kSecond;
+// A program logs only the failures that it minds, so their silence is no news for this long.
+inline constexpr Nanos kLogsQuiet = 300 * kSecond;
+// A link flaps if it goes down three times in ten minutes, as NVSentinel has it, and until it stays up for five.
+inline constexpr Nanos kFlapWindow = 600 * kSecond;
+inline constexpr Nanos kFlapQuiet = 300 * kSecond;
 // Fewer failing peers, or hosts, are as likely to be chance as to share a port or a rail.
 inline constexpr std::size_t kSeveral = 3;
 

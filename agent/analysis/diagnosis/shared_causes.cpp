@@ -40,7 +40,7 @@ Clue* end_before(const Casework& work, const Silence& silence) {
   Clue* earliest = nullptr;
   for (Clue* clue : work.on_host(silence.peer.host, -kLatestTime, silence.time == 0 ? kLatestTime : silence.time)) {
     const Fact& end = *clue->fact;
-    if (end.kind != FactKind::process_ended) continue;
+    if (end.kind != FactKind::process_ended || (end.is_from_log() && end.value == number(Ender::launcher))) continue;
     const bool is_timed = silence.time != 0 && work.shares_clock(end);
     if (is_timed && (end.last > silence.time || end.last < silence.time - kSpread)) continue;
     // What ended before this QP was connected was not its other end.
@@ -145,9 +145,12 @@ bool ended_as_victim(const Casework& work, const Clue& end) {
   return std::ranges::any_of(work.on_host(end->host), [&](const Clue* clue) {
     const Fact& fact = *clue->fact;
     const bool lost_device = fact.kind == FactKind::uses_device && clue->verdict != nullptr &&
+                             fact.value <= number(FactKind::no_manager) &&
                              until(*clue->verdict) >= end->last - rules::kLastRetry;
-    const bool failed = rules::row_for(fact.kind) != nullptr && !fact.owner.is_kernel() &&
-                        (fact.finding == FindingKind::qp_failed || fact.owner.is_program);
+    const bool failed =
+        !fact.owner.is_kernel() &&
+        (fact.finding == FindingKind::qp_failed ||
+         (rules::row_for(fact.kind) != nullptr && (fact.owner.is_program || fact.finding == FindingKind::call_failed)));
     if (!(failed || lost_device) || !may_be_same_job(*clue, end)) return false;
     if (!is_timed || !work.shares_clock(fact))
       return !fact.is_from_log() || !end->is_from_log() || fact.order < end->order;
@@ -181,7 +184,7 @@ void find_ended_processes(Casework& work, const Silences& silences) {
     // failure.
     const bool was_struck = is_struck(end);
     const bool was_watched = work.sight.saw(end.host, sight::kQps, end.last - rules::kLastRetry, end.last + kClockSkew);
-    verdict.certainty = end.status != kOnlyClosedQps && end.grade != Grade::claimed &&
+    verdict.certainty = end.status != kOnlyClosedQps && end.grade < Grade::inferred &&
                                 (was_struck || (was_watched && end.value != number(Ender::launcher)))
                             ? Certainty::observed
                             : Certainty::suspected;

@@ -25,6 +25,11 @@ Fault fault_of(const Verdict& verdict) {
   const rules::Row* row = rules::row_for(first.kind);
   if (first.kind == FactKind::retold || (row != nullptr && row->cause == verdict.cause))
     fault.advice = first.advice.text();
+  // Where the first error does not say whose it is, an effect's advice may.
+  for (const Fact* effect :
+       fault.blame() == Blame::unknown && fault.advice.empty() ? verdict.effects : std::vector<const Fact*>()) {
+    if (effect->kind == FactKind::qp_broke && fault.advice.empty()) fault.advice = effect->advice.text();
+  }
   if (verdict.cause == FaultCause::process_ended && verdict.certainty == Certainty::suspected)
     fault.advice = "Read that process's own output. Unless it met an RDMA error first, the network is not to blame.";
   for (const auto& [host, device, address, process, lasts, was_down] : verdict.culprits)
@@ -37,7 +42,7 @@ Fault fault_of(const Verdict& verdict) {
   }
   if (verdict.reasons.empty() && witnesses.size() > 1)
     fault.add_evidence("the same on " + counted(witnesses.size(), "host") + ": " + list_of(witnesses));
-  const bool reasons_come_first = row == nullptr || row->scope == rules::Scope::path;
+  const bool reasons_come_first = row == nullptr || row->scope == rules::Scope::path || row->cause != verdict.cause;
   for (const std::string& reason : reasons_come_first ? verdict.reasons : std::vector<std::string>())
     fault.add_evidence(reason);
   // One sentence of each sort: the hundredth retry says no more than the first.

@@ -34,8 +34,11 @@ std::uint64_t key_of(const Fact& f) {
 // Successes that name no peer are about the device or its listeners, and so are the troubles that they end.
 std::uint64_t turn_key(const Fact& fact) {
   const bool is_local = fact.kind == FactKind::backlog_overflowed || fact.kind == FactKind::send_failed ||
-                        fact.kind == FactKind::sends_overdue;
-  return is_local ? Address().hash() : fact.peer.hash();
+                        fact.kind == FactKind::sends_overdue || fact.kind == FactKind::packets_lost;
+  // A reject is an answer too, and only a connection ends it.
+  const bool of_listener =
+      fact.kind == FactKind::refused || fact.kind == FactKind::no_listener || fact.kind == FactKind::accepted;
+  return is_local ? Address().hash() : fact.peer.hash() + (of_listener ? 1 : 0);
 }
 
 // Drops an eighth, from the user and the kind that have the most, oldest first. No flood pushes out anything else.
@@ -69,8 +72,9 @@ std::uint64_t FactStore::add_trouble(Fact fact, std::uint64_t key) {
   fact.open = sort_of(fact.kind) == FactSort::state;
   has_evidence_ = has_evidence_ || sort_of(fact.kind) <= FactSort::failure;
   Turns& turns = turns_.at(turn_key(fact));
-  turns.trouble = fact.order;
-  std::vector<std::uint64_t> shown = std::exchange(turns.unseen, {});
+  const bool is_effect = sort_of(fact.kind) == FactSort::effect;
+  if (!is_effect) turns.trouble = fact.order;
+  std::vector<std::uint64_t> shown = is_effect ? std::vector<std::uint64_t>() : std::exchange(turns.unseen, {});
   if (fact.kind == FactKind::retries_exceeded) {  // whether other devices work then matters too
     last_qp_failure_ = fact.order;
     for (const std::uint64_t unseen : std::exchange(working_devices_, {})) shown.push_back(unseen);
@@ -80,8 +84,15 @@ std::uint64_t FactStore::add_trouble(Fact fact, std::uint64_t key) {
   }
   if (const auto known = alike_.find(key); known != alike_.end()) {
     Fact& earlier = *known->second;
+    // The peer has answered since that connection ended, so it was not lost.
+    if (fact.kind == FactKind::connection_ended && earlier.fault == 0 && earlier.order < turns.success) {
+      fact.id = earlier.id;
+      return (earlier = std::move(fact)).id;
+    }
     const bool goes_on =
-        earlier.order > std::max(turns.success, last_state_change_) && std::abs(fact.known - earlier.last) <= kBucket;
+        earlier.order >
+            std::max(is_effect && fact.kind != FactKind::connection_ended ? 0 : turns.success, last_state_change_) &&
+        std::abs(fact.known - earlier.last) <= kBucket;
     if (fact.open ? earlier.open : goes_on) {
       earlier.count += fact.count;
       earlier.last = std::max(earlier.last, fact.last);
@@ -115,7 +126,8 @@ void FactStore::add_run(Fact fact, std::uint64_t key) {
   }
   const bool goes_on = fact.kind == FactKind::watched
                            ? run.begin == fact.begin
-                           : fact.kind == FactKind::has_address || std::abs(fact.known - run.last) <= kBucket;
+                           : fact.kind == FactKind::has_address || fact.kind == FactKind::connected_with ||
+                                 std::abs(fact.known - run.last) <= kBucket;
   if (!fresh && goes_on) {
     run.last = std::max(run.last, fact.last);
     run.order = fact.order;
@@ -208,10 +220,16 @@ void FactStore::next_boot(bool clock_restarts) {
 }
 
 void FactStore::retire(const std::function<bool(const Fact&)>& is_settled, Nanos oldest) {
+  // One fault's hangs are kept as one for each owner.
+  std::map<std::tuple<std::uint64_t, FactKind, Owner>, Fact*> hangs;
   const auto retired = current_.remove_if([&](const Fact& fact) {
-    const bool goes = !fact.open && is_settled(fact);
-    if (goes) past_troubles_.push_back(fact);
-    return goes;
+    if (fact.open || !is_settled(fact)) return false;
+    Fact* none = nullptr;
+    Fact*& same = is_hang_state(fact.kind) && fact.fault != 0 ? hangs[{fact.fault, fact.kind, fact.owner}] : none;
+    if (same == nullptr) same = &past_troubles_.emplace_back(fact);
+    same->begin = std::min(same->begin, fact.begin);
+    same->last = std::max(same->last, fact.last);
+    return true;
   });
   if (retired > 0) reindex();
   while (past_troubles_.size() > limits_.troubles) dropped_ += thin_out(past_troubles_);

@@ -1,6 +1,7 @@
 // One host's facts, bounded. The current ones are those that can still change a verdict; the rest are its history.
 #pragma once
 
+#include <deque>
 #include <functional>
 #include <list>
 #include <unordered_map>
@@ -60,8 +61,8 @@ class FactStore {
   std::list<Fact> current_;
   std::unordered_map<std::uint64_t, Fact*> alike_;
   std::unordered_map<std::uint64_t, Fact> runs_;  // the latest run of each success and context
-  std::vector<Fact> past_troubles_;
-  std::vector<Fact> past_runs_;
+  std::deque<Fact> past_troubles_;
+  std::deque<Fact> past_runs_;
   RecentMap<std::uint64_t, Turns, 16'384> turns_;
   std::vector<std::uint64_t> working_devices_;  // as Turns::unseen
   std::uint64_t last_qp_failure_ = 0;

@@ -21,10 +21,12 @@ FactKind by_cause(const Finding& finding, Meanings meanings, FactKind otherwise)
 FactKind of_broken_qp(const Finding& finding) {
   using enum FactKind;
   const Subject& subject = finding.subject;
+  if (finding.cause == "bad_gid") return gid_unusable;
+  if (finding.cause == "peer_gid") return peer_gid_empty;
   if (finding.cause == "setup") {
     if (finding.status == -ETIMEDOUT) return no_neighbour;
     if (means_no_route(finding.status)) return no_route;
-    return !finding.is_logged() ? peer_symptom : finding.status == 0 ? unexplained : own_qp_failed;
+    return !finding.is_logged() ? peer_symptom : finding.status == 0 && !finding.inferred ? unexplained : own_qp_failed;
   }
   const FactKind kind = by_cause(finding,
                                  {{"retry_exceeded", retries_exceeded},
@@ -119,7 +121,14 @@ std::optional<FactKind> kind_of(const Finding& finding) {
     case abandoned:
       return of_attempt(finding);
     case call_failed:
-      return finding.is_logged() && finding.cause == "no_resources" ? Is::no_resources : Is::device_symptom;
+      return by_cause(finding,
+                      {{"no_resources", Is::no_resources},
+                       {"memlock", Is::memlock_reached},
+                       {"gpu_memory", Is::memory_unpinnable},
+                       {"bad_gid", Is::gid_unusable},
+                       {"no_device", Is::device_unusable},
+                       {"version_mismatch", Is::versions_disagree}},
+                      Is::device_symptom);
     case requests_stalled:
       return finding.cause == "timeout" ? Is::timed_out : Is::peer_symptom;
     case disconnect_timeout:
@@ -148,7 +157,7 @@ std::optional<FactKind> kind_of(const Finding& finding) {
 
 Grade grade_of(const Finding& finding, FactKind kind) {
   if (finding.subject.is_claim) return Grade::claimed;
-  if (finding.is_logged()) return Grade::logged;
+  if (finding.is_logged()) return finding.inferred ? Grade::inferred : Grade::logged;
   const bool unproven = (kind == FactKind::unanswered && !finding.message_left) || finding.cause == "ack_timeouts" ||
                         (kind == FactKind::no_neighbour && finding.status != -ETIMEDOUT);
   if (finding.inferred || unproven) return Grade::inferred;

@@ -36,6 +36,7 @@ Sight::Sight(Facts facts) {
   for (const Fact* fact : facts) {
     if (fact->kind == FactKind::booted) boots_.emplace(fact->host, fact->begin);
     if (fact->kind == FactKind::agent_absent && fact->status == 1) unreachable_.insert(fact->host);
+    if (fact->kind == FactKind::connected_with) setups_.emplace(std::pair(fact->host, fact->peer), fact);
     if (fact->kind != FactKind::watched) continue;
     if (fact->status != 0) watches_.emplace(fact->host, fact);
     if (is_calendar_time(fact->last)) continue;
@@ -57,6 +58,16 @@ std::optional<Nanos> Sight::boot(const Name& host, Nanos from, Nanos until) cons
     if (at->second >= from && at->second <= until) return at->second;
   }
   return std::nullopt;
+}
+
+const Fact* Sight::setup(const Name& host, const Address& peer, Nanos time) const {
+  const Fact* latest = nullptr;
+  for (auto [at, end] = setups_.equal_range({host, peer}); at != end; ++at) {
+    const Fact* setup = at->second;
+    if (setup->begin <= time && (latest == nullptr || std::min(setup->last, time) > std::min(latest->last, time)))
+      latest = setup;
+  }
+  return latest;
 }
 
 std::optional<Nanos> Sight::latest(const Name& host, std::uint16_t boot) const {

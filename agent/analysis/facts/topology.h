@@ -36,6 +36,8 @@ class Sight {
   bool saw(const Name& host, int wanted, Nanos from, Nanos until) const;
   // When it booted, if that was between the two times.
   std::optional<Nanos> boot(const Name& host, Nanos from, Nanos until) const;
+  // How the host last connected a QP to that address before `time`, or null.
+  const Fact* setup(const Name& host, const Address& peer, Nanos time) const;
   // Its agent was asked, and not even its kernel answered.
   bool is_unreachable(const Name& host) const { return unreachable_.contains(host); }
   // The last that is known of a clock that is not the calendar's.
@@ -45,6 +47,7 @@ class Sight {
   std::multimap<Name, const Fact*> watches_;
   std::multimap<Name, Nanos> boots_;
   std::set<Name> unreachable_;
+  std::multimap<std::pair<Name, Address>, const Fact*> setups_;
   std::map<std::pair<Name, std::uint16_t>, Nanos> latest_;
 };
 

@@ -14,6 +14,7 @@ void Witness::enter(const Event& event) {
 
 std::uint64_t Witness::state(Fact fact) {
   if (is_stored_) return 0;
+  if (fact.kind == FactKind::packets_lost) opened_.push_back(fact);
   if (sort_of(fact.kind) != FactSort::state) return store_.add(std::move(fact));
   const std::size_t before = store_.open_states();
   const std::uint64_t id = store_.add(fact);
@@ -49,6 +50,18 @@ void Witness::close(std::initializer_list<FactKind> kinds, const Subject& where,
 
 void Witness::close(const std::function<bool(const Fact&)>& which, Nanos time, const Name& ending) {
   if (!is_stored_) store_.close(which, time, ending);
+}
+
+void Witness::note_setup(const Subject& subject, const QpSetup& setup) {
+  const int type = setup.gid_type ? number(*setup.gid_type) + 1 : 0;
+  Nanos& noted = noted_.at(std::hash<std::string>()(subject.destination) + (std::uint64_t{setup.mtu} << 32U) +
+                           static_cast<unsigned>(type));
+  if (setup.mtu == 0 || (noted != 0 && time_ - noted < kSecond)) return;
+  noted = time_;
+  Fact fact = about(FactKind::connected_with, {.destination = subject.destination, .device = subject.device});
+  fact.value = setup.mtu;
+  fact.status = type;
+  state(std::move(fact));
 }
 
 void Witness::note(FactKind kind, const Subject& subject, std::uint16_t service, std::optional<Grade> grade) {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "agent/analysis/facts/fact_store.h"
+#include "probes/events/qp_setup.h"
 
 namespace cmwatch {
 
@@ -24,7 +25,8 @@ class Witness {
   void close(const std::function<bool(const Fact&)>& which, Nanos time, const Name& ending);
   // A success or an address. A healthy host has many alike, and states one of them a second.
   void note(FactKind kind, const Subject& subject, std::uint16_t service = 0, std::optional<Grade> grade = {});
-  // The states that have opened since the last call.
+  void note_setup(const Subject& subject, const QpSetup& setup);
+  // The states that have opened, and the losses that were stated, since the last call.
   std::vector<Fact> take_opened() { return std::exchange(opened_, {}); }
   bool is_quiet() const { return !store_.has_evidence(); }
 

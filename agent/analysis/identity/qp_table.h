@@ -7,6 +7,7 @@
 #include <unordered_map>
 
 #include "probes/events/event.h"
+#include "probes/events/qp_setup.h"
 
 namespace cmwatch {
 
@@ -33,10 +34,10 @@ struct Qp {
   std::shared_ptr<const QpPath> path{};
   Nanos since = 0;
   std::uint32_t remote = 0;
+  QpSetup setup{};  // netlink cannot list one of DEVX
   State state = State::ready;
   bool adopted = false;      // from a dump: it is older than `since`, and has no path
   bool failed = false;       // and was counted; a program may try the same move many times
-  bool devx = false;         // netlink cannot list it
   bool established = false;  // its CM connection was, when its owner began to close it
 };
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "agent/analysis/trackers/setup_failures.h"
 #include "probes/events/status.h"
 #include "probes/events/text.h"
 
@@ -32,7 +33,8 @@ void DeviceTracker::consume(const Event& event) {
         ledger_.known_devices().seen(subject.device, {printable(seen.firmware, 64), seen.is_virtual});
         ledger_.labels().device(subject.device);
       },
-      [&](const GidsListed& listed) { list_gids(subject.device, listed); }, [](const VerbsFailed&) {},
+      [&](const GidsListed& listed) { list_gids(subject.device, listed); },
+      [&](const VerbsFailed& failed) { report_failed_call(ledger_, event, failed); },
       [&](const CmCounter& sample) { counter(event, sample); },
       [&](const LoggedRemoval& removal) {
         if (ledger_.authority().at(Source::tracefs, event.time)) return;

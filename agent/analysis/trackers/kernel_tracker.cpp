@@ -243,6 +243,7 @@ KernelId* KernelTracker::on_send(const Event& event, const MessageSent& sent) {
   if (message != Message::rtu && !id->kernel_consumer && !event.process.starts_with("kworker/") && event.pid != 0)
     set_owner(id->subject, event);
   id->datagram = id->datagram || message == Message::sidr_req || message == Message::sidr_rep;
+  if (replies) ledger_.witness().note(FactKind::has_address, id->subject);
   if (asks || replies) {
     registry_.set_qp(*id, sent.qp);
     threads_.of(event).sending = IdRegistry::ref_of(*id);

@@ -7,6 +7,7 @@
 #include "probes/events/address.h"
 #include "probes/events/status.h"
 #include "probes/events/text.h"
+#include "probes/events/verbs_errors.h"
 
 namespace cmwatch {
 namespace {
@@ -17,29 +18,7 @@ constexpr Nanos kAftermath = 60 * kSecond;
 constexpr Nanos kOneEvent = 5 * kSecond;
 constexpr std::size_t kLongestText = 400;
 
-struct Meaning {
-  std::string_view cause;
-  std::string_view words;
-};
-
-Meaning meaning_of_completion(int status) {
-  switch (status) {
-    case completion::kLocalProtection:
-      return {"local_protection", "this host's buffer is not validly registered"};
-    case completion::kFlushed:
-      return {"flushed", "the QP had already failed, and the log has no first error"};
-    case completion::kRemoteAccess:
-      return {"remote_access", "the peer refused the key or the range"};
-    case completion::kRetryExceeded:
-      return {"retry_exceeded", "no acknowledgement came"};
-    case completion::kRnrRetryExceeded:
-      return {"rnr_retry_exceeded", "the peer had no receive posted"};
-    default:
-      return {"other", "a work request failed"};
-  }
-}
-
-Meaning meaning_of_stack(Sign sign) {
+VerbsMeaning meaning_of_stack(Sign sign) {
   switch (sign) {
     case Sign::destroy_in_handler:
       return {"handler_deadlock", "it destroys an id inside an event handler, and waits for the handler's mutex"};
@@ -94,6 +73,8 @@ void LogTracker::weigh(const Logged& logged) {
     case Sign::process_stopped:
     case Sign::process_out_of_memory:
       return process_ended(logged);
+    case Sign::versions_disagree:
+      return call_failed(logged, {"version_mismatch", "it was built for another RDMA stack"});
     case Sign::has_address:
       return witness.note(FactKind::has_address, subject);
     case Sign::collective_timed_out:
@@ -130,8 +111,9 @@ void LogTracker::weigh(const Logged& logged) {
     case Sign::async_event:
       return async_event(logged);
     case Sign::transition_failed:
-      return broke(logged, "setup",
-                   "the QP could not be connected" + (status == 0 ? "" : ": " + describe_errno(status)));
+      return transition_failed(logged);
+    case Sign::peer_lacks_gid:
+      return broke(logged, "peer_gid", "the QP could not be connected, because the peer's GID is empty");
     case Sign::connection_timed_out:
       return broke(logged, "timeout", "the connection timed out");
     case Sign::connection_closed:
@@ -140,10 +122,12 @@ void LogTracker::weigh(const Logged& logged) {
       return report(logged,
                     {.kind = FindingKind::requests_stalled, .cause = status == -ETIMEDOUT ? "timeout" : "no_reply"});
     case Sign::resources_lacking:
-      return report(logged, {.kind = FindingKind::call_failed,
-                             .about = "making a queue or a memory region",
-                             .cause = "no_resources",
-                             .reason = status == 0 ? "the log gives no error number" : describe_errno(status)});
+      return call_failed(logged, explain_call(logged.sign.call, status));
+    case Sign::device_limit_reached:
+      return call_failed(logged, kDeviceLimit);
+    case Sign::device_unusable:
+    case Sign::fell_back:
+      return call_failed(logged, {"no_device", "no RDMA device can be used"});
     case Sign::peer_answered:
       for (const FactKind kind : {FactKind::answered, FactKind::data_flows, FactKind::device_works})
         witness.note(kind, subject);
@@ -187,14 +171,39 @@ void LogTracker::attempt(const Logged& logged) {
   attempts_.close_attempt(connection, sign.outcome, sign.status, std::move(finding));
 }
 
+void LogTracker::transition_failed(const Logged& logged) {
+  const int status = logged.sign.status;
+  const VerbsMeaning meaning = explain_call(VerbsCall::modify_qp, status);
+  broke(
+      logged.advised(meaning.next_check), std::string(meaning.cause),
+      (logged.sign.call == VerbsCall::create_ah ? "no address handle could be made" : "the QP could not be connected") +
+          (status == 0 ? "" : ": " + describe_errno(status)) +
+          (meaning.cause == "setup" ? "" : ": " + std::string(meaning.reason)));
+}
+
+void LogTracker::call_failed(const Logged& logged, const VerbsMeaning& meaning) {
+  const LoggedSign& sign = logged.sign;
+  std::string reason = sign.status != 0         ? describe_errno(sign.status)
+                       : meaning.reason.empty() ? "the log gives no error number"
+                                                : "";
+  if (!meaning.reason.empty()) reason.append(reason.empty() ? "" : ": ").append(meaning.reason);
+  report(logged.advised(meaning.next_check),
+         {.kind = FindingKind::call_failed,
+          .about = sign.call != VerbsCall::unknown        ? "ibv_" + std::string(name(sign.call))
+                   : sign.sign == Sign::resources_lacking ? "making a queue or a memory region"
+                                                          : "setting up RDMA",
+          .cause = std::string(meaning.cause),
+          .reason = std::move(reason)});
+}
+
 void LogTracker::completion(const Logged& logged) {
   const int status = logged.sign.status;
   if (status == completion::kFlushed &&
       is_recent(first_errors_.find(logged.subject.process), ledger_.time(), kAftermath)) {
     return;
   }
-  const auto [cause, words] = meaning_of_completion(status);
-  broke(logged, std::string(cause),
+  const auto [cause, words, advice] = explain_completion(status);
+  broke(logged.advised(advice), std::string(cause),
         std::string(name_of<WcStatus>(status)) + " (" + std::to_string(status) + "): " + std::string(words));
 }
 
@@ -223,8 +232,11 @@ void LogTracker::broke(const Logged& logged, std::string cause, std::string reas
   const Subject& subject = logged.subject;
   if (cause != "flushed") first_errors_.put(subject.process, ledger_.time());
   if (subject.is_program && ledger_.admits(subject) && !is_traced()) {
-    const bool is_label = cause == "setup" || cause.ends_with("retry_exceeded");
-    ledger_.metrics().add(Metric::qp_failures, {ledger_.labels().device(subject.device), is_label ? cause : "other"});
+    const bool is_setup = cause == "setup" || cause.ends_with("_gid");
+    ledger_.metrics().add(Metric::qp_failures,
+                          {ledger_.labels().device(subject.device), is_setup                            ? "setup"
+                                                                    : cause.ends_with("retry_exceeded") ? cause
+                                                                                                        : "other"});
   }
   report(logged, {.kind = subject.is_program ? FindingKind::qp_failed : FindingKind::connection_lost,
                   .cause = std::move(cause),
@@ -239,7 +251,7 @@ void LogTracker::driver_error(const Logged& logged, std::string cause) {
 
 // The quote is the function that waits, and the note the module that called the core.
 void LogTracker::blocked_task(const Logged& logged) {
-  const auto [cause, words] = meaning_of_stack(logged.sign.sign);
+  const auto [cause, words, advice] = meaning_of_stack(logged.sign.sign);
   const int seconds = logged.sign.status;
   ledger_.report({.kind = FindingKind::task_blocked,
                   .subject = logged.subject,
@@ -265,10 +277,8 @@ void LogTracker::report(const Logged& logged, Finding finding) {
 
 void LogTracker::process_ended(const Logged& logged) {
   const Sign sign = logged.sign.sign;
-  Subject subject = logged.subject;
-  subject.is_program = true;
-  Fact fact = ledger_.witness().about(FactKind::process_ended, subject, logged.quote);
-  if (!logged.subject.is_program) fact.grade = Grade::inferred;  // the kernel's line does not say that it used RDMA
+  Fact fact = ledger_.witness().about(FactKind::process_ended, logged.subject, logged.quote);
+  if (logged.sign.is_guess) fact.grade = Grade::inferred;
   fact.status = logged.sign.status;
   fact.value = number(sign == Sign::process_stopped         ? Ender::launcher
                       : sign == Sign::process_out_of_memory ? Ender::oom_killer
@@ -280,6 +290,7 @@ void LogTracker::add_words(const Logged& logged, Finding& finding) {
   if (finding.reason != logged.quote) finding.quote = logged.quote;
   if (!logged.note.empty()) finding.reason.append(finding.reason.empty() ? "" : "; ").append(logged.note);
   if (!logged.advice.empty()) finding.next_check = logged.advice;
+  finding.inferred = logged.sign.is_guess;
   finding.has_own_advice = !logged.advice.empty();
   finding.count = static_cast<std::uint64_t>(std::clamp<std::int64_t>(logged.sign.count, 1, INT32_MAX));
 }

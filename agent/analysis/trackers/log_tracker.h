@@ -3,6 +3,7 @@
 
 #include "agent/analysis/trackers/agent_log.h"
 #include "agent/analysis/trackers/lifecycle.h"
+#include "probes/events/verbs_errors.h"
 
 namespace cmwatch {
 
@@ -20,12 +21,19 @@ class LogTracker {
     std::string quote;
     std::string note;
     std::string advice;
+
+    // The program's own advice is the better.
+    Logged advised(std::string_view general) const {
+      return {sign, subject, quote, note, advice.empty() ? std::string(general) : advice};
+    }
   };
 
   bool is_traced() const { return ledger_.authority().at(Source::tracefs, ledger_.time()); }
   void process_ended(const Logged& logged);
   void weigh(const Logged& logged);
   void attempt(const Logged& logged);
+  void transition_failed(const Logged& logged);
+  void call_failed(const Logged& logged, const VerbsMeaning& meaning);
   void completion(const Logged& logged);
   void async_event(const Logged& logged);
   void broke(const Logged& logged, std::string cause, std::string reason);

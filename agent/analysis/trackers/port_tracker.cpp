@@ -1,9 +1,14 @@
 #include "agent/analysis/trackers/port_tracker.h"
 
+#include "probes/events/text.h"
+
 namespace cmwatch {
 namespace {
 
 constexpr Nanos kListingWait = 3 * kSecond;
+// A driver that is reloaded brings its device back, and a host that boots its links up, within this.
+constexpr Nanos kReturnWait = 30 * kSecond;
+constexpr Nanos kBoot = 300 * kSecond;
 
 }  // namespace
 
@@ -26,7 +31,8 @@ void PortTracker::consume(const Event& event) {
         ledger_.witness().close({FactKind::firmware_failed, FactKind::device_fatal}, connection_of(event),
                                 "the driver added the device again");
       },
-      [&](const DeviceRemoved&) { forget(event); }, [](const LinkSampled&) {}, [](const PortKnown&) {},
+      [&](const DeviceRemoved&) { forget(event); }, [&](const LinkSampled& sample) { sampled(event, sample); },
+      [&](const PortKnown& known) { know(event, known); },
       [&](const DeviceSeen& seen) {
         if (!seen.present && !ledger_.authority().now(Source::tracefs)) forget(event);
       });
@@ -34,9 +40,53 @@ void PortTracker::consume(const Event& event) {
 
 void PortTracker::forget(const Event& event) {
   const std::string device = connection_of(event).device;
-  devices_.erase(device);
-  ledger_.witness().close({FactKind::link_down, FactKind::qp1_error, FactKind::sends_stuck}, {.device = device},
-                          "the device was removed");
+  if (const auto known = devices_.find(device); known != devices_.end()) {
+    std::erase_if(known->second.ports, [](const auto& port) { return !port.second.known.is_needed; });
+    for (auto& [number, port] : known->second.ports) port = {.known = port.known, .missed_since = event.time};
+    waiting_ = true;
+    if (known->second.ports.empty()) devices_.erase(known);
+  }
+  ledger_.witness().close({FactKind::link_down, FactKind::qp1_error, FactKind::sends_stuck, FactKind::no_manager,
+                           FactKind::link_errors, FactKind::link_slow, FactKind::paused},
+                          {.device = device}, "the device was removed");
+}
+
+bool PortTracker::is_booting() const { return booted_ && ledger_.time() - *booted_ < kBoot; }
+
+void PortTracker::know(const Event& event, const PortKnown& known) {
+  const Subject subject{.device = printable(event.device, 64), .port = known.port};
+  Device* device = device_of(subject);
+  if (device == nullptr) return;
+  Port& port = device->ports[known.port];
+  const bool was_needed = std::exchange(port.known, known).is_needed;
+  if (known.is_ignored || (was_needed && !known.is_needed && !is_in_use_(subject.device))) {
+    port.is_out = false;
+    ledger_.witness().close(
+        {FactKind::link_down, FactKind::no_manager, FactKind::link_errors, FactKind::link_slow, FactKind::paused},
+        subject, "the change was accepted");
+  }
+  if (!known.is_needed) port.missed_since = 0;
+  if (known.is_needed && !was_needed && port.up != true)
+    port.missed_since = event.time - (is_booting() ? 0 : kReturnWait - kListingWait);
+  waiting_ = true;
+}
+
+void PortTracker::sampled(const Event& event, const LinkSampled& sample) {
+  const Subject subject{.device = printable(event.device, 64), .port = sample.port};
+  Device* device = device_of(subject);
+  if (device == nullptr) return;
+  Port& port = device->ports[std::max<std::uint8_t>(sample.port, 1)];
+  if (port.up != false && !port.known.is_ignored)
+    port.quality.sample(ledger_.witness(), subject, sample, event.time, port.known.best_rate);
+}
+
+void PortTracker::miss(const Subject& subject, Port& port) {
+  if (port.missed_since == 0 || ledger_.time() - port.missed_since < kReturnWait) return;
+  port.changed = std::exchange(port.missed_since, 0);
+  if (port.is_out || port.role == PortRole::awaits_manager) return;
+  const bool is_gone = !ledger_.known_devices().present().contains(subject.device);
+  open_outage(subject, port, is_gone ? "the device is gone" : "port " + std::to_string(subject.port) + " is down",
+              "it has carried RDMA before, or is expected");
 }
 
 void PortTracker::port_event(const Event& event, const PortEvent& change) {
@@ -86,6 +136,14 @@ void PortTracker::listed(const Event& event, const PortListed& state) {
   if (event.time < port.changed) return;  // an event has overtaken it
   port.role = state.role;
   set_state(subject, port, state.up, "netlink shows it down");
+  if (state.role == PortRole::awaits_manager && (port.was_up || port.known.is_needed) && !port.known.is_ignored) {
+    port.undecided.clear();
+    end_outage(subject, port, "the link is up again");
+    ledger_.witness().open(FactKind::no_manager, subject, event.time,
+                           "netlink shows a link, and a port that is not ACTIVE");
+  } else if (state.role != PortRole::awaits_manager) {
+    ledger_.witness().close({FactKind::no_manager}, subject, "the port's state has changed");
+  }
   decide(subject, port, is_in_use_(subject.device));
   if (state.up && state.qp1 == Qp1::failed) {
     ledger_.witness().open(FactKind::qp1_error, subject, event.time,
@@ -113,6 +171,9 @@ void PortTracker::send_completed(const Subject& subject, WcStatus status) {
 void PortTracker::set_state(const Subject& subject, Port& port, bool up, const std::string& how_known) {
   if (port.up == up) return;
   if (up) decide(subject, port, false);
+  if (up && port.up == false && !port.was_up) port.came_up = ledger_.time();
+  if (up) port.missed_since = 0;
+  if (up) ledger_.witness().close({FactKind::no_manager}, subject, "the port is active");
   port.up = up;
   port.changed = ledger_.time();
   port.was_up = port.was_up || up;
@@ -126,10 +187,21 @@ void PortTracker::set_state(const Subject& subject, Port& port, bool up, const s
 void PortTracker::decide(const Subject& subject, Port& port, bool in_use) {
   const std::string how_known = std::exchange(port.undecided, {});
   const bool on_purpose = port.role == PortRole::set_down || ledger_.known_devices().is_virtual(subject.device);
-  if (how_known.empty() || port.role == PortRole::representor || (on_purpose && !in_use)) return;
+  if (how_known.empty() || port.role == PortRole::representor || port.known.is_ignored ||
+      (on_purpose && !in_use && !port.known.is_needed))
+    return;
+  open_outage(subject, port, (subject.port == 0 ? "a port" : "port " + std::to_string(subject.port)) + " went down",
+              how_known);
+}
+
+void PortTracker::open_outage(const Subject& subject, Port& port, const std::string& what,
+                              const std::string& how_known) {
   port.is_out = waiting_ = true;
-  const std::string what = (subject.port == 0 ? "a port" : "port " + std::to_string(subject.port)) + " went down";
-  ledger_.witness().open(FactKind::link_down, subject, port.changed, what + ": " + how_known);
+  Fact down = ledger_.witness().about(FactKind::link_down, subject, what + ": " + how_known);
+  down.begin = std::min(port.changed, down.known);
+  if (is_booting() && port.came_up && port.changed - *port.came_up < kReturnWait && !is_in_use_(subject.device))
+    down.status = kWhileBooting;
+  ledger_.witness().state(std::move(down));
   ledger_.report({.kind = FindingKind::port_down,
                   .subject = subject,
                   .about = what,
@@ -149,9 +221,10 @@ void PortTracker::advance() {
       const Subject subject{.device = name, .port = number};
       if (ledger_.time() - port.changed > kListingWait)
         decide(subject, port, !port.undecided.empty() && is_in_use_(name));
+      miss(subject, port);
       const bool virtual_is_out = port.is_out && ledger_.known_devices().is_virtual(name);
       if (virtual_is_out && !is_in_use_(name)) end_outage(subject, port, "nothing uses that virtual function any more");
-      waiting_ = waiting_ || virtual_is_out || !port.undecided.empty();
+      waiting_ = waiting_ || virtual_is_out || !port.undecided.empty() || port.missed_since != 0;
     }
   }
 }
@@ -165,6 +238,12 @@ void PortTracker::describe(Snapshot& snapshot) const {
   for (const auto& [device, known] : devices_) {
     for (const auto& [number, port] : known.ports) {
       const auto label = ledger_.labels().known_device(device);
+      if (port.up && port.role != PortRole::representor && !port.known.is_ignored) {
+        ++snapshot.ports.known;
+        snapshot.ports.active += *port.up ? 1 : 0;
+        snapshot.ports.awaiting_manager += port.role == PortRole::awaits_manager ? 1 : 0;
+        snapshot.ports.changed = std::max(snapshot.ports.changed, port.changed);
+      }
       if (!port.up || label == kOtherLabel) continue;
       const std::string port_label = number == 0 ? std::string(kUnknownLabel) : std::to_string(number);
       snapshot.metrics.set(Metric::port_up, {label, port_label}, *port.up ? 1 : 0);

@@ -1,7 +1,7 @@
 // Whether each port is up, from the kernel's events, from netlink and from what devices tell applications.
 #pragma once
 
-#include "agent/analysis/ledger.h"
+#include "agent/analysis/trackers/link_quality.h"
 
 namespace cmwatch {
 
@@ -18,6 +18,7 @@ class PortTracker {
   bool waits_for_time() const { return waiting_; }
   void rename_device(const std::string& from, const std::string& to);
   void clear() { devices_.clear(); }
+  void booted(Nanos time) { booted_ = time; }
   bool any_listed() const { return any_listed_; }
   bool has_several_ports(const std::string& device) const {
     const auto known = devices_.find(device);
@@ -27,12 +28,16 @@ class PortTracker {
 
  private:
   struct Port {
-    std::optional<bool> up;
+    std::optional<bool> up{};
     bool was_up = false;  // a port that nobody cabled is no fault
     bool is_out = false;  // it is down, and that is a fault
-    std::optional<PortRole> role;
-    std::string undecided;  // how we know that it went down, until we know whether that matters
+    std::optional<PortRole> role{};
+    std::string undecided{};  // how we know that it went down, until we know whether that matters
     Nanos changed = 0;
+    std::optional<Nanos> came_up{};  // for the first time, where we saw that
+    PortKnown known{};
+    Nanos missed_since = 0;  // it is needed, and has not been up since
+    LinkQuality quality{};
   };
   struct Device {
     std::map<std::uint8_t, Port> ports;
@@ -45,11 +50,17 @@ class PortTracker {
   void decide(const Subject& subject, Port& port, bool in_use);
   void end_outage(const Subject& subject, Port& port, const std::string& ending);
   void listed(const Event& event, const PortListed& state);
+  void know(const Event& event, const PortKnown& known);
+  void sampled(const Event& event, const LinkSampled& sample);
+  void miss(const Subject& subject, Port& port);
+  void open_outage(const Subject& subject, Port& port, const std::string& what, const std::string& how_known);
+  bool is_booting() const;
   void forget(const Event& event);
 
   Ledger& ledger_;
   std::function<bool(const std::string&)> is_in_use_;
   std::map<std::string, Device> devices_;
+  std::optional<Nanos> booted_;
   bool waiting_ = false;
   bool any_listed_ = false;
 };

@@ -5,6 +5,7 @@
 #include <set>
 #include <unordered_set>
 
+#include "agent/analysis/trackers/setup_failures.h"
 #include "probes/events/address.h"
 #include "probes/events/status.h"
 #include "probes/events/text.h"
@@ -13,6 +14,7 @@ namespace cmwatch {
 namespace {
 
 constexpr Nanos kAlarmWait = 5 * kSecond;  // two readings of the counters
+constexpr Nanos kFirstRetries = 40 * kSecond;
 constexpr std::size_t kMaxWaitingDumps = 8;
 constexpr std::size_t kMaxRises = 64;
 constexpr std::size_t kNamesShown = 5;
@@ -157,11 +159,13 @@ void QpFailures::settle(std::uint32_t index, Signs& signs, const Dump& dump) {
   }
   Nanos since = dump.began;
   Rise last;
+  bool was_hinted = false;
   std::erase_if(signs.rises, [&](const Rise& rise) {
     const bool due = rise.time <= dump.began || !dumped;
     if (!due && rise.since >= dump.ended) return false;  // it is the next dump's
     (due ? evidence.due : evidence.late)[number(rise.cause)] += rise.count;
     since = std::min(since, rise.since);
+    was_hinted = was_hinted || rise.count == 0;
     if (!due) last = rise;
     return true;
   });
@@ -195,6 +199,16 @@ void QpFailures::settle(std::uint32_t index, Signs& signs, const Dump& dump) {
   } else if (std::exchange(signs.unplaced, 0) > 0) {  // some of what it found was counted then
     std::move(evidence.failed.begin(), evidence.failed.end(), std::back_inserter(evidence.possible));
     evidence.failed.clear();
+  }
+  // The device met errors that it does not count as failures, and a program that aborts leaves no QP to be listed.
+  if (was_hinted && due == 0 && evidence.failed.empty() && evidence.possible.size() <= kMaxRises) {
+    for (const QpSuspect& suspect : evidence.possible) {
+      Fact fact = ledger_.witness().about(FactKind::peer_symptom, qps_.subject_of(index, suspect.qp));
+      fact.begin = std::min(since, fact.known);
+      fact.finding = FindingKind::qp_failed;
+      fact.count = 0;
+      ledger_.witness().state(std::move(fact));
+    }
   }
   const QpVerdict verdict = apportion(evidence);
   count({.device = ledger_.known_devices().name_of(index)}, QpFailure::other, verdict.uncounted);
@@ -255,7 +269,7 @@ void QpFailures::apply(std::uint32_t index, QpDevice& device, const Dump& dump, 
   std::unordered_set<std::uint32_t> numbers;
   for (const Listed& listed : dump.qps) numbers.insert(listed.number);
   const auto vanished = device.table.erase_if([&](std::uint32_t number, const Qp& qp) {
-    return qp.since < (qp.devx ? qps_.last_gap : dump.began) && !numbers.contains(number);
+    return qp.since < (qp.setup.devx ? qps_.last_gap : dump.began) && !numbers.contains(number);
   });
   if (vanished > 0 && qps_.following) ledger_.anomaly(Anomaly::qp_vanished, static_cast<double>(vanished));
 }
@@ -316,15 +330,19 @@ void QpFailures::report_known(std::uint32_t index, const QpShare& share, bool ce
       if (!share.seen)
         reason += qps_.following ? ", going by the device's counter: no other QP ended or was in error then"
                                  : ", going by the device's counter: no other QP was newly in error";
-      ledger_.report({.kind = FindingKind::qp_failed,
+      Finding finding{.kind = FindingKind::qp_failed,
                       .subject = std::move(subject),
                       .cause = std::string(name(share.cause)),
-                      .reason = std::move(reason),
+                      .reason = reason + describe_setup(first.qp.setup),
                       .next_check = std::string(why.next_check),
                       .asked = since,
                       .connected = first.qp.adopted ? 0 : first.qp.since,
                       .count = group.size(),
-                      .inferred = !certain});
+                      .inferred = !certain};
+      const bool never_worked = !first.qp.adopted && ledger_.time() - first.qp.since < kFirstRetries;
+      const bool timed_out = share.cause == QpFailure::retry_exceeded || share.cause == QpFailure::ack_timeouts;
+      if (never_worked && timed_out) blame_link_local_gid(ledger_.known_devices(), first.qp.setup, finding);
+      ledger_.report(std::move(finding));
     }
     for (const QpSuspect* suspect : group) {
       const Subject own = qps_.subject_of(index, suspect->qp);

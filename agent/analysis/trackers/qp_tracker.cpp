@@ -2,6 +2,7 @@
 
 #include <cerrno>
 
+#include "agent/analysis/trackers/setup_failures.h"
 #include "probes/events/address.h"
 #include "probes/events/qp_setup.h"
 #include "probes/events/status.h"
@@ -16,22 +17,6 @@ constexpr int kMovesTolerated = 4;
 constexpr std::size_t kMaxRetriedMoves = 256;
 constexpr std::uint32_t kFullSight = QpWatch::kListed | QpWatch::kRetries | QpWatch::kNoHiddenQps;
 constexpr std::uint32_t kAnyCounter = QpWatch::kRetries | QpWatch::kRnrRetries | QpWatch::kOtherErrors;
-
-Explanation explain_move(const QpMoved& move) {
-  const std::string error = describe_errno(move.error);
-  if (move.to == QpState::rtr && move.error == ETIMEDOUT) {
-    return {error + ": ARP or neighbour discovery got no answer",
-            "check that the job uses the right GID index on both hosts, and that this address answers (`ip neigh`)"};
-  }
-  if (move.to == QpState::rtr && means_no_route(-move.error)) {
-    return {error + ": no route leads from the QP's own GID to the peer's",
-            "check the job's GID index, and `ip route get` from that GID's address"};
-  }
-  if (move.error == EINVAL || move.error == ENODATA) {
-    return {error, "check the job's port, GID index, P_Key and MTU settings, and the order of its moves"};
-  }
-  return {error, "read the kernel log for the driver's error"};
-}
 
 }  // namespace
 
@@ -76,11 +61,12 @@ void QpTracker::on_move(const Event& event, const QpMoved& move) {
   if (move.error != 0) return on_failed_move(event, move, *device);
   if (move.remote != 0) {
     Qp qp = qps_.qp_of(event, move.remote, QpState::rts);
-    qp.devx = QpSetup::is_devx(move.setup);
+    qp.setup = QpSetup::in(move.setup);
     retried_moves_.erase({move.device_index, move.qp});
     qps_.put(*device, move.qp, qp);
     const Subject subject = qps_.subject_of(move.device_index, qp);
     ledger_.witness().note(FactKind::has_address, subject);
+    ledger_.witness().note_setup(subject, qp.setup);
     if (ledger_.options().joins_qps) ledger_.observer().on_qp({subject, move.qp, qp.remote});
   }
   if (is_closing(*move.to)) end(move.device_index, move.qp, move.to == QpState::err);
@@ -124,15 +110,14 @@ void QpTracker::on_failed_move(const Event& event, const QpMoved& move, QpDevice
   failures_.count(subject, QpFailure::setup, 1);
   // A QP is made in RESET, so that is where one is that we have not seen move.
   const auto from = !move.from && move.to == QpState::init ? QpState::reset : move.from;
-  const Explanation why = explain_move(move);
-  ledger_.report({.kind = FindingKind::qp_failed,
+  Finding finding{.kind = FindingKind::qp_failed,
                   .subject = std::move(subject),
-                  .cause = std::string(name(QpFailure::setup)),
                   .reason = "QP " + std::to_string(move.qp) + " could not move from " +
                             (from ? upper_case(name(from)) : "an unknown state") + " to " + upper_case(name(move.to)) +
-                            ": " + why.reason,
-                  .next_check = std::string(why.next_check),
-                  .status = -move.error});
+                            ": ",
+                  .status = -move.error};
+  explain_move(ledger_.known_devices(), move, finding);
+  ledger_.report(std::move(finding));
 }
 
 void QpTracker::end(std::uint32_t index, std::uint32_t number, bool stays) {

@@ -12,11 +12,6 @@ constexpr Nanos kIncidentQuiet = 12 * kSecond;
 constexpr std::size_t kMaxStuck = 4096;
 constexpr const char* kHangsOver = "no destroy hangs any more";
 
-bool is_hang_state(const Fact& fact) {
-  return fact.kind == FactKind::destroy_waits || fact.kind == FactKind::destroy_waits_unseen ||
-         fact.kind == FactKind::event_unacknowledged;
-}
-
 }  // namespace
 
 StuckDestroys::Stuck* StuckDestroys::find(const Key& key) {
@@ -71,7 +66,7 @@ void StuckDestroys::state_hang(Stuck& stuck, const std::string& reason) {
 void StuckDestroys::close_unknown_hangs() {
   std::set<std::int64_t> known;
   for (const auto& [key, stuck] : stuck_) known.insert(static_cast<std::int64_t>(stuck.serial));
-  ledger_.witness().close([&](const Fact& fact) { return is_hang_state(fact) && !known.contains(fact.value); },
+  ledger_.witness().close([&](const Fact& fact) { return is_hang_state(fact.kind) && !known.contains(fact.value); },
                           ledger_.time(), kHangsOver);
 }
 
@@ -109,7 +104,7 @@ void StuckDestroys::end(std::map<Key, Stuck>::iterator stuck, Nanos when) {
   }
   if (s.is_stated) {
     const auto serial = static_cast<std::int64_t>(s.serial);
-    ledger_.witness().close([&](const Fact& fact) { return fact.value == serial && is_hang_state(fact); }, when,
+    ledger_.witness().close([&](const Fact& fact) { return fact.value == serial && is_hang_state(fact.kind); }, when,
                             kHangsOver);
   }
   stuck_.erase(stuck);

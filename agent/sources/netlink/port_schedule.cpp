@@ -25,6 +25,10 @@ PortRole role_of_interface(const std::string& directory) {
   return flags && (*flags & IFF_UP) == 0 ? PortRole::set_down : PortRole::link;
 }
 
+std::string port_directory(const std::string& device, int port, const std::string& classes) {
+  return classes + "/infiniband/" + device + "/ports/" + std::to_string(port);
+}
+
 class PortSchedule::Lister {
  public:
   explicit Lister(std::shared_ptr<QueryGates> gates) : gates_(std::move(gates)) {}
@@ -69,7 +73,9 @@ class PortSchedule::Lister {
     std::vector<PortListed> ports;
     for (const auto& [number, state, interface] : answer) {
       // In switchdev mode, the port of a function that has no representor yet has no interface.
-      const PortRole role = !interface.empty()        ? role_of_interface("/sys/class/net/" + interface)
+      const PortRole role = interface.empty() && (state == IBV_PORT_INIT || state == IBV_PORT_ARMED)
+                                ? PortRole::awaits_manager
+                            : !interface.empty()      ? role_of_interface("/sys/class/net/" + interface)
                             : switchdev && number > 1 ? PortRole::representor
                                                       : PortRole::link;
       if (number <= UINT8_MAX)
@@ -99,6 +105,11 @@ void PortSchedule::notice(const Event& event) {
   const auto* coverage = event.as<Coverage>();
   if (coverage != nullptr && coverage->source == Source::kprobe)
     hears_events_ = coverage->up && (coverage->abilities & ability::kPortEvents) != 0;
+  if (const auto* port = event.as<PortListed>();
+      port != nullptr && read_line(port_directory(event.device, port->port) + "/link_layer") == "InfiniBand") {
+    down_.erase({event.device, port->port});
+    if (!port->up) down_.emplace(event.device, port->port);
+  }
   const auto* sent = event.as<MadCompleted>();
   const auto* change = event.as<PortEvent>();
   const bool unheard_failure = !hears_events_ && sent != nullptr && sent->status != WcStatus::success;
@@ -111,7 +122,8 @@ void PortSchedule::notice(const Event& event) {
 }
 
 void PortSchedule::poll(Nanos now, const EventSink& sink) {
-  const Nanos pause = lister_->is_due() ? kSecond / 2 : hears_events_ ? kLatestTime : kPortPeriod;
+  // A port that goes from DOWN to INIT raises no event.
+  const Nanos pause = lister_->is_due() ? kSecond / 2 : hears_events_ && down_.empty() ? kLatestTime : kPortPeriod;
   if (!worker_.busy() && now - last_ >= pause) {
     worker_.start(false, last_ == 0 ? kFirstPatience : 20 * kMillisecond);
     last_ = now;

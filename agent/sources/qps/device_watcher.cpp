@@ -97,7 +97,8 @@ Result<bool> DeviceWatcher::count_errors() {
   // The last timeout comes with the error, so it is in this reading or in the one before.
   if (rise(before.ack_timeouts, now.ack_timeouts) > 0) last_ack_timeout_ = began;
   const bool unanswered = last_ack_timeout_ >= since && rise(before.answered, now.answered) <= 0;
-  bool rose = rise(before.hints, now.hints) > 0;
+  sample_loss(before, now);
+  bool rose = false;
   for (const auto& [cause, level] : {std::pair{QpFailure::retry_exceeded, &ErrorLevels::retry_exceeded},
                                      {QpFailure::rnr_retry_exceeded, &ErrorLevels::rnr_retry_exceeded},
                                      {unanswered ? QpFailure::ack_timeouts : QpFailure::other, &ErrorLevels::other}}) {
@@ -109,7 +110,29 @@ Result<bool> DeviceWatcher::count_errors() {
                    .payload = QpErrorsCounted{index_, cause, static_cast<std::uint32_t>(count), time - since}});
     rose = true;
   }
-  return rose;
+  if (rose || rise(before.hints, now.hints) <= 0) return rose;
+  const Nanos time = device_.now();
+  device_.yield(
+      {.time = time, .origin = Origin::netlink, .payload = QpErrorsCounted{index_, QpFailure::other, 0, time - since}});
+  return true;
+}
+
+// A link without loss yields nothing, and is asked nothing more, until the minute after its last loss is over.
+void DeviceWatcher::sample_loss(const ErrorLevels& before, const ErrorLevels& now) {
+  const auto yield = [&](LinkMeasure measure, std::int32_t amount, std::uint32_t whole) {
+    device_.yield({.time = device_.now(),
+                   .origin = Origin::netlink,
+                   .payload = LinkSampled{0, measure, std::max(amount, 0), whole}});
+  };
+  if (const auto gaps = rise(before.gaps, now.gaps); gaps > 0)
+    yield(LinkMeasure::gaps, gaps, now.traffic - before.traffic);
+  const std::int32_t resent = rise(before.resent, now.resent);
+  if (resent > 0) last_loss_ = levels_read_;
+  const bool is_sampled = last_loss_ > levels_read_ - WatchedDevice::kLongestRest;
+  const auto sent_before = std::exchange(sent_, now.sent || !is_sampled ? now.sent : device_.packets_sent());
+  if (is_sampled && !now.sent) device_.pay(Query::counters, 1, 0);
+  if (is_sampled && sent_before && sent_ && sent_ != sent_before)
+    yield(LinkMeasure::retransmissions, resent, *sent_ - *sent_before);
 }
 
 void DeviceWatcher::announce(std::string trouble) {

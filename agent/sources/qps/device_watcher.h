@@ -20,6 +20,7 @@ class DeviceWatcher {
   Result<> try_look();
   Result<std::optional<ErrorLevels>> read_levels();
   Result<bool> count_errors();
+  void sample_loss(const ErrorLevels& before, const ErrorLevels& now);
   void announce(std::string trouble);
 
   const std::uint32_t index_;
@@ -29,6 +30,8 @@ class DeviceWatcher {
   std::optional<ErrorLevels> levels_;
   Nanos levels_read_ = 0;
   Nanos last_ack_timeout_ = -kLatestTime;
+  Nanos last_loss_ = -kLatestTime;
+  std::optional<std::uint32_t> sent_;
   bool driver_unknown_ = false;
   bool listing_due_ = false;
   Nanos penalty_ = 0;

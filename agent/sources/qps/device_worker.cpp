@@ -4,6 +4,8 @@
 
 #include "agent/sources/qps/device_watcher.h"
 #include "probes/common/clock.h"
+#include "probes/common/files.h"
+#include "probes/events/text.h"
 
 namespace cmwatch {
 namespace {
@@ -98,6 +100,14 @@ PortCounters DeviceWorker::device_counters() {
   return cmwatch::device_counters(directory);
 }
 
+std::optional<std::uint32_t> DeviceWorker::packets_sent() {
+  std::unique_lock lock(mutex_);
+  const std::string counter = "/sys/class/infiniband/" + name_ + "/ports/1/counters/port_xmit_packets";
+  lock.unlock();
+  const auto packets = leading_number<std::uint64_t>(read_line(counter));
+  return packets ? std::optional(static_cast<std::uint32_t>(*packets)) : std::nullopt;
+}
+
 WatchedDevice::KnownQps DeviceWorker::known_qps(std::size_t most) {
   const std::lock_guard lock(mutex_);
   return {known_.begin(), std::next(known_.begin(), static_cast<std::ptrdiff_t>(std::min(most, known_.size())))};
@@ -136,6 +146,7 @@ void DeviceWorker::heard_peers(Nanos since) {
 void DeviceWorker::yield(Event event) {
   std::unique_lock lock(mutex_);
   changed_.wait(lock, [&] { return stopping_ || mail_.events.size() < kMaxQueued; });
+  if (event.is<LinkSampled>()) event.device = name_;
   if (!stopping_) mail_.events.push_back(std::move(event));
   alive_until_ = now();
 }

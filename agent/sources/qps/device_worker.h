@@ -36,6 +36,7 @@ class DeviceWorker final : public WatchedDevice {
   Result<rdma_netlink::Usage> usage() override { return rdma_netlink::usage(index_); }
   Result<PortCounters> port_counters(std::uint32_t port) override { return rdma_netlink::port_counters(index_, port); }
   PortCounters device_counters() override;
+  std::optional<std::uint32_t> packets_sent() override;
   KnownQps known_qps(std::size_t most) override;
   void await_kprobes() override;
   Result<std::vector<rdma_netlink::Qp>> ask_for(std::span<const std::uint32_t> numbers) override;

@@ -20,6 +20,9 @@ struct Driver {
   std::string_view answered{};
   std::string_view hints{};
   std::string_view traffic{};
+  std::string_view resent{};
+  std::string_view gaps{};
+  std::string_view sent{};
   bool hides_qps = false;
 };
 
@@ -34,6 +37,8 @@ constexpr std::array kDrivers{
            .answered = "req_remote_invalid_request req_remote_access_errors",
            .hints = "resp_local_length_error resp_remote_access_errors",
            .traffic = "rx_write_requests rx_read_requests rx_atomic_requests",
+           .resent = "packet_seq_err implied_nak_seq_err",
+           .gaps = "out_of_sequence",
            .hides_qps = true},
     // bnxt_re
     Driver{.known_by = "max_retry_exceeded",
@@ -41,7 +46,10 @@ constexpr std::array kDrivers{
            .other = "bad_resp_err local_qp_op_err local_protection_err mem_mgmt_op_err remote_op_err "
                     "remote_invalid_req_err req_remote_invalid_request remote_access_err req_remote_access_errors",
            .hints = "unrecoverable_err res_length_mismatch resp_local_length_error res_cmp_err",
-           .traffic = "rx_pkts"},
+           .traffic = "rx_pkts",
+           .resent = "seq_err_naks_rcvd",
+           .gaps = "oos_drop_count",
+           .sent = "tx_pkts"},
     // irdma counts no failures. It raises an asynchronous event for each, and answers a dump from memory.
     Driver{.known_by = "ip4InDiscards", .hints = "tcpRetransSegs RetransSegs RTO", .traffic = "ip4InPkts ip6InPkts"},
     // rxe
@@ -49,7 +57,10 @@ constexpr std::array kDrivers{
            .retry_exceeded = "retry_exceeded_err",
            .rnr_retry_exceeded = "retry_rnr_exceeded_err",
            .hints = "send_err",
-           .traffic = "rcvd_pkts"},
+           .traffic = "rcvd_pkts",
+           .resent = "rcvd_seq_err",
+           .gaps = "out_of_seq_request",
+           .sent = "sent_pkts"},
 };
 
 std::uint32_t sum(const PortCounters& counters, std::string_view names) {
@@ -73,6 +84,9 @@ std::optional<ErrorLevels> error_levels(const PortCounters& counters) {
         .answered = sum(counters, driver.answered),
         .hints = sum(counters, driver.hints),
         .traffic = sum(counters, driver.traffic),
+        .resent = sum(counters, driver.resent),
+        .gaps = sum(counters, driver.gaps),
+        .sent = driver.sent.empty() ? std::nullopt : std::optional(sum(counters, driver.sent)),
         .sight = (counters.contains(driver.retry_exceeded) ? QpWatch::kRetries : 0U) |
                  (counters.contains(driver.rnr_retry_exceeded) ? QpWatch::kRnrRetries : 0U) |
                  (driver.other.empty() ? 0U : QpWatch::kOtherErrors) | (driver.hides_qps ? 0U : QpWatch::kNoHiddenQps)};
@@ -84,8 +98,8 @@ PortCounters device_counters(const std::string& directory) {
   const Driver& mlx5 = kDrivers.front();
   PortCounters counters;
   if (!path_exists(directory + "/" + std::string(mlx5.known_by))) return counters;
-  for (std::string_view names :
-       {mlx5.other, mlx5.not_other, mlx5.ack_timeouts, mlx5.answered, mlx5.hints, mlx5.traffic}) {
+  for (std::string_view names : {mlx5.other, mlx5.not_other, mlx5.ack_timeouts, mlx5.answered, mlx5.hints, mlx5.traffic,
+                                 mlx5.resent, mlx5.gaps}) {
     while (!names.empty()) {
       const std::string counter(take_until(names, ' '));
       if (const auto value = leading_number<std::uint64_t>(read_line(directory + "/" + counter)))

@@ -24,6 +24,8 @@ class WatchedDevice {
   virtual Result<rdma_netlink::Usage> usage() = 0;
   virtual Result<PortCounters> port_counters(std::uint32_t port) = 0;
   virtual PortCounters device_counters() = 0;
+  // For a driver whose counters lack them: the packets that its first port has sent. It is one more question.
+  virtual std::optional<std::uint32_t> packets_sent() = 0;
   virtual KnownQps known_qps(std::size_t most) = 0;
   // Returns once known_qps() has the QPs that were connected before the call.
   virtual void await_kprobes() = 0;

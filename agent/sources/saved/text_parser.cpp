@@ -166,7 +166,7 @@ void TextParser::finish() {
   if (blank) {
     log_.warnings.add(name() + " is empty");
   } else if (!mentions_rdma) {
-    log_.notes.add(name() + " has nothing about the RDMA CM.");
+    log_.notes.add(name() + " has nothing about RDMA.");
   }
 }
 

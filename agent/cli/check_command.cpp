@@ -1,0 +1,48 @@
+#include <fmt/core.h>
+
+#include <nlohmann/json.hpp>
+
+#include "agent/cli/agent_socket.h"
+#include "agent/cli/commands.h"
+#include "agent/health/schedulers.h"
+#include "probes/common/clock.h"
+#include "probes/events/text.h"
+
+namespace cmwatch {
+namespace {
+
+// Less than any caller waits.
+constexpr Nanos kCheckPatience = 3 * kSecond;
+
+NodeHealth ask_health(const CheckArguments& arguments) try {
+  const auto reply = ask_agent(likely_state_dirs(arguments.state_dir), AgentPage::status, kCheckPatience);
+  if (reply) return health_from(nlohmann::json::parse(*reply), wall_now());
+  return {.summary = "The agent does not answer: " + reply.error().message, .cause = "no_agent"};
+} catch (const nlohmann::json::exception&) {
+  return {.summary = "The agent's answer cannot be read.", .cause = "no_agent"};
+}
+
+}  // namespace
+
+int run_check(const CheckArguments& arguments) {
+  const Caller caller = from_name<Caller>(arguments.caller).value_or(Caller::nagios);
+  const NodeHealth node = ask_health(arguments);
+  Result<std::string> done;
+  if (caller == Caller::slurm) done = tell_slurm(node, arguments.dry_run);
+  if (caller == Caller::kubernetes) done = tell_kubernetes(node, arguments.dry_run);
+  const std::string action = done ? *done : "changed nothing, because " + done.error().message;
+  if (arguments.format == "json") {
+    const auto or_null = [](const std::string& text) { return text.empty() ? nlohmann::json() : nlohmann::json(text); };
+    const nlohmann::json answer{{"health", name(node.health)},
+                                {"summary", node.summary},
+                                {"cause", or_null(node.cause)},
+                                {"id", or_null(node.fault)},
+                                {"action", or_null(action)}};
+    fmt::print("{}\n", answer.dump(-1, ' ', false, nlohmann::json::error_handler_t::replace));
+  } else {
+    fmt::print("{}{}\n", line_for(caller, node), action.empty() ? "" : " (" + printable(action, 512) + ")");
+  }
+  return done ? exit_status_for(caller, node.health) : kExitFailed;
+}
+
+}  // namespace cmwatch

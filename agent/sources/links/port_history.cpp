@@ -1,0 +1,119 @@
+#include "agent/sources/links/port_history.h"
+
+#include <fnmatch.h>
+#include <sys/stat.h>
+
+#include <algorithm>
+#include <utility>
+
+#include "probes/common/files.h"
+#include "probes/events/text.h"
+
+namespace cmwatch {
+namespace {
+
+constexpr Nanos kHistoryPeriod = 2 * kSecond;
+constexpr std::size_t kMaxHistories = 1024;
+
+bool matches(const std::vector<std::string>& patterns, const std::string& device, int port) {
+  return std::ranges::any_of(patterns, [&](const std::string& pattern) {
+    return ::fnmatch(pattern.c_str(), (contains(pattern, "/") ? device + "/" + std::to_string(port) : device).c_str(),
+                     0) == 0;
+  });
+}
+
+}  // namespace
+
+// A file is named DEVICE.PORT, and holds "1 GUID RATE": its version, the device's GUID and the best rate in Mb/s.
+PortHistory::PortHistory(std::string directory, PortPatterns patterns, std::string classes)
+    : directory_(std::move(directory)), patterns_(std::move(patterns)), classes_(std::move(classes)) {
+  ::mkdir(directory_.c_str(), 0755);
+  for (const std::string& file : list_directory(directory_)) {
+    const std::string line = read_line(directory_ + "/" + file);
+    std::string_view fields = line;
+    const auto number = leading_number<std::uint8_t>(file.substr(file.rfind('.') + 1));
+    if (!number || take_until(fields, ' ') != "1") continue;
+    ports_[{file.substr(0, file.rfind('.')), *number}] = {
+        .is_stored = true,
+        .guid = std::string(take_until(fields, ' ')),
+        .best_rate = leading_number<std::int64_t>(fields).value_or(0)};
+  }
+  for (const std::string& pattern : patterns_.expect) {
+    if (pattern.find_first_of("*?[") == std::string::npos)
+      ports_[{std::string(until_any(pattern, "/")), leading_number<std::uint8_t>(after(pattern, "/")).value_or(1)}];
+  }
+}
+
+void PortHistory::store(const PortKey& key, Port& port) const {
+  port.guid = read_line(classes_ + "/infiniband/" + key.first + "/node_guid");
+  port.best_rate = std::max(port.best_rate, port.rate);
+  port.is_stored =
+      replace_file(file_of(key), "1 " + port.guid + " " + std::to_string(port.best_rate) + "\n") || port.is_stored;
+}
+
+void PortHistory::follow_rename(const std::string& device) {
+  const std::string guid = read_line(classes_ + "/infiniband/" + device + "/node_guid");
+  for (auto& [key, port] : ports_) {
+    if (!port.is_stored || guid.empty() || port.guid != guid || path_exists(classes_ + "/infiniband/" + key.first))
+      continue;
+    ::unlink(file_of(key).c_str());
+    Port& renamed = ports_[{device, key.second}];
+    renamed.best_rate = port.best_rate;
+    store({device, key.second}, renamed);
+  }
+}
+
+void PortHistory::notice(const Event& event) {
+  const auto* move = event.as<QpMoved>();
+  const auto* post = event.as<MadPosted>();
+  const bool connects =
+      (move != nullptr && move->error == 0 && move->remote != 0) || (post != nullptr && post->message == Message::rep);
+  if (const auto name =
+          connects ? names_.find(move != nullptr ? move->device_index : post->device_index) : names_.end();
+      name != names_.end())
+    used_.insert(name->second);
+  if (const auto* listed = event.as<DeviceListed>()) {
+    if (names_.size() >= kMaxHistories) names_.erase(names_.begin());
+    names_[listed->index] = event.device;
+    if (listed->has_qps) used_.insert(event.device);
+  } else if (const auto* seen = event.as<DeviceSeen>()) {
+    virtual_.erase(event.device);
+    if (seen->present && seen->is_virtual) virtual_.insert(event.device);
+    if (seen->present) follow_rename(event.device);
+  } else if (const auto* port = event.as<PortListed>();
+             port != nullptr && port->role != PortRole::representor && ports_.size() < kMaxHistories) {
+    ports_[{event.device, port->port}].is_up = port->up;
+    next_ = 0;
+  } else if (const auto* sample = event.as<LinkSampled>(); sample != nullptr && sample->measure == LinkMeasure::rate) {
+    ports_[{event.device, sample->port}].rate = sample->amount;
+  } else if (event.is<DeviceMoving>()) {
+    mover_ = event.tid;
+  } else if (event.is<DeviceRemoved>() && std::exchange(mover_, 0) == event.tid &&
+             event.tid != 0) {  // a container has it now
+    for (const auto& [key, known] : ports_) {
+      if (key.first == event.device) ::unlink(file_of(key).c_str());
+    }
+  }
+}
+
+void PortHistory::poll(Nanos now, const EventSink& sink) {
+  if (now < next_) return;
+  next_ = now + kHistoryPeriod;
+  const std::set<std::string> used = std::exchange(used_, {});
+  for (auto& [key, port] : ports_) {
+    if (port.is_stored && !path_exists(file_of(key)))
+      port = {.is_up = port.is_up, .rate = port.rate, .told = port.told};
+    const bool is_ignored = matches(patterns_.ignore, key.first, key.second);
+    const bool begins = port.is_up && used.contains(key.first) && !virtual_.contains(key.first) && !is_ignored &&
+                        port.told.is_needed == matches(patterns_.expect, key.first, key.second);
+    if (port.is_stored ? port.rate > port.best_rate : begins) store(key, port);
+    const bool is_needed = !is_ignored && (port.is_stored || matches(patterns_.expect, key.first, key.second));
+    const PortKnown known{key.second, is_needed, is_ignored, port.best_rate};
+    const PortKnown before = std::exchange(port.told, known);
+    if (std::tie(before.is_needed, before.is_ignored, before.best_rate) !=
+        std::tie(known.is_needed, known.is_ignored, known.best_rate))
+      sink({.time = now, .origin = Origin::agent, .device = key.first, .payload = known});
+  }
+}
+
+}  // namespace cmwatch

@@ -1,0 +1,52 @@
+// Which ports have carried RDMA, and their best rates, across reboots. Each has a file, and an operator who deletes
+// it accepts the port as it is now.
+#pragma once
+
+#include <map>
+#include <set>
+
+#include "agent/sources/host_source.h"
+
+namespace cmwatch {
+
+struct PortPatterns {
+  std::vector<std::string> ignore{};  // "DEVICE" or "DEVICE/PORT", with the shell's wildcards
+  std::vector<std::string> expect{};
+};
+
+class PortHistory final : public HostSource {
+ public:
+  PortHistory(std::string directory, PortPatterns patterns, std::string classes = "/sys/class");
+
+  void poll(Nanos now, const EventSink& sink) override;
+  void notice(const Event& event) override;
+
+ private:
+  using PortKey = std::pair<std::string, std::uint8_t>;
+  struct Port {
+    bool is_up = false;
+    bool is_stored = false;
+    std::string guid{};
+    std::int64_t rate = 0;
+    std::int64_t best_rate = 0;
+    PortKnown told{};
+  };
+
+  std::string file_of(const PortKey& key) const {
+    return directory_ + "/" + key.first + "." + std::to_string(key.second);
+  }
+  void store(const PortKey& key, Port& port) const;
+  void follow_rename(const std::string& device);
+
+  const std::string directory_;
+  const PortPatterns patterns_;
+  const std::string classes_;
+  std::map<PortKey, Port> ports_;
+  std::map<std::uint32_t, std::string> names_;
+  std::set<std::string> virtual_;
+  std::set<std::string> used_;  // since the last poll
+  std::uint32_t mover_ = 0;
+  Nanos next_ = 0;
+};
+
+}  // namespace cmwatch

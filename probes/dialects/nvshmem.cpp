@@ -1,0 +1,43 @@
+// NVSHMEM (src/modules/transport) and NIXL (src/core, src/plugins/ucx), which name no host and no process.
+#include <cerrno>
+
+#include "probes/dialects/dialects.h"
+#include "probes/dialects/verbs.h"
+#include "probes/dialects/words.h"
+
+namespace cmwatch::dialect {
+namespace {
+
+// UCX's own line before it has the error.
+Parsed parse_nixl(std::string_view text) {
+  const Statement nixl{.program = "ucx"};
+  if (contains(text, "registration failed")) return nixl.failed(VerbsCall::reg_mr, 0).as(Role::echo);
+  // Its transport may be TCP.
+  return contains_any(text, {"NIXL_ERR_REMOTE_DISCONNECT", "NIXL_ERR_BACKEND"}) ? Parsed(nixl.as(Role::hint))
+                                                                                : std::nullopt;
+}
+
+// "non-zero status: 7" is NVSHMEM's own code, and no errno. Each caller up the stack prints one.
+Parsed parse(std::string_view text) {
+  if (contains_any(text, {"nixl", "NIXL_ERR_"})) return parse_nixl(text);
+  if (!contains_any(text, {"nvshmem", "/transport/ib"})) return std::nullopt;
+  const Statement nvshmem{.program = "nvshmem"};
+  if (contains(text, "nvidia_peermem detected"))
+    return nvshmem.failed(VerbsCall::reg_mr, -EFAULT).noting("no peer-memory module is loaded");
+  auto failure = read_verbs(nvshmem, text);
+  if (!failure) return contains(text, "non-zero status: ") ? Parsed(nvshmem.as(Role::sequel)) : std::nullopt;
+  failure->is_guess = failure->status == 0;
+  if (failure->sign == Sign::transition_failed) {
+    failure->advice =
+        "check NVSHMEM_IB_GID_INDEX and NVSHMEM_HCA_LIST; on RoCE, NVSHMEM 3.4.5 passes an uninitialised rate, so "
+        "patch or update it";
+  }
+  return failure;
+}
+
+}  // namespace
+
+const Dialect kNvshmem{Speaker::job, parse,
+                       "NULL value |non-zero status: |peermem detected|registration failed|NIXL_ERR_"};
+
+}  // namespace cmwatch::dialect

@@ -1,0 +1,159 @@
+#include "probes/dialects/verbs.h"
+
+#include <algorithm>
+#include <cerrno>
+
+#include "probes/dialects/dialects.h"
+#include "probes/dialects/prefilter.h"
+#include "probes/dialects/words.h"
+
+namespace cmwatch::dialect {
+namespace {
+
+struct CallWords {
+  VerbsCall call;
+  std::string_view words;  // in lower case, with '|' between
+};
+
+constexpr std::array kCallWords{
+    CallWords{VerbsCall::reg_mr,
+              "reg_mr|reg_dmabuf_mr|register memory|register mr|memory registration|allocate mr|register the memory"},
+    CallWords{VerbsCall::modify_qp, "modify_qp|modify qp|qp to rtr|qp state to rtr|modify queue pair"},
+    CallWords{VerbsCall::create_qp, "create_qp|create qp|create queue pair|create the qp|create a qp"},
+    CallWords{VerbsCall::create_cq, "create_cq|create cq|create completion queue"},
+    CallWords{VerbsCall::create_srq, "create_srq|create srq"},
+    CallWords{VerbsCall::create_ah, "create_ah|create ah|create address handle"},
+    CallWords{VerbsCall::alloc_pd, "alloc_pd|allocate pd|protection domain"},
+    CallWords{VerbsCall::query_gid, "query_gid|query gid"},
+    CallWords{VerbsCall::open_device, "ibv_open_device|open rdma device|open ib device|open device mlx"},
+    CallWords{VerbsCall::get_device_list, "ibv_get_device_list|ib devices list|get rdma device|get ib device"}};
+
+bool has_any(std::string_view text, std::string_view words) {
+  while (!words.empty()) {
+    if (contains(text, take_until(words, '|'))) return true;
+  }
+  return false;
+}
+
+// Libraries probe for features, and say at these levels what did not work.
+bool is_chatter(std::string_view message, std::string_view lower) {
+  const bool is_glog_info =
+      message.size() > 5 && message.front() == 'I' && leading_number(message.substr(1, 4)) && message[5] == ' ';
+  return is_glog_info || contains_any(message, {"DEBUG", "TRACE", " DIAG ", "INFO"}) ||
+         has_any(lower,
+                 "<info>|<debug>|<trace>|[debug]|[info]|[trace]|level=debug|level=info|retrying|will retry|try again "
+                 "with|falling back|fall back|fallback");
+}
+
+std::string_view device_in(std::string_view message) {
+  for (const std::string_view family :
+       {"mlx5_", "mlx4_", "bnxt_re", "irdma", "rocep", "rdmap", "rxe", "ibp", "erdma_", "efa_"}) {
+    for (auto at = message.find(family); at != std::string_view::npos; at = message.find(family, at + 1)) {
+      const auto word = until_any(message.substr(at), " :,/;)]\"'.");
+      const bool starts_word = at == 0 || contains(" =([:'\"", message.substr(at - 1, 1));
+      if (starts_word && (leading_number(word.substr(family.size())) || word.starts_with("mlx5_bond_"))) return word;
+    }
+  }
+  return {};
+}
+
+// "IBV_WC_RETRY_EXC_ERR", its words, or its number in a line about a completion.
+std::optional<int> completion_named(std::string_view message, std::string_view lower) {
+  for (auto rest = after(lower, "ibv_wc_"); !rest.empty(); rest = after(rest, "ibv_wc_")) {
+    const auto status = from_name<WcStatus>(rest.substr(0, rest.find_first_not_of("abcdefghijklmnopqrstuvwxyz_")));
+    if (status && status != WcStatus::success) return number(*status);
+  }
+  const bool of_completion =
+      has_any(lower,
+              "work completion|completion with|completion error|completion status|completion failed|wc "
+              "status|wc.status|wc->status|wc error|bad wc|cqe|poll_cq|poll cq|vendor_err|vendor err");
+  if (const auto status = completion_in(message)) {
+    // Some of the wordings are ordinary English.
+    if (of_completion || has_any(lower, "retry counter|request flushed|wr flushed") || looks_like_rdma_error(message))
+      return status;
+  }
+  if (!of_completion || (contains(lower, "cqe") && !looks_like_rdma_error(message) && !contains(lower, "vendor")))
+    return std::nullopt;
+  if (const auto compared = after(lower, "ibv_wc_success. "); contains(compared, " vs 0"))
+    return leading_number(compared);
+  const auto digits = after(lower, "status");
+  const auto start = digits.find_first_not_of(" =:(");
+  if (start >= 4) return std::nullopt;
+  const auto status = digits.substr(start).starts_with("0x") ? leading_number(digits.substr(start + 2), 16)
+                                                             : leading_number(digits.substr(start));
+  return status > 0 && to_enum<WcStatus>(status.value_or(0)) ? status : std::nullopt;
+}
+
+Parsed read_cm(const Statement& speaker, std::string_view message, std::string_view lower, bool fails) {
+  if (const auto event = cm_event_in(message.substr(std::min(message.rfind("RDMA_CM_EVENT_"), message.size())))) {
+    const auto digits = after(lower, contains(lower, "status") ? "status" : "error");
+    const auto start = digits.find_first_not_of(" =:(");
+    // The last event that is named is the one that came; an earlier one was expected.
+    return speaker.cm_event(
+        event, start < 4 ? leading_number(digits.substr(start)).value_or(errno_in(message)) : errno_in(message));
+  }
+  const int error = errno_in(message);
+  if (!fails && error == 0) return std::nullopt;
+  if (contains(lower, "rdma_create_event_channel") || contains(lower, "/dev/infiniband/"))
+    return speaker.says(Sign::device_unusable, error);
+  if (contains(lower, "rdma_resolve_addr")) return speaker.attempt(Outcome::addr_error, error);
+  if (contains(lower, "rdma_resolve_route")) return speaker.attempt(Outcome::route_error, error);
+  if (has_any(lower, "rdma_bind_addr|rdma_listen") && error == -ENODEV)
+    return speaker.attempt(Outcome::addr_error, error);
+  if (contains(lower, "rdma_connect")) return speaker.attempt(Outcome::connect_error, error);
+  return std::nullopt;
+}
+
+Parsed read_libraries(const Statement& speaker, std::string_view lower) {
+  if (contains(lower, "couldn't load driver")) return speaker.as(Role::harmless);  // of providers for other adapters
+  if (has_any(lower, "does not support the kernel abi") ||
+      (has_any(lower, "libibverbs.so|libmlx5.so|librdmacm.so|libefa.so") &&
+       has_any(lower, "version `|undefined symbol")))
+    return speaker.says(Sign::versions_disagree)
+        .noting("the RDMA libraries and what uses them are of different releases");
+  if (has_any(lower, "libibverbs.so|librdmacm.so|libmlx5.so") && contains(lower, "cannot open shared object"))
+    return speaker.says(Sign::device_unusable)
+        .noting("a library is missing")
+        .advising("install rdma-core's libraries and providers where the job runs");
+  if (has_any(lower,
+              "no ib devices found|no rdma devices|no rdma device found|did not detect devices|no available rnic"))
+    return speaker.says(Sign::device_unusable);
+  return std::nullopt;
+}
+
+Parsed parse(std::string_view message) {
+  auto statement = read_verbs({.program = "program"}, message);
+  if (statement) statement->is_guess = true;
+  return statement;
+}
+
+}  // namespace
+
+Parsed read_verbs(Statement speaker, std::string_view message) {
+  const std::string lower = lower_case(message);
+  if (is_chatter(message, lower)) return speaker.as(Role::harmless);
+  if (speaker.device.empty()) speaker.device = device_in(message);
+  if (auto library = read_libraries(speaker, lower)) return library;
+  const bool fails = has_any(lower, "fail|error|unable|couldn't|could not|cannot|can't|null");
+  if (auto connecting = read_cm(speaker, message, lower, fails)) return connecting;
+  const int error = errno_in(message);
+  for (const auto& [call, words] : kCallWords) {
+    if ((fails || error != 0) && has_any(lower, words)) return speaker.failed(call, error);
+  }
+  if (const auto status = completion_named(message, lower)) return speaker.completion(*status);
+  const auto named = from_name<AsyncEvent>(until_any(after(lower, "ibv_event_"), " ,.;:()"));
+  if (const auto event = named ? named : contains(lower, "async") ? async_event_in(message) : std::nullopt)
+    return speaker.async_event(*event);
+  return std::nullopt;
+}
+
+// It also gets each line that has a word of RDMA's and a word of trouble.
+const Dialect kVerbs{
+    Speaker::job, parse,
+    "ibv_reg_|ibv_create_|ibv_modify_|ibv_open_|ibv_get_dev|IBV_WC_|IBV_EVENT_|RDMA_CM_EVENT_|rdma_resolve_|rdma_"
+    "create_|"
+    "rdma_bind_|rdma_connect|etry counter|Flushed Error|llocate MR|reate QP|reate CQ|reate AH|odify QP|IB devices|"
+    "RDMA device|detect devices|kernel ABI|libibverbs.so|libmlx5.so|librdmacm.so|vendor_err|vendor err|ork "
+    "completion|wc status|WC status"};
+
+}  // namespace cmwatch::dialect

@@ -1,0 +1,88 @@
+#include "probes/events/verbs_errors.h"
+
+#include <cerrno>
+
+#include "probes/events/text.h"
+
+namespace cmwatch {
+namespace {
+
+constexpr int kAnyError = -1;
+
+struct CallRow {
+  VerbsCall call;
+  int error;
+  VerbsMeaning meaning;
+};
+
+// The first row that fits.
+// clang-format off
+constexpr CallRow kCallRows[] = {
+  {VerbsCall::reg_mr, ENOMEM, {"memlock", "no more memory may be locked"}},
+  {VerbsCall::reg_mr, EPERM, {"memlock", "no memory may be locked"}},
+  {VerbsCall::reg_mr, EFAULT, {"gpu_memory", "the pages cannot be pinned"}},
+  {VerbsCall::reg_mr, kAnyError, {"no_resources", "the memory was refused",
+    "check `ulimit -l` in the job; if the memory is a GPU's, check that nvidia_peermem is loaded or that DMA-BUF is used"}},
+  {VerbsCall::create_qp, EPERM, {"memlock", "no memory may be locked"}},
+  {VerbsCall::create_qp, EINVAL, {"no_resources", "the device refuses those sizes", "compare the sizes with the device's limits (`ibv_devinfo -v`)"}},
+  {VerbsCall::open_device, ENOMEM, kDeviceLimit},
+  {VerbsCall::open_device, kAnyError, {"no_device", "the device cannot be opened"}},
+  {VerbsCall::get_device_list, kAnyError, {"no_device", "no device is listed"}},
+  {VerbsCall::query_gid, kAnyError, {"bad_gid", "the GID entry cannot be read"}},
+  {VerbsCall::modify_qp, ENODATA, {"bad_gid", "this host's GID entry is empty"}},
+  {VerbsCall::modify_qp, ENODEV, {"bad_gid", "the GID or the device is of another network namespace",
+    "choose a GID index whose interface is in the job's own network namespace: `cmwatch doctor` inside it lists them"}},
+  {VerbsCall::modify_qp, ETIMEDOUT, {"setup", "ARP or neighbour discovery got no answer",
+    "check that the job uses the right GID index on both hosts, and that this address answers (`ip neigh`)"}},
+  {VerbsCall::modify_qp, ENETUNREACH, {"setup", "no route leads from the QP's own GID to the peer's",
+    "check the job's GID index, and `ip route get` from that GID's address"}},
+  {VerbsCall::modify_qp, EINVAL, {"setup", "the device refuses the path", "check the job's port, GID index, P_Key and MTU settings, and the order of its moves"}},
+  {VerbsCall::modify_qp, kAnyError, {"setup", "", "check the job's device and GID index against `cmwatch doctor`, and read the kernel log for the driver's error"}},
+};
+// clang-format on
+
+constexpr std::string_view kPacketsArrived =
+    "packets did arrive, so compare `active_mtu` in `ibv_devinfo` on both hosts, then check memory registration and "
+    "PCIe ACS";
+
+}  // namespace
+
+VerbsMeaning explain_call(VerbsCall call, int error) {
+  if (call == VerbsCall::create_ah) call = VerbsCall::modify_qp;
+  if (call == VerbsCall::create_cq || call == VerbsCall::create_srq) call = VerbsCall::create_qp;
+  for (const CallRow& row : kCallRows) {
+    if (row.call == call && (row.error == kAnyError || row.error == error || -row.error == error)) return row.meaning;
+  }
+  return {"no_resources", ""};
+}
+
+VerbsMeaning explain_completion(int status) {
+  switch (to_enum<WcStatus>(status).value_or(WcStatus::general_err)) {
+    case WcStatus::loc_prot_err:
+      return {"local_protection", "this host's buffer is not validly registered"};
+    case WcStatus::wr_flush_err:
+      return {"flushed", "the QP had already failed, and the log has no first error"};
+    case WcStatus::rem_access_err:
+      return {"remote_access", "the peer refused the key or the range"};
+    case WcStatus::retry_exc_err:
+      return {"retry_exceeded", "no acknowledgement came"};
+    case WcStatus::rnr_retry_exc_err:
+      return {"rnr_retry_exceeded", "the peer had no receive posted"};
+    case WcStatus::loc_len_err:
+      return {"other", "a message did not fit its buffer or the MTU", kPacketsArrived};
+    case WcStatus::rem_inv_req_err:
+      return {"other", "the peer found the request invalid", kPacketsArrived};
+    case WcStatus::rem_op_err:
+      return {"other", "the peer could not carry the request out", kPacketsArrived};
+    default:
+      return {"other", "a work request failed"};
+  }
+}
+
+std::string_view path_checks(std::string_view peer) {
+  if (!lower_case(peer).starts_with("lid") || peer.size() < 5 || !leading_number(peer.substr(4))) return {};
+  return "Check that the peer and its link are up, then the fabric: the subnet manager's log, `ibqueryerrors` and "
+         "`iblinkinfo`.";
+}
+
+}  // namespace cmwatch

@@ -1,0 +1,72 @@
+#include "probes/kernel/verbs_watch.h"
+
+#include <cerrno>
+
+#include "probes/common/files.h"
+#include "probes/common/procfs.h"
+#include "probes/events/text.h"
+
+namespace cmwatch::kernel {
+namespace {
+
+// A cache of registrations makes room and tries again at once.
+constexpr Nanos kRetry = kSecond;
+constexpr std::size_t kMaxHeld = 1024;
+
+void read_limits(std::uint32_t pid, VerbsFailed& call) {
+  const std::string directory = "/proc/" + std::to_string(pid);
+  const std::string limits = read_file(directory + "/limits").value_or({});
+  const auto locked = trim(after(limits, "Max locked memory"));
+  if (!locked.empty()) call.locked_limit = leading_number<std::int64_t>(locked).value_or(INT64_MAX);
+  const std::string status = read_file(directory + "/status").value_or({});
+  if (const auto kib = leading_number<std::int64_t>(trim(status_field(status, "VmPin")))) call.pinned = *kib * 1024;
+}
+
+}  // namespace
+
+bool VerbsWatch::admit(const Event& event) {
+  const auto* call = event.as<VerbsFailed>();
+  if (call == nullptr) return true;
+  const auto [first, end] = held_.equal_range(event.pid);
+  if (call->error == 0 && call->call == VerbsCall::reg_mr) {
+    asked_.put(event.tid, call->asked);
+    for (auto at = first; at != end; ++at)
+      at->second.is_retried = at->second.is_retried || call->asked >= at->second.event.as<VerbsFailed>()->asked;
+    return false;
+  }
+  const bool is_watched =
+      call->error == ENOMEM || call->error == EPERM || (call->error == EFAULT && call->call == VerbsCall::reg_mr);
+  if (call->call != VerbsCall::open_device && (!is_watched || held_.size() >= kMaxHeld)) return false;
+  Event whole = event;
+  VerbsFailed& failure = *whole.payload.as<VerbsFailed>();
+  read_limits(event.pid, failure);
+  if (call->call == VerbsCall::open_device) {
+    openers_.put(event.tid, std::move(whole));
+    return false;
+  }
+  if (const Event* opener = openers_.find(event.tid);
+      opener != nullptr && (failure.locked_limit < 0 || failure.pinned < 0)) {
+    std::tie(whole.pid, whole.uid, whole.process, whole.workload) =
+        std::tie(opener->pid, opener->uid, opener->process, opener->workload);
+    failure.locked_limit = opener->as<VerbsFailed>()->locked_limit;
+  }
+  if (call->call == VerbsCall::reg_mr) failure.asked = asked_.take(event.tid).value_or(-1);
+  for (auto at = first; at != end; ++at) at->second.is_retried = false;
+  held_.emplace(event.pid, Held{std::move(whole)});
+  return false;
+}
+
+void VerbsWatch::release(Nanos now, const EventSink& sink) {
+  for (auto at = held_.begin(); at != held_.end();) {
+    Held& held = at->second;
+    if (now - held.event.time < kRetry) {
+      ++at;
+      continue;
+    }
+    held.event.time = now;
+    if (!held.is_retried || held.event.as<VerbsFailed>()->asked < 0) sink(held.event);
+    at = held_.erase(at);
+  }
+}
+
+}  // namespace cmwatch::kernel

@@ -1,0 +1,29 @@
+// Adds to a failed verbs call what can be known only at that moment, and drops one that its program gets over.
+#pragma once
+
+#include <map>
+
+#include "probes/events/event.h"
+#include "probes/events/recent_map.h"
+
+namespace cmwatch::kernel {
+
+class VerbsWatch {
+ public:
+  // In time order. False for what it takes.
+  bool admit(const Event& event);
+  // The failures that no success has followed.
+  void release(Nanos now, const EventSink& sink);
+
+ private:
+  struct Held {
+    Event event;
+    bool is_retried = false;  // for as much memory, and that has not failed
+  };
+
+  RecentMap<std::uint32_t, Event, 1024> openers_;       // by thread: who it was, and its limit, before it could exit
+  RecentMap<std::uint32_t, std::int64_t, 1024> asked_;  // by thread
+  std::multimap<std::uint32_t, Held> held_;             // by process
+};
+
+}  // namespace cmwatch::kernel
