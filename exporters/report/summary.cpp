@@ -128,9 +128,10 @@ std::vector<Detail> describe_conclusion(const Conclusion& conclusion) {
   add_detail(details, "action", "drain " + (conclusion.drain.empty() ? "nothing" : some_of(conclusion.drain)));
   const std::size_t hosts = conclusion.hosts_seen + conclusion.blind.size();
   if (hosts > 0)
-    add_detail(details, "seen",
-               fmt::format("{} of {}{}", conclusion.hosts_seen, counted(hosts, "host"),
-                           conclusion.blind.empty() ? "" : "; not " + some_of(conclusion.blind)));
+    add_detail(
+        details, "seen",
+        fmt::format("{} of {}{}", conclusion.hosts_seen, counted(hosts, "host"),
+                    conclusion.blind.empty() ? "" : "; not seen, or only in part: " + some_of(conclusion.blind)));
   return details;
 }
 

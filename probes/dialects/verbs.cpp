@@ -150,9 +150,9 @@ Parsed read_verbs(Statement speaker, std::string_view message) {
 // It also gets each line that has a word of RDMA's and a word of trouble.
 const Dialect kVerbs{
     Speaker::job, parse,
-    "ibv_reg_|ibv_create_|ibv_modify_|ibv_open_|ibv_get_dev|IBV_WC_|IBV_EVENT_|RDMA_CM_EVENT_|rdma_resolve_|rdma_"
-    "create_|"
-    "rdma_bind_|rdma_connect|etry counter|Flushed Error|llocate MR|reate QP|reate CQ|reate AH|odify QP|IB devices|"
+    "ibv_reg_|ibv_create_|ibv_modify_|ibv_open_|ibv_get_dev|IBV_WC_|IBV_EVENT_|RDMA_CM_EVENT_|rdma_resolve_|"
+    "rdma_create_|rdma_bind_|rdma_connect|etry counter|Flushed Error|llocate MR|reate QP|reate CQ|reate AH|odify QP|IB "
+    "devices|"
     "RDMA device|detect devices|kernel ABI|libibverbs.so|libmlx5.so|librdmacm.so|vendor_err|vendor err|ork "
     "completion|wc status|WC status"};
 

@@ -16,14 +16,17 @@ void Episode::add(Clue& clue, const Fact* mended) {
                                          : kLatestTime;
   const bool retries_unseen =
       fact.kind == FactKind::unanswered && fact.grade == Grade::inferred && !fact.owner.is_program;
-  const Nanos stale = is_state ? kLatestTime
-                               : fact.last + (retries_unseen          ? rules::kUnseenRetries
-                                              : fact.owner.is_program ? std::max(row.quiet, rules::kLogsQuiet)
-                                                                      : row.quiet);
+  // A job that has logged the loss of its link is seldom there to log its return.
+  const bool is_unwatched = fact.open && fact.owner.is_program && fact.kind == FactKind::link_down;
+  const Nanos stale = is_state && !is_unwatched
+                          ? kLatestTime
+                          : fact.last + (retries_unseen          ? rules::kUnseenRetries
+                                         : fact.owner.is_program ? std::max(row.quiet, rules::kLogsQuiet)
+                                                                 : row.quiet);
   const std::uint64_t order = mended != nullptr ? mended->order : UINT64_MAX;
   closes_ = std::max(closes_, over < stale ? std::pair(over + std::max(row.relapse, probation_), order)
                                            : std::pair(stale, UINT64_MAX));
-  last_ = std::max(last_, fact.last);
+  last_ = std::max(last_, fact.last + (is_unwatched ? rules::kSpread : 0));
   if (over >= mended_) ending_ = is_state ? std::string_view(fact.ending.text()) : row.ending;
   mended_ = std::max(mended_, over);
   clues.push_back(&clue);
@@ -111,7 +114,7 @@ Moment Casework::moment_of(const Fact& fact) const {
 
 bool Casework::has_come(Nanos time, const Fact& fact) {
   if (moment_of(fact).now >= time) return true;
-  changes = std::min(changes, time);
+  if (time > moment_.now) changes = std::min(changes, time);  // or its clock is another, and stands still
   return false;
 }
 

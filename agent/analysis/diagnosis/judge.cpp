@@ -162,7 +162,8 @@ Judgement judge(Facts facts, const Topology& topology, const Sight& sight, Momen
   Judgement judgement{{std::make_move_iterator(work.verdicts.begin()), std::make_move_iterator(work.verdicts.end())},
                       work.changes};
   for (Verdict& verdict : judgement.verdicts) {
-    if (verdict.state == FaultState::active) judgement.changes = std::min(judgement.changes, verdict.changes);
+    if (verdict.state == FaultState::active && verdict.changes > moment.now)
+      judgement.changes = std::min(judgement.changes, verdict.changes);
     if (verdict.state == FaultState::stale) verdict.ending = "no more evidence of it, and none that it is mended";
     std::ranges::sort(verdict.culprits);
   }

@@ -30,6 +30,10 @@ class PeerCauses {
     });
     spread(-kClockSkew);
     lay_on_their_jobs();
+    // Where each of the first failures may be towards a victim, one of them still began it.
+    blame_peers([](const Silence& silence) { return !silence.is_late && !silence.peer.address.empty(); });
+    spread(-kClockSkew);
+    lay_on_their_jobs();
     blame_peers([](const Silence& /*silence*/) { return true; });
     merge_peers_of_a_job();
     for (Verdict* verdict : about_peers_) {
@@ -83,7 +87,8 @@ class PeerCauses {
       return may_be_same_job(*other->episode.clues.front(), *silence.episode.clues.front());
     };
     const bool is_mutual = std::ranges::any_of(theirs, [&](const Silence* other) {
-      return other->to() == silence.from() && other->verdict == nullptr && !other->is_late;
+      const bool blames_us = other->verdict == nullptr || other->verdict->peer == other->first().peer;
+      return other->to() == silence.from() && blames_us && !other->is_late && !silence.is_late;
     });
     return !is_mutual && (std::ranges::any_of(theirs, is_same_job) || victim_before(silence, -kClockSkew) != nullptr);
   }
@@ -155,7 +160,7 @@ class PeerCauses {
   template <typename Which>
   void blame_peers(Which which) {
     for (Silence* silence : silences_.all()) {
-      if (silence->verdict != nullptr) continue;
+      if (silence->verdict != nullptr || (!which(*silence) && may_be_towards_victim(*silence))) continue;
       const Fact& first = silence->first();
       const Node subject = !first.peer.empty()
                                ? silence->to()

@@ -84,13 +84,14 @@ Silences::List Silences::between(const std::map<Node, List>& index, const Node& 
   return found;
 }
 
-// A process that outlives one failure and meets another has met a new fault. One that fails first, late in its job's
-// run of failures, has met the ranks that aborted.
+// A process that fails first, late in its job's run of failures, has met the ranks that aborted. So has one that fails
+// towards a host that failed well before. Any other has met a new fault.
 void Silences::mark_late() {
   struct Run {
     Nanos first = 0;
     Nanos last = 0;
     std::set<std::pair<Name, Owner>> first_wave{};
+    std::map<Name, Nanos> failed{};  // when each host first did
   };
   std::map<Name, Run> runs;
   for (Silence* silence : all_) {
@@ -100,7 +101,10 @@ void Silences::mark_late() {
     run.last = silence->time;
     const std::pair process(silence->first().host, silence->first().owner);
     if (silence->time - run.first <= rules::kFirstWave) run.first_wave.insert(process);
-    silence->is_late = !run.first_wave.contains(process);
+    run.failed.try_emplace(process.first, silence->time);
+    const auto peer = silence->peer.host.empty() ? run.failed.end() : run.failed.find(silence->peer.host);
+    silence->is_late = !run.first_wave.contains(process) ||
+                       (peer != run.failed.end() && silence->time - peer->second > rules::kFirstWave);
   }
 }
 

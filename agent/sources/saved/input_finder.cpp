@@ -3,9 +3,10 @@
 #include <unistd.h>
 
 #include <filesystem>
+#include <fstream>
 #include <nlohmann/json.hpp>
 
-#include "agent/sources/lttng/ctf_reader.h"
+#include "agent/sources/saved/input_limits.h"
 #include "probes/common/files.h"
 #include "probes/events/text.h"
 
@@ -57,6 +58,48 @@ void list_files(const fs::path& top, const std::string& directory, FileTree& tre
   }
 }
 
+// Hidden directories are left out, and links to directories are not followed.
+FileTree files_below(const fs::path& top, ReadLog& log) {
+  FileTree tree;
+  std::error_code error;
+  for (fs::recursive_directory_iterator at(top, fs::directory_options::skip_permission_denied, error), end;
+       !error && at != end; at.increment(error)) {
+    std::error_code ignored;
+    const fs::path& path = at->path();
+    if (at->is_regular_file(ignored)) {
+      tree[path.lexically_relative(top)] = {path, path};
+    } else if (path.filename().string().starts_with('.')) {
+      at.disable_recursion_pending();
+    } else if (at->is_directory(ignored) && (at->is_symlink(ignored) || ::access(path.c_str(), R_OK | X_OK) != 0)) {
+      log.warnings.add("skipped " + path.string() +
+                       (at->is_symlink(ignored) ? ", a link to a directory" : ", which cannot be read"));
+    }
+    if (tree.size() > limit::kMembers)
+      throw InputRefused(top.string() + " holds more than " + counted(limit::kMembers, "file"));
+  }
+  if (error) log.warnings.add("skipped the rest of " + top.string() + ": " + error.message());
+  return tree;
+}
+
+// A damaged one is known by the stream files beside it.
+bool is_trace_metadata(const FileTree& tree, const std::string& member) {
+  if (base_name(member) != "metadata") return false;
+  const std::string directory = directory_of(member);
+  for (auto at = tree.lower_bound(directory); at != tree.end() && at->first.starts_with(directory); ++at) {
+    if (directory_of(at->first) != directory) continue;
+    std::array<char, 6> start{};
+    std::ifstream(at->second.path, std::ios::binary).read(start.data(), start.size());
+    for (const std::string_view magic : {"\x57\x1d\xd1\x75", "\x75\xd1\x1d\x57", "/* CTF", "\xc1\x1f\xfc\xc1"}) {
+      if (std::string_view(start.data(), start.size()).starts_with(magic)) return true;
+    }
+  }
+  return false;
+}
+
+bool is_job_output(std::string_view name) {
+  return name.starts_with("slurm-") || name.ends_with(".out") || name.ends_with(".err");
+}
+
 std::string below(const std::string& name, const std::string& top) {
   return top.empty() ? name : name + "/" + top.substr(0, top.size() - 1);
 }
@@ -84,11 +127,9 @@ void InputFinder::add_file(const InputFile& file, bool named) {
     return logs.push_back({file});  // it fails again when it is read, and is skipped then
   }
   if (reader->is_archive()) {
-    const std::size_t known = traces.size() + logs.size() + sosreports.size();
+    const std::size_t known = found();
     add_tree(unpacker_.unpack(*reader), file.name);
-    if (named && traces.size() + logs.size() + sosreports.size() == known) {
-      throw InputError(file.name + " holds no CTF trace and no log");
-    }
+    if (named && found() == known) throw InputError(file.name + " holds no CTF trace and no log");
     return;
   }
   if (reader->can_reopen()) {
@@ -108,19 +149,9 @@ void InputFinder::add_directory(const std::string& path) {
     }
     return add_sosreport(files, path);
   }
-  list_files(top, "", files);
-  std::erase_if(files, [](const auto& file) { return file.first.starts_with('.'); });
-  const bool is_bundle = path_exists(top / kManifest);
-  if (is_bundle) check_bundle({top / kManifest, top / kManifest});
-  if (const auto found = find_traces(path); !found.empty()) {
-    traces.insert(traces.end(), found.begin(), found.end());
-    log_.inputs.push_back({printable(path, 1024), is_bundle ? "bundle" : "ctf"});
-    if (!is_bundle) pass_over_logs(files);
-    return;
-  }
-  if (is_bundle) return add_file({top / kBundleLog, top / kBundleLog}, true);
-  if (files.empty()) throw InputError(path + " holds no CTF trace (a directory with a `metadata` file) and no log");
-  for (const auto& [name, file] : files) add_file(file, false);
+  const std::size_t known = found();
+  add_tree(files_below(top, log_), path);
+  if (found() == known) throw InputError(path + " holds no CTF trace (a directory with a `metadata` file) and no log");
 }
 
 void InputFinder::add_tree(FileTree tree, const std::string& name) {
@@ -146,20 +177,25 @@ void InputFinder::add_tree(FileTree tree, const std::string& name) {
   for (const auto& [member, file] : tree) add_file(file, false);
 }
 
-// Logs beside a recording could tell its events again.
+// A kernel log beside a recording could tell its events again. A job's output is joined with them.
 void InputFinder::pass_over_logs(const FileTree& tree) {
   for (const auto& [member, file] : tree) {
     const bool of_trace = tree.contains(directory_of(member) + "metadata") || member.ends_with(".idx");
+    const bool of_agent = contains("/" + member, "/run/");  // in its state directory
     std::error_code error;
-    if (of_trace || fs::is_empty(file.path, error)) continue;
-    log_.warnings.add("skipped " + file.name + ", which lies beside a recording; name it by itself to have it read");
+    if (of_trace || of_agent || fs::is_empty(file.path, error)) continue;
+    if (is_job_output(base_name(member))) {
+      add_file(file, false);
+    } else {
+      log_.warnings.add("skipped " + file.name + ", which lies beside a recording; name it by itself to have it read");
+    }
   }
 }
 
 bool InputFinder::add_traces(const FileTree& tree) {
   const std::size_t known = traces.size();
   for (const auto& [member, file] : tree) {
-    if (base_name(member) == "metadata") traces.push_back(fs::path(file.path).parent_path());
+    if (is_trace_metadata(tree, member)) traces.push_back(fs::path(file.path).parent_path());
   }
   return traces.size() > known;
 }

@@ -32,6 +32,7 @@ class InputFinder {
   std::vector<Sosreport> sosreports;
 
  private:
+  std::size_t found() const { return traces.size() + logs.size() + sosreports.size(); }
   void add_file(const InputFile& file, bool named);
   void add_directory(const std::string& path);
   void add_tree(FileTree tree, const std::string& name);

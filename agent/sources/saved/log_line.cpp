@@ -135,8 +135,9 @@ LogLine LogLineParser::parse(std::string_view line) {
     rest = trim(rest.substr(end + 1));
     LogLine inner = parse_prefixes(rest);
     if (inner.host.empty()) inner.host = host;
-    // "port 1: " and "HOST:PID:TID [0] " name no rank.
-    if (inner.has_prefix && !(is_word && !inner.rank.empty())) parsed = inner;
+    // "port 1: ", "HOST:PID:TID [0] " and "FILE.cpp:12: " name no rank.
+    const bool is_source_file = label.ends_with(".cpp") || label.ends_with(".c") || label.ends_with(".cu");
+    if (inner.has_prefix && !((is_word || is_source_file) && !inner.rank.empty())) parsed = inner;
     if (!parsed.has_prefix && labels == 0 && could_be_host(host)) parsed.label = host;
   }
   parsed.has_prefix = parsed.has_prefix || starts_with_process(line);
