@@ -158,11 +158,12 @@ def test_the_mad_lines_alone_show_a_stall():
     assert metrics("sends-stall")("rdma_cm_sends_stuck") == 15
 
 
-def test_sends_that_fail_are_the_effects_of_the_port():
+def test_sends_that_fail_are_the_effects_of_the_port_until_it_is_up():
     report = case("sends-fail")
-    (fault,) = report["faults"]
-    assert (fault["blame"], fault["cause"], fault["effects"]["send_error"]) == ("local_device", "port_down", 4)
-    assert (fault["begin"], fault["end"]) == (pytest.approx(71.482, abs=0.001), None)
+    lasting, outage = report["faults"]
+    assert verdicts(report) == [("local_device", "sends_fail"), ("local_device", "port_down")]
+    assert (outage["begin"], outage["state"], lasting["state"]) == (pytest.approx(71.482, abs=0.001), "over", "active")
+    assert outage["effects"]["send_error"] + lasting["effects"]["send_error"] == 4
     assert_spares_the_peer(report)
 
 

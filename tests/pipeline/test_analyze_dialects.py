@@ -204,10 +204,7 @@ def test_wrapped_by_a_mail_program_or_a_terminal(name):
     mailed = "".join(f"> {part}\n" for line in lines for part in textwrap.wrap(line, 72, break_on_hyphens=False))
     for text in (mailed, re.sub(r"(.{80})", "\\1\n", "\n".join(lines))):
         report = analyze("-", input=text)
-        # Where it cannot mend a line, it must say so.
-        if report["not_understood"]["count"] == 0:
-            check(report, EXPECTED[name])
-        assert report["faults"] or not EXPECTED[name].faults
+        check(report, EXPECTED[name])
 
 
 def stamped(text):
@@ -281,7 +278,7 @@ def test_what_is_no_failure(lines):
 
 @pytest.mark.parametrize("noise", [0, 5500])
 @pytest.mark.parametrize("line", ["hfi1 0000:05:00.0: hfi1_0: link bounce failed",
-                                  "myfs: got RDMA_CM_EVENT_ROUTE_ERROR", "nvme nvme0: starting error recovery"])
+                                  "myfs: the RDMA channel has failed", "nvme nvme0: starting error recovery"])
 def test_what_is_not_understood_is_no_all_clear(line, noise):
     log = NOISE * noise + stamped(f"{line}\n" * 3) + NOISE
     assert analyze("-", input=log)["not_understood"] == {"count": 3, "examples": [line]}

@@ -7,6 +7,7 @@
 #include "agent/analysis/diagnosis/shared_causes.h"
 #include "agent/analysis/diagnosis/wording.h"
 #include "probes/events/text.h"
+#include "probes/events/time_text.h"
 
 namespace cmwatch {
 namespace {
@@ -83,10 +84,21 @@ std::string describe_first(const Fact& fact) {
   return fact.owner.empty() ? what : what + ", in " + fact.subject().owner();
 }
 
-void conclude_from(const Verdict& verdict, const Fault& fault, Conclusion& conclusion) {
-  const Fact& first = **std::ranges::min_element(verdict.evidence, {}, [](const Fact* fact) {
+// On a path, a QP that failed earlier comes first, though it says less of the cause.
+const Fact& first_of(const Verdict& verdict) {
+  const Fact* first = *std::ranges::min_element(verdict.evidence, {}, [](const Fact* fact) {
     return std::pair(fact->kind != FactKind::process_ended, fact->known);
   });
+  for (const Fact* effect : verdict.effects) {
+    const bool is_earlier = is_calendar_time(effect->known) && effect->known < first->known;
+    if (blame_of(verdict.cause) == Blame::path && effect->finding == FindingKind::qp_failed && is_earlier)
+      first = effect;
+  }
+  return *first;
+}
+
+void conclude_from(const Verdict& verdict, const Fault& fault, Conclusion& conclusion) {
+  const Fact& first = first_of(verdict);
   const bool is_end = first.kind == FactKind::process_ended;
   conclusion.outcome = outcome_of(fault, conclusion, verdict);
   conclusion.summary =

@@ -154,6 +154,7 @@ Judgement judge(Facts facts, const Topology& topology, const Sight& sight, Momen
     first = end;
   }
   take_symptoms(work);
+  take_other_ends(work);
   locate_losses(work);
   compare_ends(work);
   find_retold_causes(work);

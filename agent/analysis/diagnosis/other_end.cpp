@@ -58,9 +58,23 @@ void weigh_messages(const Casework& work, Verdict& verdict, const Fact& ours, co
   }
 }
 
+// A QP of the same job, on the peer's host, that failed before ours did and may have led here.
+const Fact* earlier_failure(const Casework& work, const Fact& ours, const Name& peer) {
+  const Clue own{.fact = &ours, .job = job_of(ours.owner)};
+  for (const Clue* clue : work.on_host(peer, ours.known - rules::kSpread, ours.known)) {
+    const Fact& fact = *clue->fact;
+    const bool may_lead_here = fact.peer.empty() || work.topology.locate(fact.peer).host == ours.host;
+    if (fact.finding == FindingKind::qp_failed && may_lead_here && may_be_same_job(*clue, own)) return &fact;
+  }
+  return nullptr;
+}
+
 // A QP needs both directions, so its failure shows none.
 void weigh_data(const Casework& work, Verdict& verdict, const Fact& ours, const Fact* theirs, const Name& peer) {
-  if (theirs == nullptr && !work.sight.saw(peer, sight::kQps, ours.begin - rules::kLastRetry, ours.known)) return;
+  const bool failed_first = theirs == nullptr && earlier_failure(work, ours, peer) != nullptr;
+  if (theirs == nullptr && !failed_first &&
+      !work.sight.saw(peer, sight::kQps, ours.begin - rules::kLastRetry, ours.known))
+    return;
   const Fact* answer = work.success(FactKind::answered, ours, ours.begin - kSecond);
   // Probes come whatever happens, so one just before a cut means nothing.
   if (answer != nullptr && answer->begin <= ours.known &&
@@ -71,12 +85,25 @@ void weigh_data(const Casework& work, Verdict& verdict, const Fact& ours, const 
   }
   if (theirs == nullptr) verdict.certainty = Certainty::suspected;
   blame_path(verdict, FaultCause::path_cut, between(ours.host, peer),
-             theirs != nullptr
-                 ? "each host's QPs to the other ran out of retries"
+             theirs != nullptr ? "each host's QPs to the other ran out of retries"
+             : failed_first
+                 ? "a QP of " + peer.text() + " failed first, and then the one that led to it"
                  : peer.text() + " was up and had no fault, and no process of the job had ended there first");
 }
 
 }  // namespace
+
+void take_other_ends(Casework& work) {
+  for (const Clue* broken : work.of_kind(FactKind::qp_broke)) {
+    const Fact& fact = *broken->fact;
+    const Name peer = work.topology.locate(fact.peer).host;
+    if (broken->verdict == nullptr || peer.empty() || fact.source.empty()) continue;
+    for (Clue* clue : work.on_host(peer, fact.begin, fact.last + rules::kLastRetry)) {
+      if (clue->verdict == nullptr && (*clue)->kind == FactKind::connection_ended && (*clue)->peer == fact.source)
+        Casework::take_effect(*broken->verdict, *clue);
+    }
+  }
+}
 
 void compare_ends(Casework& work) {
   using enum FaultCause;

@@ -11,5 +11,7 @@ bool is_alive(const Casework& work, const Silences& silences, const Name& host, 
 void ask_the_other_end(Casework& work, const Silences& silences, Verdict& verdict);
 // Where a QP failed and its two ends were connected with different MTUs or GID types, that is the cause.
 void compare_ends(Casework& work);
+// A QP that breaks takes the connection of the program at its other end with it.
+void take_other_ends(Casework& work);
 
 }  // namespace cmwatch
