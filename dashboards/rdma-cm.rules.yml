@@ -18,9 +18,12 @@ groups:
             and on (job, instance) cmwatch_build_info offset 5m
           )
 
-      # Without the cause, since one incident often has several: a port goes down, and then its sends fail.
+      # Only observed faults lower a device's health. The second term is for one that fell between two scrapes, of the
+      # causes that are never mere suspicions.
       - record: instance_device:rdma_cm_device_fault:recent5m
-        expr: group without (blame, cause) (instance_device_cause:rdma_cm_faults:recent5m{blame="local_device"})
+        expr: |
+          group without () (max_over_time(rdma_cm_device_health[5m]) == 2)
+          or group without (blame, cause) (instance_device_cause:rdma_cm_faults:recent5m{cause=~"port_down|firmware"})
 
       # It outlasts its fault by 5 minutes, as RdmaCmDestroyTimeout does, and so inhibits that to the end.
       - alert: RdmaCmLocalDeviceFault
@@ -111,15 +114,57 @@ groups:
           )
           unless on (job, instance, device) instance_device:rdma_cm_device_fault:recent5m
 
+      # Whose each address is. A host that is down has stopped saying so, and an address that two hosts have is neither's.
+      - record: instance_device_peer:rdma_cm_address:owner
+        expr: |
+          label_replace(group by (job, instance, device, address) (last_over_time(rdma_cm_address_info[1h])), "peer", "$1", "address", "(.*)")
+          and on (job, address) count by (job, address) (group by (job, address, instance) (last_over_time(rdma_cm_address_info[1h]))) == 1
+
+      # Addresses whose own host has a fault, and so has the alert.
+      - record: job_peer:rdma_cm_peer:own_fault
+        expr: |
+          group by (job, peer) (
+            instance_device_peer:rdma_cm_address:owner and on (job, instance, device) (
+              instance_device:rdma_cm_device_fault:recent5m or max_over_time(rdma_cm_faults_active{cause="backlog_full"}[5m]) > 0
+            )
+          )
+
+      # Addresses of hosts where a rank died. Ranks abort in turn, so this also takes the hosts that lost such an
+      # address, or a host that is down, from the next rule's last result.
+      - record: job_peer:rdma_cm_peer:ranks_ended
+        expr: |
+          group by (job, peer) (
+            instance_device_peer:rdma_cm_address:owner and on (job, instance) (
+              increase(rdma_cm_process_deaths_total[5m]) > 0
+              or instance_device_peer:rdma_cm_peer:accounted
+              or max_over_time(rdma_cm_peer_silent[5m]) > 0
+                and on (job, peer) (instance_device_peer:rdma_cm_address:owner and on (job, instance) up == 0)
+            )
+          )
+
+      # A rank's end fails only QPs. Where the CM or ARP gets no answer either, there is more to it.
+      - record: instance_device_peer:rdma_cm_peer:accounted
+        expr: |
+          (max_over_time(rdma_cm_peer_silent[5m]) > 0 or instance_device_peer:rdma_cm_peer:silent)
+            and on (job, peer) job_peer:rdma_cm_peer:own_fault
+          or (max_over_time(rdma_cm_peer_silent[5m]) > 0 or instance_device_peer:rdma_cm_peer:silent)
+            and on (job, peer) job_peer:rdma_cm_peer:ranks_ended
+            unless on (job, instance, device) instance_device_cause:rdma_cm_faults:recent5m{cause=~"silent|no_neighbour"}
+
       - alert: RdmaCmPeerSilent
-        expr: count by (job, peer) (group by (job, peer, instance) (instance_device_peer:rdma_cm_peer:silent))
+        expr: |
+          count by (job, peer) (group by (job, peer, instance) (
+            instance_device_peer:rdma_cm_peer:silent unless instance_device_peer:rdma_cm_peer:accounted
+          ))
         for: 1m
         labels:
           severity: warning
         annotations:
           summary: An RDMA peer has stopped answering.
           description: >-
-            {{ $labels.peer }} is silent, or lost its connections in the last 5 minutes. Hosts that say so: {{ $value }},
+            {{ $labels.peer }}
+            {{- with printf "instance_device_peer:rdma_cm_address:owner{peer=%q}" $labels.peer | query }}
+            ({{ . | first | label "device" }} of {{ . | first | label "instance" }}){{ end }} is silent, or lost its connections in the last 5 minutes. Hosts that say so: {{ $value }},
             such as {{ with printf "instance_device_peer:rdma_cm_peer:silent{peer=%q}" $labels.peer | query }}
             {{- . | sortByLabel "instance" | first | label "instance" }}{{ end }}.
           runbook_url: file:///usr/share/cmwatch/dashboards/runbooks/RdmaCmPeerSilent.md
@@ -139,7 +184,9 @@ groups:
         annotations:
           summary: An RDMA peer keeps refusing connections.
           description: >-
-            {{ $labels.peer }} answers, and its service refuses or does not listen. Hosts that say so: {{ $value }},
+            {{ $labels.peer }}
+            {{- with printf "instance_device_peer:rdma_cm_address:owner{peer=%q}" $labels.peer | query }}
+            ({{ . | first | label "device" }} of {{ . | first | label "instance" }}){{ end }} answers, and its service refuses or does not listen. Hosts that say so: {{ $value }},
             such as {{ with printf "instance_device_peer:rdma_cm_peer:refusing{peer=%q}" $labels.peer | query }}
             {{- . | sortByLabel "instance" | first | label "instance" }}{{ end }}.
           runbook_url: file:///usr/share/cmwatch/dashboards/runbooks/RdmaCmPeerRefusing.md
@@ -154,6 +201,19 @@ groups:
           summary: A host's own setup keeps failing its RDMA connections.
           description: "{{ $labels.instance }} cannot connect (cause: {{ $labels.cause }}). `cmwatch status` there names the job."
           runbook_url: file:///usr/share/cmwatch/dashboards/runbooks/RdmaCmLocalSetupFault.md
+          dashboard_url: /d/cmwatch-host?var-instance={{ $labels.instance | urlquery }}
+
+      - alert: RdmaCmLinkDegraded
+        expr: |
+          max_over_time(rdma_cm_faults_active{cause=~"lossy|paused|link_errors|link_slow"}[1m]) > 0
+          unless on (job, instance, device) instance_device:rdma_cm_device_fault:recent5m
+        for: 3m
+        labels:
+          severity: warning
+        annotations:
+          summary: An RDMA link works, but badly.
+          description: "Jobs that use {{ $labels.device }} of {{ $labels.instance }} run slowly (cause: {{ $labels.cause }})."
+          runbook_url: file:///usr/share/cmwatch/dashboards/runbooks/RdmaCmLinkDegraded.md
           dashboard_url: /d/cmwatch-host?var-instance={{ $labels.instance | urlquery }}
 
       - record: instance_device:rdma_cm_subnet_manager:silent
@@ -180,6 +240,7 @@ groups:
               and on (job, peer) ALERTS{alertstate="firing", alertname="RdmaCmPeerSilent"}
             or instance_device_peer:rdma_cm_peer:refusing
               and on (job, peer) ALERTS{alertstate="firing", alertname="RdmaCmPeerRefusing"}
+            or instance_device_peer:rdma_cm_peer:accounted
             or instance_device:rdma_cm_subnet_manager:silent
               and on (job) ALERTS{alertstate="firing", alertname="RdmaCmSubnetManagerSilent"}
           )
@@ -237,12 +298,16 @@ groups:
             )
           )) >= 5
           unless on (job, peer) max_over_time(ALERTS{alertname="RdmaCmPeerSilent", alertstate="firing"}[10m])
+          unless on (job, peer) max_over_time(job_peer:rdma_cm_peer:own_fault[10m])
         for: 1m
         labels:
           severity: warning
         annotations:
           summary: One RDMA peer is unreachable from many hosts.
-          description: "{{ $value }} hosts could not reach {{ $labels.peer }} in the last 10 minutes."
+          description: >-
+            {{ $value }} hosts could not reach {{ $labels.peer }}
+            {{- with printf "instance_device_peer:rdma_cm_address:owner{peer=%q}" $labels.peer | query }}
+            ({{ . | first | label "device" }} of {{ . | first | label "instance" }}){{ end }} in the last 10 minutes.
           runbook_url: file:///usr/share/cmwatch/dashboards/runbooks/RdmaCmPeerUnreachable.md
           dashboard_url: /d/cmwatch-fleet
 

@@ -142,9 +142,7 @@ class Agent:
         return json.loads(cmwatch("status", "--state-dir", self.state, "--format", "json").stdout)
 
     def doctor(self, status):
-        config = self.directory / "doctor.json"
-        config.write_text(json.dumps({"state_dir": str(self.state)}))
-        return cmwatch("doctor", "--config", config, status=status).stdout
+        return cmwatch("doctor", "--state-dir", self.state, status=status).stdout
 
     def replay(self):
         """Stops the agent, and returns what its recording gives offline."""

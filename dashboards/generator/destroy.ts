@@ -12,28 +12,28 @@ export const destroyTimeouts = frame("cmwatch-destroy", "RDMA CM / Destroy timeo
   .withPanel(single({
     title: "Stuck now",
     description: "Destroys that have waited over 10 s and have not returned.",
-    unit: "short",
+    unit: "locale",
     query: `sum(${stuck})`,
     alarmAt: 1,
   }).span(6))
   .withPanel(single({
     title: "Timeouts",
     description: "In the time range: one for each 10 s that each destroy has waited.",
-    unit: "short",
+    unit: "locale",
     query: `round(sum(${timeouts}))`,
     alarmAt: 1,
   }).span(6))
   .withPanel(single({
     title: "Incidents",
     description: "Storms of timeouts in the time range. Each leaves evidence in the host's /var/lib/cmwatch/incidents.",
-    unit: "short",
+    unit: "locale",
     query: `round(sum(${increase("cmwatch_incidents_total")}))`,
     alarmAt: 1,
   }).span(6))
   .withPanel(single({
     title: "Hosts not fully watched",
     description: "Hosts with an RDMA device whose count of timeouts is missing or a lower bound.",
-    unit: "short",
+    unit: "locale",
     query: countOrZero(notFullyWatched),
     alarmAt: 1,
   }).span(6))
@@ -42,7 +42,7 @@ export const destroyTimeouts = frame("cmwatch-destroy", "RDMA CM / Destroy timeo
   .withPanel(ranking({
     title: "Stuck destroys by device",
     description: "Run `cmwatch status` on the host for the process, its job and its peer.",
-    unit: "short",
+    unit: "locale",
     column: "Stuck",
     query: `${sumBy("instance, device, cause", stuck)} > 0`,
     empty: "None",
@@ -50,7 +50,7 @@ export const destroyTimeouts = frame("cmwatch-destroy", "RDMA CM / Destroy timeo
   .withPanel(ranking({
     title: "Timeouts by device",
     description: "kernel: the device has not completed a send. unacked_events: the application holds an event.",
-    unit: "short",
+    unit: "locale",
     column: "Timeouts",
     query: worst(`round(${sumBy("instance, device, cause", timeouts)})`),
     empty: "None",
@@ -58,7 +58,7 @@ export const destroyTimeouts = frame("cmwatch-destroy", "RDMA CM / Destroy timeo
   .withPanel(ranking({
     title: "Affected devices by firmware",
     description: "Devices that had a timeout in the time range. A single version points at the firmware.",
-    unit: "short",
+    unit: "locale",
     column: "Devices",
     query: `count by (firmware) (${firmware} and on (job, instance, device) ${timeoutsByDevice} > 0)`,
     empty: "None",
@@ -68,7 +68,7 @@ export const destroyTimeouts = frame("cmwatch-destroy", "RDMA CM / Destroy timeo
   .withPanel(graph({
     title: "Stuck destroys over time",
     description: "A flat line is a set of destroys that never returns.",
-    unit: "short",
+    unit: "locale",
     query: worst(sumBy("instance, device", stuck)),
     legend: "{{instance}} {{device}}",
     empty: "None",

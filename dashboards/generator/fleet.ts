@@ -16,27 +16,27 @@ export const fleet = withFaults(frame("cmwatch-fleet", "RDMA CM / Fleet", "Which
   .withPanel(single({
     title: "Agents reporting",
     description: "Hosts whose metrics are arriving.",
-    unit: "short",
+    unit: "locale",
     query: `count(${series("cmwatch_build_info")})`,
   }))
   .withPanel(single({
     title: "Agents down",
     description: "Targets that fail to scrape, in jobs with cmwatch in their name.",
-    unit: "short",
+    unit: "locale",
     query: countOrZero(down),
     alarmAt: 1,
   }))
   .withPanel(single({
     title: "Agents blind",
     description: "Hosts with an RDMA device whose agent cannot see connections or destroy timeouts.",
-    unit: "short",
+    unit: "locale",
     query: countOrZero(`count by (instance) (${blind})`),
     alarmAt: 1,
   }))
   .withPanel(single({
     title: "Established ids",
     description: "A connection between two watched hosts counts at both ends.",
-    unit: "short",
+    unit: "locale",
     query: `sum(${series("rdma_cm_connections", 'state="established"')})`,
   }))
   .withPanel(single({
@@ -50,7 +50,7 @@ export const fleet = withFaults(frame("cmwatch-fleet", "RDMA CM / Fleet", "Which
   .withPanel(single({
     title: "Stuck destroys",
     description: "Destroys that have waited over 10 s and have not returned.",
-    unit: "short",
+    unit: "locale",
     query: `sum(${series("rdma_cm_destroys_stuck")})`,
     alarmAt: 1,
   }))
@@ -67,7 +67,7 @@ export const fleet = withFaults(frame("cmwatch-fleet", "RDMA CM / Fleet", "Which
   .withPanel(ranking({
     title: "Worst peers",
     description: "How many hosts got no answer from each address in the time range. Many hosts mean that the peer is at fault.",
-    unit: "short",
+    unit: "locale",
     column: "Hosts",
     query: worst(`count by (peer) (count by (peer, instance) (${failingPeers}))`),
     empty: "None",
@@ -75,7 +75,7 @@ export const fleet = withFaults(frame("cmwatch-fleet", "RDMA CM / Fleet", "Which
   .withPanel(ranking({
     title: "Hosts with stuck destroys",
     description: "Run `cmwatch status` on the host for the process and its job.",
-    unit: "short",
+    unit: "locale",
     column: "Stuck",
     query: worst(sumBy("instance, device, cause", series("rdma_cm_destroys_stuck"))),
     empty: "None",
@@ -85,15 +85,15 @@ export const fleet = withFaults(frame("cmwatch-fleet", "RDMA CM / Fleet", "Which
   .withPanel(ranking({
     title: "Devices with failed QPs",
     description: "QPs that failed in the time range, made with the CM or without. The agent's log names the jobs and peers.",
-    unit: "short",
+    unit: "locale",
     column: "Failures",
     query: worst(`round(${sumBy("instance, device, cause", increase("rdma_cm_qp_failures_total"))})`),
     empty: "None seen",
   }).span(12))
   .withPanel(graph({
     title: "QPs by state",
-    description: "Connected QPs. Those made through DEVX are not among them.",
-    unit: "short",
+    description: "Connected QPs, made with the CM or without.",
+    unit: "locale",
     query: sumBy("state", series("rdma_cm_qps")),
     legend: "{{state}}",
   }).span(12))
@@ -126,7 +126,7 @@ export const fleet = withFaults(frame("cmwatch-fleet", "RDMA CM / Fleet", "Which
   .withPanel(ranking({
     title: "Unreachable agents",
     description: "Targets that fail to scrape. Nothing above includes them.",
-    unit: "short",
+    unit: "locale",
     column: "Down",
     query: `count by (instance) (${down})`,
     empty: "None",
@@ -134,7 +134,7 @@ export const fleet = withFaults(frame("cmwatch-fleet", "RDMA CM / Fleet", "Which
   .withPanel(ranking({
     title: "Blind signals",
     description: "Run `cmwatch doctor` on the host for the cause.",
-    unit: "short",
+    unit: "locale",
     column: "Blind",
     query: `count by (instance, signal) (${blind})`,
     empty: "None",
@@ -142,7 +142,7 @@ export const fleet = withFaults(frame("cmwatch-fleet", "RDMA CM / Fleet", "Which
   .withPanel(ranking({
     title: "Agents losing events",
     description: "Events lost in the time range, with each gap of unknown size as one. These hosts' counts are too low.",
-    unit: "short",
+    unit: "locale",
     column: "At least",
     query: worst(`${lost} + ${gaps}`),
     empty: "None",

@@ -28,14 +28,14 @@ export const host = withFaults(frame(HOST_UID, "RDMA CM / Host", "One host's fau
   .withPanel(graph({
     title: "Ids by state",
     description: "A count that only grows is a leak.",
-    unit: "short",
+    unit: "locale",
     query: sumBy("state", series("rdma_cm_connections")),
     legend: "{{state}}",
   }))
   .withPanel(ranking({
     title: "Failing peers",
     description: "Failures in the time range, as a lower bound. Past the cap on peers, the rest are under other.",
-    unit: "short",
+    unit: "locale",
     column: "At least",
     query: sumBy("device, peer, outcome", `clamp_min(${activeInRange("rdma_cm_peer_failures_total")}, 1)`),
     empty: "None",
@@ -43,7 +43,7 @@ export const host = withFaults(frame(HOST_UID, "RDMA CM / Host", "One host's fau
   .withPanel(ranking({
     title: "Failing jobs",
     description: "Failures in the time range by job, pod, unit or process, as a lower bound.",
-    unit: "short",
+    unit: "locale",
     column: "At least",
     query: sumBy("device, owner, outcome", `clamp_min(${activeInRange("rdma_cm_owner_failures_total")}, 1)`),
     empty: "None, or limits.owners is 0 in the agent's configuration",
@@ -54,8 +54,8 @@ export const host = withFaults(frame(HOST_UID, "RDMA CM / Host", "One host's fau
   .withRow(row("Queue pairs and sends"))
   .withPanel(graph({
     title: "Connected QPs",
-    description: "Made with the CM or without, but not through DEVX. A QP in error stays until its job destroys it.",
-    unit: "short",
+    description: "Made with the CM or without. A QP in error stays until its job destroys it.",
+    unit: "locale",
     query: sumBy("device, state", series("rdma_cm_qps")),
     legend: "{{device}} {{state}}",
   }).span(6))
@@ -65,7 +65,7 @@ export const host = withFaults(frame(HOST_UID, "RDMA CM / Host", "One host's fau
   .withPanel(graph({
     title: "Stuck sends",
     description: "CM messages that a port has held for 2 s or more. A destroy would now hang.",
-    unit: "short",
+    unit: "locale",
     query: sumBy("device, port", series("rdma_cm_sends_stuck")),
     legend: "{{device}} {{port}}",
   }).span(6))
@@ -102,7 +102,7 @@ export const host = withFaults(frame(HOST_UID, "RDMA CM / Host", "One host's fau
   .withPanel(ranking({
     title: "Coverage",
     description: "0 blind, 1 partial, 2 the whole host. An empty panel above means nothing where its signal is 0.",
-    unit: "short",
+    unit: "locale",
     column: "Coverage",
     query: `min by (signal) (${series("cmwatch_coverage")})`,
   }));

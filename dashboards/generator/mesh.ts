@@ -16,20 +16,20 @@ export const mesh = frame("cmwatch-mesh", "RDMA CM / Mesh", "What the probers fi
   .withPanel(single({
     title: "Paths probed",
     description: "Each direction of each pair, on each rail.",
-    unit: "short",
+    unit: "locale",
     query: `count(${success})`,
   }).span(8))
   .withPanel(single({
     title: "Paths failing",
     description: "Those whose last probe failed.",
-    unit: "short",
+    unit: "locale",
     query: `sum(1 - ${success})`,
     alarmAt: 1,
   }).span(8))
   .withPanel(single({
     title: "Probers not reporting",
     description: "Hosts from which Prometheus gets no probe.",
-    unit: "short",
+    unit: "locale",
     query: `sum(1 - ${proberUp})`,
     alarmAt: 1,
   }).span(8))
@@ -61,7 +61,7 @@ export const mesh = frame("cmwatch-mesh", "RDMA CM / Mesh", "What the probers fi
   .withPanel(ranking({
     title: "Failing pairs",
     description: "Up to 100. A pair whose ends both work with others has a bad path between them.",
-    unit: "short",
+    unit: "locale",
     column: "Failing",
     query: `topk(100, ${sumBy("instance, peer_host, rail, reason, blame", failure)})`,
     empty: "None",
@@ -69,7 +69,7 @@ export const mesh = frame("cmwatch-mesh", "RDMA CM / Mesh", "What the probers fi
   .withPanel(ranking({
     title: "Flapping pairs",
     description: "Changes between success and failure in the time range, from three up.",
-    unit: "short",
+    unit: "locale",
     column: "Changes",
     query: worst(sumBy("instance, peer_host, rail", `changes(${success}[$__range]) > 2`)),
     empty: "None",
@@ -77,7 +77,7 @@ export const mesh = frame("cmwatch-mesh", "RDMA CM / Mesh", "What the probers fi
   .withPanel(ranking({
     title: "Probers down",
     description: "One that is also among the worst targets, with no answer as the reason, is probably off.",
-    unit: "short",
+    unit: "locale",
     column: "Down",
     query: `1 - ${proberUp} > 0`,
     empty: "None",
@@ -94,7 +94,7 @@ export const mesh = frame("cmwatch-mesh", "RDMA CM / Mesh", "What the probers fi
   .withPanel(graph({
     title: "Failures by reason",
     description: "large_messages_lost is an MTU black hole.",
-    unit: "short",
+    unit: "locale",
     query: sumBy("reason", failure),
     legend: "{{reason}}",
     empty: "None",

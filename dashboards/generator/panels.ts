@@ -7,14 +7,18 @@ import * as stat from "@grafana/grafana-foundation-sdk/stat";
 import * as table from "@grafana/grafana-foundation-sdk/table";
 import * as timeseries from "@grafana/grafana-foundation-sdk/timeseries";
 
+import { series } from "./promql.js";
+
 export const HOST_UID = "cmwatch-host";
 const TAG = "cmwatch";
+// A table starts with who is meant. Grafana would order its columns by name.
+const COLUMNS = { instance: "Host", device: "Device", port: "Port", peer_host: "Peer host", peer: "Address", cause: "Cause", blame: "Blame" };
 const DATASOURCE = { type: "prometheus", uid: "${datasource}" };
 
 export interface Panel {
   title: string;
   description: string;
-  unit: "short" | "percentunit" | "cps" | "s";
+  unit: "locale" | "percentunit" | "cps" | "s";
   query: string;
   /** Shown when the query returns nothing. */
   empty?: string;
@@ -31,6 +35,22 @@ function labelVariable(name: string, label: string, selector: string, selectAll:
     .includeAll(selectAll)
     .allValue(".+");
   return selectAll ? variable.current({ text: "All", value: "$__all" }) : variable;
+}
+
+/** Shades the time of each device's fault on every graph. The window keeps a short fault from falling between steps. */
+function faultMarks(): { build(): dashboard.AnnotationQuery } {
+  const faults = `max_over_time(${series("rdma_cm_faults_active", 'blame="local_device"')}[1m]) > 0`;
+  const marks = {
+    name: "Device faults",
+    datasource: DATASOURCE,
+    enable: true,
+    iconColor: "red",
+    target: { refId: "faults", expr: faults, interval: "60s" },
+    titleFormat: "{{cause}}",
+    textFormat: "{{device}} of {{instance}}",
+    tagKeys: "instance,device",
+  };
+  return { build: () => marks as unknown as dashboard.AnnotationQuery };
 }
 
 /** The variables offer the jobs and instances that have `metric`. */
@@ -51,6 +71,7 @@ export function frame(
     .refresh("1m")
     .tooltip(dashboard.DashboardCursorSync.Crosshair)
     .link(siblings)
+    .annotation(faultMarks())
     .withVariable(new dashboard.DatasourceVariableBuilder("datasource").label("Data source").type("prometheus"))
     .withVariable(labelVariable("job", "Job", metric, true))
     .withVariable(labelVariable("instance", "Instance", `${metric}{job=~"$job"}`, uid !== HOST_UID));
@@ -109,10 +130,14 @@ export function ranking(panel: Panel & { column: string }): table.PanelBuilder {
     .height(8)
     .withTransformation({
       id: "organize",
-      options: { excludeByName: { Time: true }, renameByName: { Value: panel.column } },
+      options: {
+        excludeByName: { Time: true },
+        indexByName: { ...Object.fromEntries(Object.keys(COLUMNS).map((label, index) => [label, index])), Value: 99 },
+        renameByName: { ...COLUMNS, Value: panel.column },
+      },
     })
     .sortBy([new common.TableSortByFieldStateBuilder().displayName(panel.column).desc(true)])
-    .overrideByName("instance", [{ id: "links", value: [hostLink] }])
+    .overrideByName("Host", [{ id: "links", value: [hostLink] }])
     .withTarget(target(panel).instant().format(prometheus.PromQueryFormat.Table));
 }
 

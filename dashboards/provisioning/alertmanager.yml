@@ -17,7 +17,7 @@ inhibit_rules:
     target_matchers: [alertname =~ RdmaCmDestroyTimeout|RdmaCmDestroyStuck, cause = kernel]
     equal: [instance, device]
   - source_matchers: [alertname = RdmaCmLocalDeviceFault]
-    target_matchers: [alertname =~ RdmaCmLocalSetupFault|RdmaCmListenBacklogDrops]
+    target_matchers: [alertname =~ RdmaCmLocalSetupFault|RdmaCmListenBacklogDrops|RdmaCmLinkDegraded]
     equal: [instance, device]
   - source_matchers: [alertname = RdmaCmPeerSilent]
     target_matchers: [alertname = RdmaCmPeerUnreachable]

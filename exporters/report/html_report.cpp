@@ -191,7 +191,7 @@ std::string timelines(const Report& report) {
 
 std::string render_html(const Report& report) {
   std::string page(kHead);
-  page += fmt::format("<div class=\"conclusion {}\"><b>{}:</b> {}{}</div>\n", name(report.conclusion.outcome),
+  page += fmt::format("<div class=\"conclusion {}\"><strong>{}:</strong> {}{}</div>\n", name(report.conclusion.outcome),
                       name(report.conclusion.outcome), escape_markup(report.conclusion.summary),
                       detail_list(describe_conclusion(report.conclusion)));
   page += element("p", describe_scope(report));

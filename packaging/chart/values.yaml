@@ -35,6 +35,13 @@ prober:
   resources:
     requests: {cpu: 10m, memory: 32Mi}
 
+# Sets the condition RdmaDeviceFault on each node, from `cmwatch check`. It needs Kubernetes 1.30 or later.
+nodeCondition:
+  enabled: false
+  intervalSeconds: 30
+  resources:
+    requests: {cpu: 10m, memory: 16Mi}
+
 # These two need the Prometheus Operator, and the labels that its Prometheus selects.
 podMonitor:
   enabled: false

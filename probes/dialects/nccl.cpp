@@ -107,7 +107,7 @@ Parsed parse(std::string_view message) {
     return parse_completion(nccl, text);
   }
   if (const auto text = after(message, "Call to "); text.starts_with("ibv_") && contains(text, " failed")) {
-    if (contains(message, "NCCL INFO")) return nccl.as(Role::harmless);
+    if (message.find("NCCL INFO") < message.find("Call to ")) return nccl.as(Role::harmless);
     if (contains(text, ", retrying ")) return nccl.as(Role::harmless);  // only its last try is a failure
     auto call = parse_call(nccl, text);
     // Without a header, two lines that differ are two failures.

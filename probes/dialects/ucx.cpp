@@ -60,6 +60,13 @@ Parsed parse(std::string_view message) {
   if (contains_any(message, {"UCX  DEBUG", "UCX  DIAG", "UCX  TRACE", "UCX  INFO"}) &&
       !contains(message, "switching from"))
     return ucx.as(Role::harmless);
+  if (const auto transport = word_after(message, "Cannot use ");
+      contains(transport, "_verbs/") || contains(transport, "_mlx5/")) {
+    Statement unusable = ucx.says(Sign::device_unusable).on(until_any(after(transport, "/"), ":"));
+    unusable.is_guess = true;
+    return unusable.advising(
+        "check that the port is active, and that UCX_IB_GID_INDEX names a GID that `cmwatch doctor` lists");
+  }
   if (contains(message, "UCX  ERROR")) {
     if (const auto failure = read_verbs(ucx, message)) return with_peer(*failure, message);
   }

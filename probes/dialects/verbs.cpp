@@ -37,12 +37,12 @@ bool has_any(std::string_view text, std::string_view words) {
 
 // Libraries probe for features, and say at these levels what did not work.
 bool is_chatter(std::string_view message, std::string_view lower) {
-  const bool is_glog_info =
-      message.size() > 5 && message.front() == 'I' && leading_number(message.substr(1, 4)) && message[5] == ' ';
+  const bool is_glog_info = message.size() > 9 && message.front() == 'I' && leading_number(message.substr(1, 4)) &&
+                            (message[5] == ' ' || message[9] == ' ');
   return is_glog_info || contains_any(message, {"DEBUG", "TRACE", " DIAG ", "INFO"}) ||
          has_any(lower,
-                 "<info>|<debug>|<trace>|[debug]|[info]|[trace]|level=debug|level=info|retrying|will retry|try again "
-                 "with|falling back|fall back|fallback");
+                 "<info>|<debug>|<trace>|[debug]|[info]|[trace]|level=debug|level=info|retrying|, trying |will retry|"
+                 "try again with|falling back|fall back|fallback");
 }
 
 std::string_view device_in(std::string_view message) {

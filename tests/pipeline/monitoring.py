@@ -67,10 +67,10 @@ def serve(directory, program, *flags):
 
 class Prometheus:
     def __init__(self, address):
-        self._address = address
+        self.url = f"http://{address}"
 
     def api(self, path, **parameters):
-        url = f"http://{self._address}/api/v1/{path}?{urllib.parse.urlencode(parameters)}"
+        url = f"{self.url}/api/v1/{path}?{urllib.parse.urlencode(parameters)}"
         try:
             with DIRECT.open(url, timeout=120) as reply:
                 return json.load(reply)["data"]

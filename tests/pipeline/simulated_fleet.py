@@ -5,13 +5,15 @@ import time
 
 DEVICE = "mlx5_0"
 BAD_DEVICE_HOST, STUCK_HOST, BLIND_HOST, LOSSY_HOST, DOWN_HOST = "node417", "node612", "node033", "node850", "node999"
-UNPLUGGED_HOST, SLOW_JOBS_HOST = "node701", "node702"
+UNPLUGGED_HOST, SLOW_JOBS_HOST, PAUSED_HOST = "node701", "node702", "node703"
 DEAD_PEER = "198.18.3.7"
+DEAD_ADDRESS = "rdma_cm_address_info", f'device="{DEVICE}",address="{DEAD_PEER}"', 1
 CALLERS_OF_DEAD_PEER = [f"node{number}" for number in range(100, 140)]
 SERIES = re.compile(r"^(\w+)(?:{(.*)})? \S+$", re.M)
 QP_SERIES = [*(("rdma_cm_qps", f'device="{DEVICE}",state="{state}"') for state in ("ready", "error")),
              *(("rdma_cm_qp_failures_total", f'device="{DEVICE}",cause="{cause}"')
-               for cause in ("setup", "retry_exceeded", "rnr_retry_exceeded", "other"))]
+               for cause in ("setup", "retry_exceeded", "rnr_retry_exceeded", "other")),
+             ("rdma_cm_faults_active", f'device="{DEVICE}",blame="local_device",cause="paused"')]
 
 
 def connects(outcome):
@@ -43,8 +45,9 @@ FAULTS = {BAD_DEVICE_HOST: {connects("route_error"): 300},
                        ("rdma_cm_destroys_stuck", f'device="{DEVICE}"', 'cause="kernel"'): 3},
           BLIND_HOST: {("cmwatch_coverage", 'signal="connections"'): 0},
           LOSSY_HOST: {("cmwatch_events_lost_total", 'source="lttng"'): 50},
-          UNPLUGGED_HOST: {fault("local_device", "port_down"): 1, ("rdma_cm_port_up",): 0,
+          UNPLUGGED_HOST: {fault("local_device", "port_down"): 1, ("rdma_cm_port_up",): 0, ("rdma_cm_device_health",): 2,
                            qp_failures("retry_exceeded"): 5, ("rdma_cm_send_errors_total", 'status="wr_flush_err"'): 6},
+          PAUSED_HOST: {fault("local_device", "paused"): 1, ("rdma_cm_device_health",): 1},
           SLOW_JOBS_HOST: {qp_failures("rnr_retry_exceeded"): 1},
           **{host: {connects("unreachable"): 2, fault("peer_or_path", "silent"): 1, qp_failures("setup"): 0.2}
              for host in CALLERS_OF_DEAD_PEER}}
@@ -79,7 +82,7 @@ def outages(host):
 def backfill(directory, page, hosts, minutes, step):
     """Writes directory/tsdb, and returns its number of series. Histograms are left out: no fleet query reads them."""
     series = [(name, labels) for name, labels in SERIES.findall(page.replace('"rxe0"', f'"{DEVICE}"') + "\nup 1\n")
-              if not re.search("_duration_|(peer|owner|call)_failures_total", name)]
+              if not re.search("_duration_|(peer|owner|call)_failures_total|address_info", name)]
     series = list(dict.fromkeys(series + QP_SERIES))
     healthy = with_values(series, HEALTHY)
     ages = range(0, 60 * minutes + 1, step)
@@ -91,7 +94,7 @@ def backfill(directory, page, hosts, minutes, step):
             host = f"node{number:03}"
             own = with_values(series, HEALTHY | FAULTS[host]) if host in FAULTS else healthy
             own = own + peer_failures(number, host) + outages(host)
-            for name, labels, value in [("up", "", 0)] if host == DOWN_HOST else own:
+            for name, labels, value in [("up", "", 0), DEAD_ADDRESS] if host == DOWN_HOST else own:
                 key = name.endswith("_total"), value
                 if key not in samples:
                     samples[key] = ["", *(f" {value * age / 60 if key[0] else value} {start + age}\n" for age in ages)]

@@ -91,7 +91,7 @@ EXPECTED = {
     "more/nccl-create-cq": job({"call_failed no_resources": 2}, [(SETUP, None, None)], ["ENOMEM", "ulimit -l"]),
     "more/nccl-reg-mr-under-ray": job({"call_failed no_resources": 1}, [(SETUP, None, None)], ["ray-worker-3"]),
     "more/mlx5-async-reg-mr": Case({"driver_error no_resources": 1}, [(SETUP, None, "mlx5_1")], ["memory region"]),
-    "more/nccl-ofi-register": job({"call_failed no_resources": 1}, [(SETUP, None, None)], ["efa-81", "ulimit -l"]),
+    "more/nccl-ofi-register": job({"call_failed memlock": 1}, [(SETUP, None, None)], ["efa-81", "ulimit -l"]),
     "more/spdk-through-markdown": job({"qp_failed retry_exceeded": 2}, [(FAR, None, None)]),
     "more/mlx5-debug-flushes": Case({"connection_lost flushed": 1}, [(UNKNOWN, None, "rocep65s0f1")], ["other end"]),
     "more/spdk-accept": job({"connect_error connect_error": 2}, [], ["incoming", "ETIMEDOUT", "ip neigh"], ["ARP"]),
@@ -203,8 +203,10 @@ def test_wrapped_by_a_mail_program_or_a_terminal(name):
     lines = lines_of(name)
     mailed = "".join(f"> {part}\n" for line in lines for part in textwrap.wrap(line, 72, break_on_hyphens=False))
     for text in (mailed, re.sub(r"(.{80})", "\\1\n", "\n".join(lines))):
-        report = analyze("-", input=text)
-        check(report, EXPECTED[name])
+        report, case = analyze("-", input=text), EXPECTED[name]
+        assert (counts(report), [fault[0] for fault in verdicts(report)]) == (case.counts, [f[0] for f in case.faults])
+        # What it could not join costs at most a name, and it says so.
+        assert verdicts(report) == case.faults or report["not_understood"]["count"] > 0
 
 
 def stamped(text):

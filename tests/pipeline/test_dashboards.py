@@ -93,10 +93,11 @@ def test_panels_are_distinct_and_fit_the_grid(board):
 def test_each_panel_follows_the_dashboard_linters_rules():
     for key, panel in PANELS.items():
         assert panel["title"] and panel["description"], key
-        assert panel["fieldConfig"]["defaults"]["unit"] in ("short", "percentunit", "cps", "s"), key
+        assert panel["fieldConfig"]["defaults"]["unit"] in ("locale", "percentunit", "cps", "s"), key
         assert panel["datasource"]["uid"] == "${datasource}", key
         assert ":" not in QUERIES[key], f"{key} needs a recording rule"
         for function, metric, matchers, window in SELECTOR.findall(QUERIES[key]):
-            assert matchers.startswith('{job=~"$job", instance=~"$instance"'), key
+            hosts = ".+" if metric == "rdma_cm_address_info" else "$instance"  # a peer is any host
+            assert matchers.startswith(f'{{job=~"$job", instance=~"{hosts}"'), key
             if metric.endswith(("_total", "_bucket")):
                 assert (function, window) in (("rate(", "[$__rate_interval]"), ("increase(", "[$__range]")), key

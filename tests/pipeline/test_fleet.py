@@ -24,6 +24,7 @@ AGENT_PANELS = [key for key in PANELS if key[0] != "mesh"]
 ONLY_SIMULATED = {"Devices with failed QPs", "QPs by state", "Connected QPs", "QP failures", "Send errors"}
 # A series that each panel must show, above zero, after fleet_guest.py. Label values are in the order of their names.
 FAULTS = {"Faults by blame": "local_device", "Faults that last": "local_device sends_stuck rxe0 lab",
+          "Drain these": "sends_stuck rxe0 lab", "Rails that lose peers": NOTHING, "Degraded links": NOTHING,
           "Ports down": NOTHING, "Silent peers": NOTHING, "Stalled connects": "rxe0 lab", "Lost connections": NOTHING}
 ON_LAB_DATA = {
     "fleet": FAULTS | {
@@ -144,7 +145,7 @@ def test_the_faults_stand_out_among_1000_simulated_hosts(lab, tmp_path):
             ("RdmaCmPeerSilent", fleet.DEAD_PEER), ("RdmaCmHighFailureRatio", fleet.BAD_DEVICE_HOST),
             ("RdmaCmDestroyTimeout", fleet.STUCK_HOST), ("RdmaCmDestroyStuck", fleet.STUCK_HOST),
             ("CmwatchBlind", fleet.BLIND_HOST), ("CmwatchLosingEvents", fleet.LOSSY_HOST),
-            ("CmwatchDown", fleet.DOWN_HOST)}
+            ("CmwatchDown", fleet.DOWN_HOST), ("RdmaCmLinkDegraded", fleet.PAUSED_HOST)}
         wait_for(lambda: prometheus.firing() == expected, describe=lambda: prometheus.firing() ^ expected)
         print(f"\n{series} series; all rules: {sum(group['evaluationTime'] for group in groups()):.3f} s")
 
@@ -163,9 +164,12 @@ def test_the_faults_stand_out_among_1000_simulated_hosts(lab, tmp_path):
 
     assert leader("Worst devices") == (f"{fleet.DEVICE} {fleet.BAD_DEVICE_HOST}", pytest.approx(301 / 801))
     assert leader("Worst peers") == (fleet.DEAD_PEER, len(fleet.CALLERS_OF_DEAD_PEER))
-    assert shown["Faults by blame"] == {"local_device": 1, "peer_or_path": len(fleet.CALLERS_OF_DEAD_PEER)}
+    assert shown["Faults by blame"] == {"local_device": 2, "peer_or_path": len(fleet.CALLERS_OF_DEAD_PEER)}
     assert shown["Ports down"] == {f"{fleet.DEVICE} {fleet.UNPLUGGED_HOST} 1": 1}
-    assert shown["Silent peers"] == {fleet.DEAD_PEER: len(fleet.CALLERS_OF_DEAD_PEER)}
+    assert shown["Silent peers"] == {f"{fleet.DEAD_PEER} {fleet.DOWN_HOST}": len(fleet.CALLERS_OF_DEAD_PEER)}
+    assert shown["Drain these"] == {f"port_down {fleet.DEVICE} {fleet.UNPLUGGED_HOST}": 1}
+    assert shown["Rails that lose peers"] == {fleet.DEVICE: len(fleet.CALLERS_OF_DEAD_PEER)}
+    assert shown["Degraded links"] == {f"paused {fleet.DEVICE} {fleet.PAUSED_HOST}": 1}
     assert leader("Lost connections")[0] == fleet.DEAD_PEER
     assert shown["Devices with failed QPs"][f"retry_exceeded {fleet.DEVICE} {fleet.UNPLUGGED_HOST}"] == 50
     assert shown["QPs by state"] == {"ready": 999 * 64, "error": 0}

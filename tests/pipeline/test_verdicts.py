@@ -64,7 +64,7 @@ def test_rdma_that_never_came_up(name):
     ("E0305 worker.cc:88] ibv_reg_mr failed, errno=14", "gpu_memory"),
     ("kv: bad wc status IBV_WC_RETRY_EXC_ERR", "retry_exceeded"),
     ("kv: work completion failed with status 13", "receiver_not_ready"),
-    ("myfs: got RDMA_CM_EVENT_ROUTE_ERROR", "path_queries"),
+    ("myfs: got RDMA_CM_EVENT_ROUTE_ERROR, status -110", "path_queries"),
     ("app: error while loading shared libraries: libibverbs.so.1: cannot open shared object file", "no_device"),
 ])
 def test_a_program_without_a_dialect_gives_a_suspicion(line, cause):

@@ -11,14 +11,15 @@ import pytest
 import yaml
 
 from pipeline.monitoring import BOARDS, RULE_FILES, free_port, write_yaml
-from support import ROOT, wait_for
+from stand_ins import WELL, agent_with_status, with_fault
+from support import CMWATCH, ROOT, wait_for
 
 CHART = ROOT / "packaging/chart"
 TOKEN = "for-this-test"
 OPERATOR = "monitoring.coreos.com"
 EVERYTHING = {
     **{part: {"enabled": True, "labels": {"release": "prometheus"}} for part in ("podMonitor", "prometheusRule")},
-    "prober": {"enabled": True}, "dashboards": {"enabled": True}, "kernelProbe": {"privileged": True},
+    "nodeCondition": {"enabled": True}, "prober": {"enabled": True}, "dashboards": {"enabled": True}, "kernelProbe": {"privileged": True},
     "tlsSecret": "certificate", "priorityClassName": "system-node-critical", "nodeSelector": {"rdma": "true"},
     "config": {"limits": {"ids": 2000000}, "incidents": {"hook": ["/bin/echo", '{{ "a": b }}\n']}}}
 DEVICE_PLUGIN = {"prober": {"enabled": True, "privileged": False, "resources": {"limits": {"rdma/hca": 1}}}}
@@ -48,6 +49,15 @@ class Cluster:
                 return json.load(reply)
         except urllib.error.HTTPError as error:
             raise OSError(error.read().decode()) from None
+
+    def check(self, token, node, state):
+        """Runs `cmwatch check --for kubernetes` as a pod with that token would."""
+        account = "/run/secrets/kubernetes.io/serviceaccount"
+        script = f'mount -t tmpfs run /run; mkdir -p {account}; echo "$0" >{account}/token; cp "$1" {account}/ca.crt'
+        environment = {"KUBERNETES_SERVICE_HOST": "127.0.0.1", "KUBERNETES_SERVICE_PORT": self._url.rpartition(":")[2],
+                       "NODE_NAME": node, "PATH": "/usr/bin"}
+        return subprocess.run(["unshare", "--mount", "sh", "-ec", f"{script}; {CMWATCH} check --for kubernetes --state-dir {state}",
+                               token, self._authority], env=environment, capture_output=True, text=True)
 
     def answers(self, path):
         with contextlib.suppress(OSError):
@@ -117,7 +127,8 @@ def test_the_server_admits_each_pod(cluster, name, privileged):
                          {"metadata": {"name": pod}, "spec": each["spec"]["template"]["spec"]})
             for pod, each in cluster.objects(namespace, "/apis/apps/v1", "daemonsets").items()]
     containers = {each["name"]: each["securityContext"] for pod in pods for each in pod["spec"]["containers"]}
-    assert set(containers) == {"agent", "kernel-probe", *VALUES[name].keys() & {"prober"}}
+    assert set(containers) - {"node-condition"} == {"agent", "kernel-probe", *VALUES[name].keys() & {"prober"}}
+    assert ("node-condition" in containers) == ("nodeCondition" in VALUES[name])
     assert {name for name, context in containers.items() if context.get("privileged")} == privileged
     assert containers["agent"]["capabilities"] == {"drop": ["ALL"]}
 
@@ -147,3 +158,25 @@ def test_an_upgrade_brings_the_shipped_files_and_uninstalling_takes_them_away(cl
 
     cluster.helm("uninstall", "cmwatch", "--namespace", "upgraded")
     assert objects("/apis/apps/v1", "daemonsets") == objects("/api/v1", "secrets") == {}
+
+
+def test_the_node_condition_is_set_and_cleared_on_its_own_node_alone(cluster, tmp_path):
+    def conditions(node):
+        return {each["type"]: each["status"] for each in cluster.call(f"/api/v1/nodes/{node}")["status"]["conditions"]}
+
+    cluster.install("condition", {"nodeCondition": {"enabled": True}})
+    for node in "own", "other":
+        cluster.call("/api/v1/nodes", {"metadata": {"name": node},
+                                       "status": {"conditions": [{"type": "Ready", "status": "True"}]}})
+    spec = cluster.objects("condition", "/apis/apps/v1", "daemonsets")["cmwatch-agent"]["spec"]["template"]["spec"]
+    cluster.call("/api/v1/namespaces/condition/pods", {"metadata": {"name": "agent"}, "spec": spec | {"nodeName": "own"}})
+    token = cluster.call("/api/v1/namespaces/condition/serviceaccounts/cmwatch/token", {
+        "spec": {"boundObjectRef": {"apiVersion": "v1", "kind": "Pod", "name": "agent"}}})["status"]["token"]
+    with agent_with_status(tmp_path, with_fault("port_down")):
+        wait_for(lambda: cluster.check(token, "other", tmp_path).returncode == 1 and  # a policy takes a moment to apply
+                 cluster.check(token, "own", tmp_path).returncode == 0, describe=lambda: cluster.check(token, "own", tmp_path))
+    assert conditions("own") == {"Ready": "True", "RdmaDeviceFault": "True"}
+    with agent_with_status(tmp_path, WELL):
+        before = conditions("other")
+        assert [cluster.check(token, node, tmp_path).returncode for node in ("own", "other")] == [0, 1]
+    assert (conditions("own"), conditions("other")) == ({"Ready": "True", "RdmaDeviceFault": "False"}, before)

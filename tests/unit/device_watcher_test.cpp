@@ -121,7 +121,7 @@ TEST(Irdma, RetransmissionsAreWorthALookAndAreNoFailure) {
     EXPECT_THAT(device.look({{"ip4InPkts", 1000}}), IsEmpty());
     EXPECT_EQ(device.times_heard, 1);
     EXPECT_EQ(device.dumps, 0);
-    EXPECT_THAT(device.look({{retransmitted, 3}}), IsEmpty());
+    EXPECT_THAT(device.look({{retransmitted, 3}}), testing::ElementsAre(testing::Pair(QpFailure::other, 0)));
     EXPECT_EQ(device.dumps, 1);
     EXPECT_EQ(device.watch.sight & QpWatch::kRetries, 0);
   }

@@ -220,12 +220,14 @@ void FactStore::next_boot(bool clock_restarts) {
 }
 
 void FactStore::retire(const std::function<bool(const Fact&)>& is_settled, Nanos oldest) {
-  // One fault's hangs are kept as one for each owner.
-  std::map<std::tuple<std::uint64_t, FactKind, Owner>, Fact*> hangs;
+  // One fault's hangs, and their timeouts, are kept as one for each owner.
+  std::map<std::tuple<std::uint64_t, FactKind, Owner, int>, Fact*> hangs;
   const auto retired = current_.remove_if([&](const Fact& fact) {
     if (fact.open || !is_settled(fact)) return false;
+    const bool is_hang = is_hang_state(fact.kind) || fact.kind == FactKind::hang_symptom;
     Fact* none = nullptr;
-    Fact*& same = is_hang_state(fact.kind) && fact.fault != 0 ? hangs[{fact.fault, fact.kind, fact.owner}] : none;
+    Fact*& same = is_hang && fact.fault != 0 ? hangs[{fact.fault, fact.kind, fact.owner, fact.status}] : none;
+    if (same != nullptr) same->count += fact.count;
     if (same == nullptr) same = &past_troubles_.emplace_back(fact);
     same->begin = std::min(same->begin, fact.begin);
     same->last = std::max(same->last, fact.last);

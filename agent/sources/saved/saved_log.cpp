@@ -85,6 +85,10 @@ bool SavedLog::continues_waiting_line(const LogLine& line) const {
   if (until_any(line.message, " ") == until_any(waiting_.message, " ")) return false;
   const auto alone = reader_.preview(line.message, waiting_.from_kernel);
   if (!alone || alone->role == dialect::Role::sequel) return true;
+  if (alone->is_guess && waiting_.has_prefix) {
+    const auto whole = reader_.preview(waiting_.message + " " + std::string(line.message), waiting_.from_kernel);
+    if (whole && !whole->is_guess) return true;
+  }
   // It reads well alone, but may be the part that the waiting line lacks.
   const bool lacks_header = alone->pid == 0 && !alone->site.empty();
   if (!waiting_.has_prefix || (!lacks_header && dialect::keywords_in(waiting_.message) == 0)) return false;

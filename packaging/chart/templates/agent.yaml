@@ -1,5 +1,8 @@
 {{ include "cmwatch.daemonSet" (dict "top" . "component" "agent") }}
       hostPID: true  # to name the owners of connections
+      {{- if .Values.nodeCondition.enabled }}
+      serviceAccountName: {{ include "cmwatch.name" . }}
+      {{- end }}
       initContainers:
         # The kubelet makes a hostPath for root.
         - name: own-state
@@ -59,7 +62,30 @@
             - {name: socket, mountPath: /run/cmwatch}
             - {name: tracefs, mountPath: /sys/kernel/tracing}
             - {name: pod-logs, mountPath: /var/log/pods, readOnly: true}
+        {{- if .Values.nodeCondition.enabled }}
+        - name: node-condition
+          {{- include "cmwatch.image" . | nindent 10 }}
+          command:
+            - sh
+            - -c
+            - trap exit TERM; while sleep {{ int .Values.nodeCondition.intervalSeconds }} & wait; do cmwatch check --for kubernetes --state-dir /var/lib/cmwatch; done
+          env:
+            - {name: NODE_NAME, valueFrom: {fieldRef: {fieldPath: spec.nodeName}}}
+          resources: {{ toJson .Values.nodeCondition.resources }}
+          securityContext: {{- include "cmwatch.unprivileged" . | nindent 12 }}
+          volumeMounts:
+            - {name: state, mountPath: /var/lib/cmwatch, readOnly: true}
+            - {name: account, mountPath: /var/run/secrets/kubernetes.io/serviceaccount, readOnly: true}
+        {{- end }}
       volumes:
+        {{- if .Values.nodeCondition.enabled }}
+        # For that container alone.
+        - name: account
+          projected:
+            sources:
+              - serviceAccountToken: {path: token}
+              - configMap: {name: kube-root-ca.crt}
+        {{- end }}
         - {{ include "cmwatch.configVolume" . | indent 10 | trim }}
         - {name: socket, emptyDir: {}}
         - {name: tmp, emptyDir: {}}

@@ -129,22 +129,22 @@ def test_each_failure_lands_on_its_own_job(start_agent, spawn):
     assert [victim("connect", rig.DEAD_PEER, 1), victim("pair", rig.ADDRESS)] == [0, 0]
     assert victim("skip") == errno.EINVAL
     assert victim("send", 0) == jobs.RETRY_EXCEEDED
-    agent.expect(FAULTS, "blame cause", {("peer_or_path", "retry_exceeded"): 1})
+    agent.wait_until(lambda metrics: metrics(FAULTS, cause="retry_exceeded"))
     assert victim("send", 1) == jobs.RNR_RETRY_EXCEEDED
     wait_for(lambda: len(agent.findings("qp_failed")) == 3, describe=agent.log)
 
     metrics = agent.expect(QPS, "state", jobs.kernel_gauge())
     assert metrics.by(FAILURES, "cause") == {
         "setup": 1, "retry_exceeded": jobs.port_counter("retry_exceeded_err") - retries, "rnr_retry_exceeded": 1}
-    assert metrics.by(FAULTS, "cause") == {"retry_exceeded": 1}
+    assert metrics.by(FAULTS, "cause") == {"local_qp": 1, "retry_exceeded": 1, "receiver_not_ready": 1}
     assert [(f["cause"], f["destination"], f["pid"], f["workload"]) for f in agent.findings("qp_failed")] == [
         (cause, peer, victim.process.pid, victim.job)
         for cause, peer in [("setup", ""), ("retry_exceeded", rig.DEAD_PEER), ("rnr_retry_exceeded", rig.ADDRESS)]]
     assert "from INIT to RTS: EINVAL" in agent.findings("qp_failed")[0]["reason"]
     (drained,) = agent.findings("qp_event")
     assert drained["cause"] == "sq_drained" and bystander.owner in drained["message"]
-    (fault,) = agent.status()["faults"]
-    assert victim.owner in json.dumps(fault) and bystander.job not in json.dumps(fault)
+    faults = agent.status()["faults"]
+    assert [list(fault["owners"]) for fault in faults] == [[victim.owner]] * 3 and bystander.job not in str(faults)
 
     listed = connections(agent)
     assert sorted((c["qp"], c["remote_qp"], c["qp_state"], c["pid"]) for c in listed) == sorted(jobs.kernel_qps())
@@ -162,7 +162,7 @@ def test_each_failure_lands_on_its_own_job(start_agent, spawn):
     assert bystander("destroy") == 0
     victim.process.kill_group()
     assert agent.expect(QPS, "state", {}).by(FAILURES, "cause") == metrics.by(FAILURES, "cause")
-    assert_replays(agent, metrics, [fault])
+    assert_replays(agent, metrics, faults)
 
 
 @pytest.mark.matrix_only
@@ -235,7 +235,7 @@ def test_a_cm_connection_whose_qp_fails_is_lost_and_analyze_finds_its_other_end(
 
 
 @pytest.mark.matrix_only
-def test_several_peers_failing_beside_a_device_that_works_is_this_hosts_fault(start_agent, spawn, port, faults):
+def test_several_peers_failing_beside_a_device_that_works_make_this_host_a_suspect(start_agent, spawn, port, faults):
     peers = [rig.DEAD_PEER, "192.0.2.10", "192.0.2.11"]
     faults.callback(rig.run, "ip", "link", "delete", "w0")
     rig.run("ip", "-batch", "-", input="link add w0 up type veth peer name w1\nlink set w1 up\n"
@@ -256,6 +256,7 @@ def test_several_peers_failing_beside_a_device_that_works_is_this_hosts_fault(st
     metrics = agent.expect("rdma_cm_faults_active", "device blame", {(rig.DEVICE, "local_device"): 1})
     (fault,) = agent.status()["faults"]
     assert job.owner in json.dumps(fault["owners"]) and fault["effects"]["qp_failed"] == 3
+    assert (fault["certainty"], metrics("rdma_cm_device_health")) == ("suspected", 0)
     assert metrics("rdma_cm_peer_silent") == 0
     assert_replays(agent, metrics, [fault])
 

@@ -5,7 +5,7 @@ import time
 import pytest
 
 import rig
-from support import CMWATCH, wait_for
+from support import CMWATCH, cmwatch, wait_for
 from verdicts import Verdicts, assert_faults_replay
 from whole_host import CONNECTS, DISCONNECTS, PEER, adds, connect, disconnect, established, serve, start_odd
 from witness import Witness, wall
@@ -178,7 +178,7 @@ def test_the_port_goes_down(agent, verdicts, spawn, port, device, faults, link):
     client.stdin.close()
     verdicts.expect("local_device", "port_down", by=down + 2, device=rig.DEVICE)
     assert agent.metrics().series("rdma_cm_port_up") == [({"device": rig.DEVICE, "port": "1"}, 0)]
-    assert rig.DEVICE in agent.doctor(status=1)
+    assert rig.DEVICE in cmwatch("check", "--state-dir", agent.state, status=2).stdout
     client.wait_for_output("rdma_connect")
     time.sleep(max(0, down + 2 * RETRY_SECONDS - time.time()))  # long enough to take the peer for silent
     client.kill()

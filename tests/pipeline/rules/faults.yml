@@ -297,3 +297,112 @@ tests:
         eval_time: 15m
         exp_samples:
           - {value: 1, labels: '{alertname="RdmaCmQpFailures", instance="a"}'}
+
+  - name: only an observed fault of a device pages
+    interval: 1m
+    input_series:
+      - series: rdma_cm_faults_active{job="cmwatch", instance="a", device="mlx5_0", blame="local_device", cause="qp_failures"}
+        values: 1x10
+      - series: rdma_cm_device_health{job="cmwatch", instance="a", device="mlx5_0"}
+        values: 0x10
+      - series: rdma_cm_device_health{job="cmwatch", instance="b", device="mlx5_0"}
+        values: 0 2x9
+    promql_expr_test:
+      - expr: *ever_fired
+        eval_time: 20m
+        exp_samples:
+          - {value: 1, labels: '{alertname="RdmaCmLocalDeviceFault", instance="b"}'}
+
+  - name: a degraded link warns, and a short loss is quiet
+    interval: 1m
+    input_series:
+      - series: rdma_cm_faults_active{job="cmwatch", instance="a", device="mlx5_0", blame="local_device", cause="paused"}
+        values: 1x10
+      - series: rdma_cm_device_health{job="cmwatch", instance="a", device="mlx5_0"}
+        values: 1x10
+      - series: rdma_cm_faults_active{job="cmwatch", instance="b", device="mlx5_0", blame="peer_or_path", cause="lossy"}
+        values: 0 1 0x8
+    promql_expr_test:
+      - expr: *ever_fired
+        eval_time: 20m
+        exp_samples:
+          - {value: 1, labels: '{alertname="RdmaCmLinkDegraded", instance="a"}'}
+
+  - name: a server's own fault silences its clients
+    interval: 1m
+    input_series:
+      - series: rdma_cm_address_info{job="cmwatch", instance="server", device="mlx5_0", address="10.0.0.9"}
+        values: 1x30
+      - series: rdma_cm_device_health{job="cmwatch", instance="server", device="mlx5_0"}
+        values: 0 2x6 0x20
+      - series: rdma_cm_peer_silent{job="cmwatch", instance="a", device="mlx5_0", peer="10.0.0.9"}
+        values: 0 1x6 0x20
+      - series: rdma_cm_faults_active{job="cmwatch", instance="a", device="mlx5_0", blame="peer_or_path", cause="silent"}
+        values: 0 1x6 0x20
+      - series: rdma_cm_qp_failures_total{job="cmwatch", instance="a", device="mlx5_0", cause="retry_exceeded"}
+        values: 0 3x25
+    promql_expr_test:
+      - expr: *ever_fired
+        eval_time: 20m
+        exp_samples:
+          - {value: 1, labels: '{alertname="RdmaCmLocalDeviceFault", instance="server"}'}
+
+  - name: a dead rank alerts for no survivor, however far the aborts spread
+    interval: 1m
+    input_series:
+      - series: rdma_cm_address_info{job="cmwatch", instance="a", device="mlx5_0", address="10.0.0.1"}
+        values: 1x30
+      - series: rdma_cm_address_info{job="cmwatch", instance="b", device="mlx5_0", address="10.0.0.2"}
+        values: 1x30
+      - series: rdma_cm_process_deaths_total{job="cmwatch", instance="a"}
+        values: 0 1x25
+      - series: rdma_cm_peer_silent{job="cmwatch", instance="b", device="mlx5_0", peer="10.0.0.1"}
+        values: 0 1x2 0x20
+      - series: rdma_cm_faults_active{job="cmwatch", instance="b", device="mlx5_0", blame="peer_or_path", cause="retry_exceeded"}
+        values: 0 1x2 0x20
+      - series: rdma_cm_qp_failures_total{job="cmwatch", instance="b", device="mlx5_0", cause="retry_exceeded"}
+        values: 0 1x25
+      - series: rdma_cm_peer_silent{job="cmwatch", instance="c", device="mlx5_0", peer="10.0.0.2"}
+        values: 0x1 1x2 0x20
+      - series: rdma_cm_faults_active{job="cmwatch", instance="c", device="mlx5_0", blame="peer_or_path", cause="retry_exceeded"}
+        values: 0x1 1x2 0x20
+      - series: rdma_cm_qp_failures_total{job="cmwatch", instance="c", device="mlx5_0", cause="retry_exceeded"}
+        values: 0x1 1x25
+    promql_expr_test:
+      - expr: *ever_fired
+        eval_time: 20m
+        exp_samples: []
+
+  - name: a dead host is named, and its victims are not
+    interval: 1m
+    input_series:
+      - series: rdma_cm_address_info{job="cmwatch", instance="a", device="mlx5_0", address="10.0.0.1"}
+        values: 1 stale
+      - series: rdma_cm_address_info{job="cmwatch", instance="b", device="mlx5_0", address="10.0.0.2"}
+        values: 1x30
+      - series: up{job="cmwatch", instance="a"}
+        values: 1 0x25
+      - series: rdma_cm_peer_silent{job="cmwatch", instance="b", device="mlx5_0", peer="10.0.0.1"}
+        values: 0 1x2 0x20
+      - series: rdma_cm_faults_active{job="cmwatch", instance="b", device="mlx5_0", blame="peer_or_path", cause="retry_exceeded"}
+        values: 0 1x2 0x20
+      - series: rdma_cm_peer_silent{job="cmwatch", instance="c", device="mlx5_0", peer="10.0.0.2"}
+        values: 0x1 1x2 0x20
+      - series: rdma_cm_faults_active{job="cmwatch", instance="c", device="mlx5_0", blame="peer_or_path", cause="retry_exceeded"}
+        values: 0x1 1x2 0x20
+    promql_expr_test:
+      - expr: *ever_fired
+        eval_time: 20m
+        exp_samples:
+          - {value: 1, labels: '{alertname="RdmaCmPeerSilent", peer="10.0.0.1"}'}
+    alert_rule_test:
+      - alertname: RdmaCmPeerSilent
+        eval_time: 3m
+        exp_alerts:
+          - exp_labels: {severity: warning, job: cmwatch, peer: 10.0.0.1}
+            exp_annotations:
+              summary: An RDMA peer has stopped answering.
+              description: >-
+                10.0.0.1 (mlx5_0 of a) is silent, or lost its connections in the last 5 minutes. Hosts that say so: 1, such as b.
+              runbook_url: file:///usr/share/cmwatch/dashboards/runbooks/RdmaCmPeerSilent.md
+              dashboard_url: /d/cmwatch-fleet

@@ -1,0 +1,65 @@
+"""Links that go bad, and what a restart of the agent keeps."""
+import json
+import time
+
+import pytest
+
+import jobs
+import rig
+from support import cmwatch, wait_for
+from test_qps import FAULTS, watching
+from verdicts import assert_faults_replay
+
+
+def check(agent, status):
+    return cmwatch("check", "--state-dir", agent.state, status=status).stdout
+
+
+def start_at_full_load(spawn, peer, port):
+    before = jobs.port_counter("sent_pkts")
+    client, job = jobs.start_stock("ib_write_bw -s 65536 -t 8 -Q 1 -u 14 -F -d rxe0 -x {gid} -p {port} -n {count}",
+                                   spawn, peer, port)
+    wait_for(lambda: jobs.port_counter("sent_pkts") > before + 500, describe=client.output)
+    return job
+
+
+@pytest.mark.lengthy
+@pytest.mark.parametrize("loss", ["1%", pytest.param("5%", marks=pytest.mark.matrix_only)])
+def test_loss_is_one_fault_with_its_job(agent, spawn, peer, port, faults, loss):
+    watching(agent)
+    job = start_at_full_load(spawn, peer, port)
+    rig.run("tc", "qdisc", "add", "dev", "cable", "root", "netem", "loss", loss)
+    faults.callback(rig.run, "tc", "qdisc", "delete", "dev", "cable", "root")
+    began = time.monotonic()
+    agent.expect(FAULTS, "cause", {"lossy": 1}, timeout=30)
+    print(f"known after {time.monotonic() - began:.1f} s")
+    (fault,) = agent.status()["faults"]
+    assert job in json.dumps(fault["owners"]) and fault["peer"] == jobs.B
+    assert check(agent, 0), "one host cannot tell whose loss it is"
+    assert_faults_replay(agent)
+
+
+@pytest.mark.matrix_only
+def test_full_load_is_no_fault(agent, spawn, peer, port):
+    watching(agent)
+    start_at_full_load(spawn, peer, port)
+    time.sleep(30)
+    assert agent.findings("fault") == [] and jobs.port_counter("sent_pkts") > 5000
+
+
+def test_flaps_are_one_fault_which_keeps_its_id_across_a_restart(start_agent, spawn, faults):
+    agent = watching(start_agent(config={"incidents": {"hook": ["true"], "hook_blames": ["local_device"]}}))
+    job = jobs.QpUser(spawn)
+    assert job("pair", rig.ADDRESS) == 0
+    faults.callback(rig.restore_link)
+    for state in ["down", "up"] * 9 + ["down"]:
+        rig.ip(f"link set v1 {state}")
+        agent.expect("rdma_cm_port_up", "device", {rig.DEVICE: 1} if state == "up" else {})
+    print(agent.log())
+    (fault,) = agent.status()["faults"]
+    assert (fault["cause"], list(fault["owners"])) == ("flapping", [job.owner]) and "down and up" in check(agent, 2)
+    assert agent.metrics()(FAULTS, cause="flapping") == 1 and len(agent.log().splitlines()) < 20
+    agent.stop()
+    assert len(list((agent.state / "incidents").iterdir())) == 1
+    check(agent, 3)
+    assert [each["id"] for each in watching(agent.start()).status()["faults"]] == [fault["id"]]

@@ -1,0 +1,92 @@
+"""`cmwatch facts`, /facts and `cmwatch explain`, on real agents and on stand-ins for a fleet. The lab has Slurm."""
+import base64
+import json
+import urllib.error
+
+import pytest
+from emitter import CONNECTS, UNREACHABLE
+from monitoring import free_port, run_prometheus
+from reports import analyze, save
+from stand_ins import agents_with_facts, facts_page, loopback_address
+from support import DATA, cmwatch, wait_for
+
+
+def explain(*arguments):
+    return json.loads(cmwatch("explain", "--format", "json", *arguments).stdout)
+
+
+def lose_a_peer(agent, start_emitter):
+    start_emitter().connect(UNREACHABLE, -110, count=3, dst=b"127.0.0.9:7471")
+    agent.expect(CONNECTS, "outcome", {"unreachable": 3})
+    (fault,) = wait_for(lambda: agent.status()["faults"])
+    return fault
+
+
+def test_facts_outlive_a_restart_and_give_the_agents_own_fault(agent, start_emitter):
+    fault = lose_a_peer(agent, start_emitter)
+    agent.stop()
+    stored = cmwatch("facts", "--state-dir", agent.state).stdout
+    assert [each["id"] for each in agent.start().status()["faults"]] == [fault["id"]]
+    live = cmwatch("facts", "--state-dir", agent.state).stdout
+    for page in stored, "".join(f"node7: {line}\n" for line in live.splitlines()):  # as clush prints it
+        assert [(each["id"], each["cause"]) for each in analyze("-", input=page)["faults"]] == [(fault["id"], "silent")]
+
+
+def test_the_route_is_closed_until_it_is_opened(agent):
+    with pytest.raises(urllib.error.HTTPError) as refusal:
+        agent.get("/facts")
+    assert refusal.value.code == 403 and "basic_auth" in refusal.value.read().decode()
+    report = explain("--agents", agent.url)
+    assert report["conclusion"]["outcome"] == "unknown" and "403" in str(report["warnings"])
+
+
+def test_prometheus_names_the_agents(start_agent, start_emitter, tmp_path):
+    agent = start_agent(config={"facts": {"open": True}})
+    fault = lose_a_peer(agent, start_emitter)
+    targets = [{"targets": [agent.url.removeprefix("http://")], "labels": {"instance": "node7"}}]
+    config = {"scrape_configs": [{"job_name": "cmwatch", "scrape_interval": "1s", "static_configs": targets}]}
+    with run_prometheus(tmp_path, config) as prometheus:
+        wait_for(lambda: prometheus.query("cmwatch_coverage"))
+        report = explain("--prometheus", prometheus.url)
+    assert [(each["id"], each["host"]) for each in report["faults"]] == [(fault["id"], "node7")]
+
+
+def ring(hosts, lost=None):
+    return {host: facts_page(host, 2, [(host + 1) % hosts], lost if lost is not None and abs(host - lost) == 1 else None)
+            for host in range(hosts)}
+
+
+def test_a_healthy_fleet_is_cleared():
+    with agents_with_facts(ring(20), port := free_port()):
+        conclusion = explain("--agents", f"127.1.0.[1-20]:{port}")["conclusion"]
+    assert [conclusion[key] for key in ("outcome", "hosts_seen", "blind", "drain")] == ["no_rdma_fault", 20, [], []]
+
+
+@pytest.mark.parametrize("answer", [None, b"<html>", b'{"cmwatch_facts":2}', facts_page(3, 2, [4])[:-40], b"x" * (25 << 20)],
+                         ids=["hangs", "another server", "a later release", "cut short", "oversized"])
+def test_a_bad_answer_is_no_clearance_and_spoils_nothing_else(answer):
+    with agents_with_facts(ring(6) | {3: answer}, port := free_port()):
+        report = explain("--agents", f"127.1.0.[1-6]:{port}")
+    assert [report["conclusion"][key] for key in ("outcome", "hosts_seen", "blind")] == [
+        "unknown", 5, [f"{loopback_address(3)}:{port}"]]
+    assert len(report["warnings"]) == 1
+
+
+def test_a_peer_that_failures_point_at_is_asked_too_and_gets_no_password(tmp_path):
+    credentials = save(tmp_path, "\ufeffops:secret\r\n")
+    with agents_with_facts({0: facts_page(0, 1, [7], lost=7), 7: facts_page(7, 1, [0])}, port := free_port()) as requests:
+        report = explain("--agents", f"{loopback_address(0)}:{port}", "--credentials", credentials)
+    assert [base64.b64encode(b"ops:secret") in request for request in requests] == [True, False]
+    assert [fault["blame"] for fault in report["faults"]] == ["path"] and "gpu-007" in report["conclusion"]["summary"]
+
+
+@pytest.mark.parametrize("arguments, words", [
+    ([], "--agents"), (["--agents", "gpu[5-1]"], "gpu[001-016,020]"), (["--agents", "a[0-999][0-999]"], "over 65536"),
+    (["--agents", "a;reboot"], "expected a name"), (["--job", "train"], "not the number")])
+def test_bad_usage_names_its_cause(arguments, words):
+    assert words in cmwatch("explain", *arguments, status=2).stderr
+
+
+def test_facts_of_version_1_are_read():
+    report = analyze(DATA / "facts-v1.jsonl")
+    assert (report["conclusion"]["outcome"], report["warnings"]) == ("application", [])
