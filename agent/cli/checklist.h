@@ -32,5 +32,7 @@ class Checklist {
 
 // What a job would meet that ran as this process does: in its namespaces, and with its limits and libraries.
 void check_job(Checklist& report);
+// Traces one event, in a session of its own.
+void check_lttng(Checklist& report);
 
 }  // namespace cmwatch

@@ -1,4 +1,4 @@
-// Looks, and changes nothing: no module is loaded, no kprobe is set and no session is made.
+// Loads no module and sets no kprobe.
 #include <fcntl.h>
 #include <fmt/format.h>
 #include <poll.h>
@@ -26,9 +26,6 @@ namespace cmwatch {
 namespace {
 
 constexpr Nanos kProbePatience = 3 * kSecond;
-constexpr const char* kRootSessionDaemon = "/var/run/lttng/client-lttng-sessiond";
-
-bool is_root() { return ::geteuid() == 0; }
 
 bool can_run(const std::string& program) {
   if (contains(program, "/")) return ::access(program.c_str(), X_OK) == 0;
@@ -38,6 +35,8 @@ bool can_run(const std::string& program) {
   }
   return false;
 }
+
+bool is_root() { return ::geteuid() == 0; }
 
 void check_devices(Checklist& report) {
   std::vector<std::string> devices;
@@ -178,18 +177,6 @@ void check_kernel(Checklist& report, const Config& config) {
   if (!kernel::in_host_pid_namespace()) {
     report.warn("owners", "inside a pid namespace: no jobs, pods or kernel stacks", "share the host's pid namespace");
   }
-}
-
-void check_lttng(Checklist& report) {
-  const auto daemon = connect_unix(kRootSessionDaemon);
-  if (daemon) return report.ok("LTTng", "the root session daemon is reachable: all users' applications are seen");
-  if (!can_run("lttng-sessiond")) {
-    return report.warn("LTTng", "no lttng-sessiond: no application events and no recording", "install lttng-tools");
-  }
-  if (is_root()) return report.ok("LTTng", "the agent starts the root session daemon");
-  report.warn("LTTng", "no root session daemon within reach: only this user's applications are seen",
-              daemon.error().code == EACCES ? "join the group `tracing`"
-                                            : "start lttng-sessiond as root, and join the group `tracing`");
 }
 
 void check_state_directory(Checklist& report, const Config& config) {

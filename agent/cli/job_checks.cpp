@@ -69,8 +69,9 @@ void check_locked_memory(Checklist& report) {
       "set memlock to unlimited in limits.conf, LimitMEMLOCK=infinity for slurmd, or `--ulimit memlock=-1` for a "
       "container";
   // Small programs work with the kernel's default of 8 MiB.
-  if (limit.rlim_cur < (rlim_t{8} << 20U)) return report_lack(report, "locked memory", "limited to " + size, remedy);
-  report.warn("locked memory", "limited to " + size + ", which is too little for most jobs", remedy);
+  if (limit.rlim_cur < (rlim_t{8} << 20U))
+    return report_lack(report, "locked memory", "`ulimit -l` is " + size, remedy);
+  report.warn("locked memory", "`ulimit -l` is " + size + ", which is too little for most jobs", remedy);
 }
 
 // Returns the interfaces that RoCE uses.

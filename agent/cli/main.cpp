@@ -29,7 +29,7 @@ void add_port(CLI::App* parser, int& port) {
 }
 
 void add_daemons(CLI::App& app, Action& chosen) {
-  auto [agent, a] = add(app, chosen, "agent", "Turn CM events into logs and Prometheus metrics", run_agent);
+  auto [agent, a] = add(app, chosen, "agent", "Turn RDMA events into logs and Prometheus metrics", run_agent);
   add_config(agent, a->config);
   agent->add_flag("--check-config", a->check_config, "Check the configuration and exit");
   agent->add_option("--listen", a->listen, "Where to serve /metrics (default 127.0.0.1:10987), or none")
@@ -39,7 +39,7 @@ void add_daemons(CLI::App& app, Action& chosen) {
   agent->add_option("--log-format", a->log_format, "Default text")->check(CLI::IsMember({"text", "json", "journal"}));
   agent->add_flag("--cleanup", a->cleanup, "End the LTTng sessions that a stopped agent left recording, and exit");
 
-  auto [probe, p] = add(app, chosen, "kernel-probe", "Forward the kernel's CM events (needs root)", run_kernel_probe);
+  auto [probe, p] = add(app, chosen, "kernel-probe", "Forward the kernel's RDMA events (needs root)", run_kernel_probe);
   add_config(probe, p->config);
   probe->add_flag("--cleanup", p->cleanup, "Remove what a killed probe left in tracefs, and exit");
 
@@ -151,7 +151,7 @@ void add_tools(CLI::App& app, Action& chosen, std::vector<std::string> command) 
 }
 
 int dispatch(int argc, char** argv) {
-  CLI::App app{"cmwatch watches the Linux RDMA connection manager.", "cmwatch"};
+  CLI::App app{"cmwatch tells which RDMA connections fail, whose fault it is, and what to drain.", "cmwatch"};
   app.set_version_flag("--version", "cmwatch " CMWATCH_VERSION);
   app.require_subcommand(0, 1);
   Action chosen;

@@ -13,6 +13,7 @@ cli_sources = files(
   'job_checks.cpp',
   'kernel_probe_command.cpp',
   'listen_command.cpp',
+  'lttng_check.cpp',
   'main.cpp',
   'offline_analysis.cpp',
   'ping_command.cpp',

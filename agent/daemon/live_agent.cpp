@@ -96,6 +96,15 @@ class LiveAgent {
     }
   }
 
+  // Tells `cmwatch run` that its events will be read, for as long as they will.
+  void show_presence() {
+    if (!monitor_.hears_applications()) return presence_.reset();
+    if (!presence_)
+      presence_ = listen_unix("@cmwatch-agent-" + (private_daemon_ ? std::to_string(getuid()) : "all"), 0).value_or({});
+    while (accept_connection(presence_.get())) {
+    }
+  }
+
   void announce() {
     const auto status = [](const Snapshot& snapshot) { return status_json(snapshot, monotonic_now(), false).dump(); };
     offer(AgentPage::status, false, [=, this](uid_t) { return status(monitor_.snapshot()); });
@@ -104,9 +113,7 @@ class LiveAgent {
     offer(AgentPage::connections, true, [this](uid_t uid) { return monitor_.connections_page(uid); });
     offer(AgentPage::facts, false, [this](uid_t) { return facts_.page(); });
     offer(AgentPage::evidence, false, [this](uid_t) { return evidence_page(monitor_, lttng_); });
-    // Tells `cmwatch run` that its events will be read.
-    const std::string audience = private_daemon_ ? std::to_string(getuid()) : "all";
-    presence_ = listen_unix("@cmwatch-agent-" + audience, 0).value_or({});
+    show_presence();
     if (private_daemon_) {
       log_.note(Severity::warning,
                 "using a private LTTng session daemon, which sees only this user's programs; to see everyone's, start "
@@ -128,8 +135,7 @@ class LiveAgent {
     last_turn_ = now;
     sd_notify(0, "WATCHDOG=1");
     lttng_.check_stalled();
-    while (accept_connection(presence_.get())) {
-    }
+    show_presence();
     if (now - last_textfile_ >= kTextfilePeriod) write_textfile();
   }
 

@@ -185,6 +185,12 @@ bool Monitor::sees_destroys() const {
   return analyzer_.sees_destroys();
 }
 
+bool Monitor::hears_applications() const {
+  const std::lock_guard lock(mutex_);
+  const auto state = standing_.find(std::string(name(Source::lttng)));
+  return state != standing_.end() && state->second.as<Coverage>()->up;
+}
+
 std::string Monitor::kernel_messages() const {
   const std::lock_guard lock(mutex_);
   return kernel_messages_;

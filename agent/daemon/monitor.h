@@ -38,6 +38,7 @@ class Monitor : private Observer {
   // These go up when a fact changes that bears on a fault, and when any does.
   std::pair<std::uint64_t, std::uint64_t> fact_changes() const;
   bool sees_destroys() const;
+  bool hears_applications() const;
   std::string kernel_messages() const;
 
  private:

@@ -13,6 +13,7 @@
 #include "agent/sources/lttng/session_daemon.h"
 #include "probes/common/child_process.h"
 #include "probes/common/clock.h"
+#include "probes/common/files.h"
 #include "probes/common/unix_socket.h"
 
 namespace cmwatch {
@@ -76,7 +77,7 @@ class Keeper {
   }
 
   const SupervisorOptions& options_;
-  std::string executable_ = std::filesystem::read_symlink("/proc/self/exe");
+  std::string executable_ = in_portable_tree("bin/cmwatch").value_or(std::filesystem::read_symlink("/proc/self/exe"));
   std::optional<ChildProcess> probe_;
   Backoff probe_backoff_;
   Backoff daemon_backoff_;

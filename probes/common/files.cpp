@@ -89,6 +89,11 @@ std::uint64_t raise_locked_memory_limit() {
   return limit.rlim_cur;
 }
 
+std::optional<std::string> in_portable_tree(const std::string& path) {
+  const char* tree = secure_getenv("CMWATCH_TREE");
+  return tree != nullptr ? std::optional(std::string(tree) + "/" + path) : std::nullopt;
+}
+
 std::string directory_of_code(const void* address) {
   Dl_info info{};
   if (dladdr(address, &info) == 0 || info.dli_fname == nullptr) return ".";

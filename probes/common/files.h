@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -33,5 +34,7 @@ void raise_descriptor_limit(std::uint64_t wanted = UINT64_MAX);
 std::uint64_t raise_locked_memory_limit();
 // The directory of the executable or library that holds `address`.
 std::string directory_of_code(const void* address);
+// Where the portable build has that file, if its launcher started this program.
+std::optional<std::string> in_portable_tree(const std::string& path);
 
 }  // namespace cmwatch

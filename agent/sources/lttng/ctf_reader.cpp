@@ -29,8 +29,9 @@ const bt_component_class_source* find_ctf_source() {
   // By path first: a search loads every plugin, and with them a Python interpreter. It stays loaded for good.
   const bt_plugin_set* plugins = nullptr;
   const bt_plugin* plugin = nullptr;
-  if (bt_plugin_find_all_from_file(BABELTRACE_CTF_PLUGIN, BT_FALSE, &plugins) ==
-      BT_PLUGIN_FIND_ALL_FROM_FILE_STATUS_OK) {
+  const std::string path =
+      in_portable_tree("lib/babeltrace2/plugins/babeltrace-plugin-ctf.so").value_or(BABELTRACE_CTF_PLUGIN);
+  if (bt_plugin_find_all_from_file(path.c_str(), BT_FALSE, &plugins) == BT_PLUGIN_FIND_ALL_FROM_FILE_STATUS_OK) {
     plugin = bt_plugin_set_borrow_plugin_by_index_const(plugins, 0);
   } else {
     bt_current_thread_clear_error();
