@@ -15,7 +15,7 @@ WELL = {"faults": [], "recent": [], "coverage": {"inventory": 2, "ports": 2},
 
 def with_fault(cause: str, certainty: str = "observed") -> dict[str, Any]:
     fault = {"id": "8000000000a1", "cause": cause, "certainty": certainty, "device": "mlx5_3",
-             "summary": f"mlx5_3 has the fault {cause} | and a summary that is longer than node-problem-detector takes."}
+             "summary": f"mlx5_3 has the fault {cause} | and a summary that is longer than node-problem-detector reads"}
     return WELL | {"faults": [fault]}
 
 

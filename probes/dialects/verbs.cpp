@@ -39,7 +39,10 @@ bool has_any(std::string_view text, std::string_view words) {
 bool is_chatter(std::string_view message, std::string_view lower) {
   const bool is_glog_info = message.size() > 9 && message.front() == 'I' && leading_number(message.substr(1, 4)) &&
                             (message[5] == ' ' || message[9] == ' ');
-  return is_glog_info || contains_any(message, {"DEBUG", "TRACE", " DIAG ", "INFO"}) ||
+  // A line's level comes before its trouble.
+  const auto head =
+      message.substr(0, std::min({message.find("WARN "), message.find("ERROR "), message.find(" failed")}));
+  return is_glog_info || contains_any(head, {"DEBUG", "TRACE", " DIAG ", "INFO"}) ||
          has_any(lower,
                  "<info>|<debug>|<trace>|[debug]|[info]|[trace]|level=debug|level=info|retrying|, trying |will retry|"
                  "try again with|falling back|fall back|fallback");

@@ -1,4 +1,4 @@
-"""A simulated GPU job with a planted fault: which QP fails when, and which rank ends how. It knows nothing of cmwatch."""
+"""A simulated GPU job with a planted fault: which QP fails when, and which rank ends how. It has no rule of ours."""
 import heapq
 import random
 from dataclasses import dataclass, field

@@ -108,7 +108,8 @@ def write_log(job: Job, seed: int, path: Path) -> None:
     lines: list[tuple[float, str]] = []
 
     def nccl(time: float, rank: Rank, text: str) -> None:
-        lines.append((time + skews[rank[0]], f"{host_name(rank[0])}:{pid_of(rank)}:{pid_of(rank) + 90} [{rank[1]}] {text}"))
+        lines.append((time + skews[rank[0]],
+                      f"{host_name(rank[0])}:{pid_of(rank)}:{pid_of(rank) + 90} [{rank[1]}] {text}"))
 
     for host in range(job.hosts):
         nccl(STARTED, (host, 0), f"NCCL INFO Bootstrap : Using eth0:{address(host)}<0>")
@@ -116,7 +117,8 @@ def write_log(job: Job, seed: int, path: Path) -> None:
         nccl(time, rank, f"net_ib.cc:1 NCCL WARN NET/IB : mlx5_{rank[1]}:1 Got async event : port "
              + ("active" if up else "error"))
     for number, (time, rank, peer) in enumerate(job.failures):
-        nccl(time, rank, f"net_ib.cc:2 NCCL WARN NET/IB: Got completion from peer {address(peer)}<{30000 + number % 30000}> "
+        nccl(time, rank, f"net_ib.cc:2 NCCL WARN NET/IB: Got completion from peer {address(peer)}"
+                         f"<{30000 + number % 30000}> "
              f"with status=12 opcode=0 len=0 vendor err 129 (Send) localGid ::ffff:{address(*rank)} "
              f"remoteGids::ffff:{address(peer, rank[1])} hca mlx5_{rank[1]}")
     for (host, rail), end in job.ends.items():

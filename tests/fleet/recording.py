@@ -33,7 +33,8 @@ class Recording:
             status: int = 0, value: int = 0, extra: int = 0, process: str = "", workload: str = "", src: str = "",
             dst: str = "", device: str = "", text: str = "") -> None:
         nanos = int(time * 1e9)
-        numbers = NUMBERS.pack(nanos, 1, KINDS[kind], ORIGINS[origin], nanos, pid, id, code, detail, status, value, extra)
+        numbers = NUMBERS.pack(nanos, 1, KINDS[kind], ORIGINS[origin], nanos, pid, id, code, detail, status, value,
+                               extra)
         self._events.append((time, numbers + "\0".join((process, workload, src, dst, device, text, "")).encode()))
 
     def lose(self, begin: float, end: float) -> None:

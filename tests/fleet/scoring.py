@@ -47,7 +47,8 @@ def locates(job: Job, fault: Fault, planted: Planted) -> bool:
 def score_report(job: Job, report: Any) -> Score:
     faults = report["faults"]
     first = faults[:len(job.planted)]
-    located = all(any(locates(job, fault, each) for fault in first) for each in job.planted) if job.planted else not faults
+    found = [any(locates(job, fault, each) for fault in first) for each in job.planted]
+    located = all(found) if found else not faults
     named = {host for fault in faults if fault["certainty"] == "observed" for host in named_hosts(job, fault)}
     unwell = {host for each in job.planted if each.what != "path" for host in each.hosts}
     drained = {host for host in range(job.hosts) if host_name(host) in report["conclusion"]["drain"]}

@@ -27,7 +27,8 @@ def test_only_an_observed_fault_of_a_device_fails_it(tmp_path, status, expected)
 def test_a_dead_agent_is_unknown_and_drains_nothing(tmp_path):
     assert [cmwatch("check", "--state-dir", tmp_path, "--for", caller, status=None).returncode
             for caller in (*CALLERS, "slurm")] == [3, 2, 0, 0]
-    assert json.loads(cmwatch("check", "--state-dir", tmp_path, "--format", "json", status=3).stdout)["health"] == "unknown"
+    answer = cmwatch("check", "--state-dir", tmp_path, "--format", "json", status=3).stdout
+    assert json.loads(answer)["health"] == "unknown"
 
 
 OURS = "IDLE+DRAIN\n   Reason=cmwatch:mlx5_3 down: x [root@2026-03-05T02:31:07]"
@@ -42,7 +43,8 @@ JUST_UP = WELL | {"ports": WELL["ports"] | {"unchanged_seconds": 5}}
     (WELL, OURS, [], "State=UNDRAIN"), (JUST_UP, OURS, [], None)])
 def test_slurm_is_told_only_of_our_own_drain(tmp_path, status, state, flags, update):
     shown = f"echo 'NodeName=n1\n   State={state}'" if state else "exit 1"
-    (tmp_path / "scontrol").write_text(f'#!/bin/sh\nif [ $1 = show ]; then {shown}; else echo "$*" >{tmp_path}/told; fi\n')
+    (tmp_path / "scontrol").write_text(
+        f'#!/bin/sh\nif [ $1 = show ]; then {shown}; else echo "$*" >{tmp_path}/told; fi\n')
     (tmp_path / "scontrol").chmod(0o755)
     with agent_with_status(tmp_path, status):
         cmwatch("check", "--state-dir", tmp_path, "--for", "slurm", *flags, status=0 if state else 1,

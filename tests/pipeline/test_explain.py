@@ -52,7 +52,8 @@ def test_prometheus_names_the_agents(start_agent, start_emitter, tmp_path):
 
 
 def ring(hosts, lost=None):
-    return {host: facts_page(host, 2, [(host + 1) % hosts], lost if lost is not None and abs(host - lost) == 1 else None)
+    return {host: facts_page(host, 2, [(host + 1) % hosts],
+                             lost if lost is not None and abs(host - lost) == 1 else None)
             for host in range(hosts)}
 
 
@@ -62,7 +63,8 @@ def test_a_healthy_fleet_is_cleared():
     assert [conclusion[key] for key in ("outcome", "hosts_seen", "blind", "drain")] == ["no_rdma_fault", 20, [], []]
 
 
-@pytest.mark.parametrize("answer", [None, b"<html>", b'{"cmwatch_facts":2}', facts_page(3, 2, [4])[:-40], b"x" * (25 << 20)],
+@pytest.mark.parametrize("answer", [None, b"<html>", b'{"cmwatch_facts":2}', facts_page(3, 2, [4])[:-40],
+                                    b"x" * (25 << 20)],
                          ids=["hangs", "another server", "a later release", "cut short", "oversized"])
 def test_a_bad_answer_is_no_clearance_and_spoils_nothing_else(answer):
     with agents_with_facts(ring(6) | {3: answer}, port := free_port()):
@@ -74,7 +76,8 @@ def test_a_bad_answer_is_no_clearance_and_spoils_nothing_else(answer):
 
 def test_a_peer_that_failures_point_at_is_asked_too_and_gets_no_password(tmp_path):
     credentials = save(tmp_path, "\ufeffops:secret\r\n")
-    with agents_with_facts({0: facts_page(0, 1, [7], lost=7), 7: facts_page(7, 1, [0])}, port := free_port()) as requests:
+    pages = {0: facts_page(0, 1, [7], lost=7), 7: facts_page(7, 1, [0])}
+    with agents_with_facts(pages, port := free_port()) as requests:
         report = explain("--agents", f"{loopback_address(0)}:{port}", "--credentials", credentials)
     assert [base64.b64encode(b"ops:secret") in request for request in requests] == [True, False]
     assert [fault["blame"] for fault in report["faults"]] == ["path"] and "gpu-007" in report["conclusion"]["summary"]

@@ -68,7 +68,8 @@ def test_rdma_that_never_came_up(name):
     ("app: error while loading shared libraries: libibverbs.so.1: cannot open shared object file", "no_device"),
 ])
 def test_a_program_without_a_dialect_gives_a_suspicion(line, cause):
-    assert [(fault["cause"], fault["certainty"]) for fault in analyze("-", input=line)["faults"]] == [(cause, "suspected")]
+    faults = analyze("-", input=line)["faults"]
+    assert [(fault["cause"], fault["certainty"]) for fault in faults] == [(cause, "suspected")]
 
 
 def test_a_healthy_log_at_any_level_gives_no_fault():
@@ -107,8 +108,9 @@ def test_what_only_hardware_logs(name, first):
 
 
 def test_the_peer_that_most_hosts_lost_comes_first_among_512():
-    log = "".join(f"n{host}:7:9 [0] x.cc:1 NCCL WARN NET/IB: Got completion from peer 192.0.2.{100 + host if host < 10 else 47}"
-                  f"<{40000 + host}> with status=12 opcode=0 len=0 vendor err 129 (Send) hca mlx5_0\n" for host in range(512))
+    log = "".join(f"n{host}:7:9 [0] x.cc:1 NCCL WARN NET/IB: Got completion from peer "
+                  f"192.0.2.{100 + host if host < 10 else 47}<{40000 + host}> with status=12 opcode=0 len=0 "
+                  "vendor err 129 (Send) hca mlx5_0\n" for host in range(512))
     assert "192.0.2.47" in cmwatch("analyze", "-", input=log).stdout.splitlines()[0]
 
 

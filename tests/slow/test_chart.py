@@ -19,7 +19,8 @@ TOKEN = "for-this-test"
 OPERATOR = "monitoring.coreos.com"
 EVERYTHING = {
     **{part: {"enabled": True, "labels": {"release": "prometheus"}} for part in ("podMonitor", "prometheusRule")},
-    "nodeCondition": {"enabled": True}, "prober": {"enabled": True}, "dashboards": {"enabled": True}, "kernelProbe": {"privileged": True},
+    "nodeCondition": {"enabled": True},
+    "prober": {"enabled": True}, "dashboards": {"enabled": True}, "kernelProbe": {"privileged": True},
     "tlsSecret": "certificate", "priorityClassName": "system-node-critical", "nodeSelector": {"rdma": "true"},
     "config": {"limits": {"ids": 2000000}, "incidents": {"hook": ["/bin/echo", '{{ "a": b }}\n']}}}
 DEVICE_PLUGIN = {"prober": {"enabled": True, "privileged": False, "resources": {"limits": {"rdma/hca": 1}}}}
@@ -56,7 +57,8 @@ class Cluster:
         script = f'mount -t tmpfs run /run; mkdir -p {account}; echo "$0" >{account}/token; cp "$1" {account}/ca.crt'
         environment = {"KUBERNETES_SERVICE_HOST": "127.0.0.1", "KUBERNETES_SERVICE_PORT": self._url.rpartition(":")[2],
                        "NODE_NAME": node, "PATH": "/usr/bin"}
-        return subprocess.run(["unshare", "--mount", "sh", "-ec", f"{script}; {CMWATCH} check --for kubernetes --state-dir {state}",
+        return subprocess.run(["unshare", "--mount", "sh", "-ec",
+                               f"{script}; {CMWATCH} check --for kubernetes --state-dir {state}",
                                token, self._authority], env=environment, capture_output=True, text=True)
 
     def answers(self, path):
@@ -169,12 +171,14 @@ def test_the_node_condition_is_set_and_cleared_on_its_own_node_alone(cluster, tm
         cluster.call("/api/v1/nodes", {"metadata": {"name": node},
                                        "status": {"conditions": [{"type": "Ready", "status": "True"}]}})
     spec = cluster.objects("condition", "/apis/apps/v1", "daemonsets")["cmwatch-agent"]["spec"]["template"]["spec"]
-    cluster.call("/api/v1/namespaces/condition/pods", {"metadata": {"name": "agent"}, "spec": spec | {"nodeName": "own"}})
+    cluster.call("/api/v1/namespaces/condition/pods",
+                 {"metadata": {"name": "agent"}, "spec": spec | {"nodeName": "own"}})
     token = cluster.call("/api/v1/namespaces/condition/serviceaccounts/cmwatch/token", {
         "spec": {"boundObjectRef": {"apiVersion": "v1", "kind": "Pod", "name": "agent"}}})["status"]["token"]
     with agent_with_status(tmp_path, with_fault("port_down")):
         wait_for(lambda: cluster.check(token, "other", tmp_path).returncode == 1 and  # a policy takes a moment to apply
-                 cluster.check(token, "own", tmp_path).returncode == 0, describe=lambda: cluster.check(token, "own", tmp_path))
+                 cluster.check(token, "own", tmp_path).returncode == 0,
+                 describe=lambda: cluster.check(token, "own", tmp_path))
     assert conditions("own") == {"Ready": "True", "RdmaDeviceFault": "True"}
     with agent_with_status(tmp_path, WELL):
         before = conditions("other")

@@ -16,7 +16,7 @@ constexpr std::size_t kFactsWithoutRest = 32;
 constexpr Nanos kSettled = rules::kFlapWindow + 60 * kSecond;
 constexpr Nanos kDay = 24 * 3600 * kSecond;
 constexpr std::size_t kMaxListed = 256;
-constexpr std::size_t kMaxHeld = 16'384;
+constexpr std::size_t kHeldWithoutJudging = 256;
 
 }  // namespace
 
@@ -27,7 +27,9 @@ void FaultBook::advance(Nanos now) {
 
 void FaultBook::review() {
   if (ledger_.facts().current_changes() == judged_changes_) return;
-  if (now_ >= rests_until_ || ledger_.held() > kMaxHeld) return judge_at({now_});
+  // A log's clock may stand still, and each finding that waits for its verdict takes memory.
+  const bool holds_many = ledger_.held() > std::max(kHeldWithoutJudging, ledger_.facts().current().size() / 2);
+  if (now_ >= rests_until_ || holds_many) return judge_at({now_});
   due_ = std::min(due_, rests_until_);
 }
 

@@ -42,7 +42,8 @@ class Cluster:
 
     def start_agent_on_b(self):
         self.far_agent = self.peer.spawn(*AGENT)
-        wait_for(lambda: all(metrics_of(node)("cmwatch_coverage", signal="qps") == 2 for node in (A, B)), 120, self.logs)
+        wait_for(lambda: all(metrics_of(node)("cmwatch_coverage", signal="qps") == 2 for node in (A, B)), 120,
+                 self.logs)
 
     def logs(self):
         return f"{A}:\n{self._own_agent.output()[-5000:]}\n{B}:\n{self.far_agent.output()[-5000:]}"

@@ -45,7 +45,8 @@ def find_gid(address, device=rig.DEVICE):
 def start_stock(program, spawn, peer, port, count=100_000_000, peer_address=B, prefix=(), gid=None):
     """The server runs on guest B, with the GID of peer_address. Returns the client, and its job's name."""
     command = "exec env " + STOCK.get(program, program).format(gid="$gid", port=port, count=count)
-    listens = f"grep -qi ':{port:04x} .* 0A ' /proc/net/tcp" if " -R" not in command else f"rdma res show cm_id | grep :{port}"
+    listens = (f"rdma resource show cm_id | grep :{port}" if " -R" in command else
+               f"grep -qi ':{port:04x} .* 0A ' /proc/net/tcp")
     announce = f"(until {listens}; do sleep 0.1; done; echo listening) &"
     theirs, ours = (find_gid(address) if gid is None else f"gid={gid};" for address in (peer_address, rig.ADDRESS))
     peer.spawn("sh", "-c", f"{announce} {theirs} {command}").wait_for_output("listening")

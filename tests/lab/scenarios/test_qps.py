@@ -136,7 +136,7 @@ def test_each_failure_lands_on_its_own_job(start_agent, spawn):
     metrics = agent.expect(QPS, "state", jobs.kernel_gauge())
     assert metrics.by(FAILURES, "cause") == {
         "setup": 1, "retry_exceeded": jobs.port_counter("retry_exceeded_err") - retries, "rnr_retry_exceeded": 1}
-    assert metrics.by(FAULTS, "cause") == {"local_qp": 1, "retry_exceeded": 1, "receiver_not_ready": 1}
+    assert metrics.by(FAULTS, "cause") == {"retry_exceeded": 1, "receiver_not_ready": 1}
     assert [(f["cause"], f["destination"], f["pid"], f["workload"]) for f in agent.findings("qp_failed")] == [
         (cause, peer, victim.process.pid, victim.job)
         for cause, peer in [("setup", ""), ("retry_exceeded", rig.DEAD_PEER), ("rnr_retry_exceeded", rig.ADDRESS)]]
@@ -144,7 +144,7 @@ def test_each_failure_lands_on_its_own_job(start_agent, spawn):
     (drained,) = agent.findings("qp_event")
     assert drained["cause"] == "sq_drained" and bystander.owner in drained["message"]
     faults = agent.status()["faults"]
-    assert [list(fault["owners"]) for fault in faults] == [[victim.owner]] * 3 and bystander.job not in str(faults)
+    assert [list(fault["owners"]) for fault in faults] == [[victim.owner]] * 2 and bystander.job not in str(faults)
 
     listed = connections(agent)
     assert sorted((c["qp"], c["remote_qp"], c["qp_state"], c["pid"]) for c in listed) == sorted(jobs.kernel_qps())
@@ -247,7 +247,8 @@ def test_several_peers_failing_beside_a_device_that_works_make_this_host_a_suspe
     for index, peer in enumerate(peers):
         assert (job("connect", peer, 1), job("send", index)) == (0, jobs.RETRY_EXCEEDED)
     # An idle device proves nothing.
-    agent.expect("rdma_cm_faults_active", "blame cause", {("peer_or_path", "retry_exceeded"): 3})
+    agent.expect("rdma_cm_peer_silent", "peer", dict.fromkeys(peers, 1))
+    assert agent.metrics().by("rdma_cm_faults_active", "blame cause") == {("peer_or_path", "retry_exceeded"): 1}
 
     pingpong = jobs.find_gid("198.51.100.1", "rxe1") + f"exec ibv_rc_pingpong -e -d rxe1 -g $gid -p {port} -n 9999999"
     spawn("sh", "-c", pingpong)

@@ -229,7 +229,8 @@ def test_rdma_cores_own_tests_raise_no_fault_and_count_as_the_kernel_does(agent,
     expected = collections.Counter({("active", "established"): connected + looked_up,
                                     ("passive", "established"): connected + looked_up,
                                     ("active", "rejected"): sum(" REJECTED " in event for event in events),
-                                    ("passive", "rejected"): rig.cm_counter("tx_msgs", "rej") - before["tx_msgs", "rej"]})
+                                    ("passive", "rejected"):
+                                    rig.cm_counter("tx_msgs", "rej") - before["tx_msgs", "rej"]})
     agent.expect(CONNECTS, "side outcome", +expected)
     metrics = agent.expect(QPS, "state", jobs.kernel_gauge())
     assert metrics(FAILURES, cause="retry_exceeded") == jobs.port_counter("retry_exceeded_err") - retries

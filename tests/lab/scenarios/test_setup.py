@@ -22,7 +22,8 @@ def open_devices():
 
 
 def the_fault(agent, client, job):
-    wait_for(lambda: agent.status()["faults"], 40, lambda: agent.log() + client.output())
+    wait_for(lambda: agent.status()["faults"], 40,
+             lambda: f"{agent.log()}{client.output()}status {client.poll()}\n" + rig.run("rdma", "res", "show", "qp"))
     (fault,) = agent.status()["faults"]
     print(json.dumps(fault, indent=1))
     assert job in json.dumps(fault["owners"])
@@ -53,9 +54,13 @@ def test_a_low_limit_on_locked_memory(agent, spawn, peer, port, program):
     pytest.param(PERFTEST, 7, "is empty", id="perftest-empty"),
     pytest.param(PERFTEST, 0, "link-local", id="perftest-link-local", marks=in_matrix),
     pytest.param(UCX, 0, "link-local", id="ucx-link-local", marks=in_matrix)])
-def test_a_gid_that_cannot_reach_the_peer(agent, spawn, peer, port, program, index, words):
+def test_a_gid_that_cannot_reach_the_peer(agent, spawn, peer, port, faults, program, index, words):
     watching(agent)
-    fault = the_fault(agent, *jobs.start_stock(program, spawn, peer, port, 5, gid=index))
+    # Link-local packets do not cross a router.
+    rig.run("tc", "qdisc", "add", "dev", "cable", "ingress")
+    faults.callback(rig.run, "tc", "qdisc", "delete", "dev", "cable", "ingress")
+    rig.run(*"tc filter add dev cable ingress protocol ipv6 u32 match ip6 dport 4791 0xffff action drop".split())
+    fault = the_fault(agent, *jobs.start_stock(f"{jobs.FINITE_RETRIES} {program}", spawn, peer, port, 5, gid=index))
     assert fault["cause"] == "bad_gid" and f"GID index {index}" in str(fault["evidence"])
     assert words in str(fault["evidence"]) and f"({rig.ADDRESS})" in fault["next_check"]
 
