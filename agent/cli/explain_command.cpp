@@ -76,7 +76,8 @@ class Inquest {
       std::ranges::sort(hosts);
       const std::string who = hosts.front() + (hosts.size() > 1 ? fmt::format(" and {} more", hosts.size() - 1) : "");
       if (were_named) analysis_.log().warnings.add(fmt::format("no facts from {}: {}", who, problem));
-      if (!were_named)
+      // The address may be that of a host which was named, and did not answer.
+      if (!were_named && !lacks_a_host_)
         analysis_.log().notes.add(fmt::format(
             "Failures point at {}, which gave no facts ({}). If it has an agent, add it to --agents.", who, problem));
     }
@@ -110,6 +111,7 @@ class Inquest {
   }
 
   void note_absence(const AgentTarget& agent, const HttpAnswer& answer) {
+    lacks_a_host_ = true;
     const Name host = label_of(agent);
     ReportBuilder& builder = analysis_.builder();
     builder.add({.kind = FactKind::agent_absent, .host = host, .status = answer.host_is_silent ? 1 : 0});
@@ -126,6 +128,7 @@ class Inquest {
   const std::string ca_;
   const std::string query_;
   std::set<std::string> names_;
+  bool lacks_a_host_ = false;
 };
 
 }  // namespace

@@ -10,6 +10,7 @@ const lost = `clamp_min(${activeInRange("rdma_cm_connections_lost_total")}, 1)`;
 const failed = `${faultsWith('blame="local_device"')} and on (job, instance, device) ${series("rdma_cm_device_health")} == 2`;
 const silent = `${series("rdma_cm_peer_silent")} > 0`;
 const witnesses = `count by (peer) (count by (peer, instance) (${silent}))`;
+const onDevice = (label: string) => `count by (device) (count by (device, ${label}) (${silent}))`;
 // Any host may own the address, whichever are selected, and one that is down has stopped saying so.
 const addresses = 'last_over_time(rdma_cm_address_info{job=~"$job", instance=~".+"}[1h])';
 const owners = `topk by (peer) (1, group by (peer, peer_host) (label_replace(label_replace(${addresses}, ` +
@@ -35,10 +36,10 @@ export function withFaults(builder: dashboard.DashboardBuilder): dashboard.Dashb
     }).span(9).height(6))
     .withPanel(ranking({
       title: "Rails that lose peers",
-      description: "Hosts that have a silent peer, by their own device. Many on one device name alone mean that rail's switches.",
+      description: "Hosts that have a silent peer, by their own device, if three peers or more are lost there. One device name alone means that rail's switches.",
       unit: "locale",
       column: "Hosts",
-      query: worst(`count by (device) (count by (device, instance) (${silent}))`),
+      query: worst(`${onDevice("instance")} and ${onDevice("peer")} >= 3`),
       empty: "None seen",
     }).span(6).height(6))
     .withPanel(graph({
@@ -50,7 +51,7 @@ export function withFaults(builder: dashboard.DashboardBuilder): dashboard.Dashb
       empty: "None seen",
     }).span(9).height(7))
     .withPanel(ranking({
-      title: "Faults that last",
+      title: "Faults, and the hosts that see them",
       description: "Up to 100, on the hosts that see them. The host of a peer_or_path fault is a witness, and no culprit.",
       unit: "locale",
       column: "Faults",

@@ -58,10 +58,10 @@ export const fleet = withFaults(frame("cmwatch-fleet", "RDMA CM / Fleet", "Which
   .withRow(row("Where it fails"))
   .withPanel(ranking({
     title: "Worst devices",
-    description: "Failure ratio in the time range, among devices with at least 5 failures. One far ahead is a local fault.",
+    description: "Failure ratio in the time range, where it is over 5% and 5 failures. One far ahead is a local fault.",
     unit: "percentunit",
     column: "Failure ratio",
-    query: worst(`${failureRatio("instance, device", increase)} and ${failures("instance, device", increase)} >= 5`),
+    query: worst(`${failureRatio("instance, device", increase)} > 0.05 and ${failures("instance, device", increase)} >= 5`),
     empty: "None",
   }))
   .withPanel(ranking({

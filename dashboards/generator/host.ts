@@ -78,6 +78,7 @@ export const host = withFaults(frame(HOST_UID, "RDMA CM / Host", "One host's fau
   .withPanel(phaseHeatMap("Handshake", "handshake", "From the request to ESTABLISHED. A band at seconds is lost messages."))
   .withPanel(graph({
     title: "Slowest calls",
+    empty: "No program runs under `cmwatch run`",
     description: "The 99th percentile of time inside each librdmacm call, from traced programs.",
     unit: "s",
     query: `histogram_quantile(0.99, ${sumBy("call, le", rate("rdma_cm_call_duration_seconds_bucket"))}) > 0`,

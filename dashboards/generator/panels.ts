@@ -114,6 +114,7 @@ export function graph(panel: Panel & { legend: string }): timeseries.PanelBuilde
     .span(8)
     .height(8)
     .min(0)
+    .axisSoftMax(panel.unit === "locale" ? 1 : 0.01) // a line at zero would get an axis up to 100
     .fillOpacity(10)
     .legend(new common.VizLegendOptionsBuilder().showLegend(true).placement(common.LegendPlacement.Bottom))
     .withTarget(target(panel).range().legendFormat(panel.legend));

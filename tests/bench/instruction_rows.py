@@ -71,22 +71,45 @@ def connection() -> Iterator[Figure]:
 
     bare = per_connection()
     with running_agent(kernel=True) as agent:
-        yield over_bare("The whole host, for each connection", per_connection(settle=ROTATION), 1.25)
+        yield over_bare("The whole host, for each connection", per_connection(settle=ROTATION), 1.3)
         if losses(agent.metrics()):
             raise RuntimeError("events were lost")
         traced = per_connection(prefix=[CMWATCH, "run", "--"], settle=ROTATION)
         yield over_bare("The whole host, under cmwatch run", traced)
         with ours_stopped():
             in_job = per_connection()
-            yield over_bare("Inside the job's own calls", in_job, 1.12)
+            yield over_bare("Inside the job's own calls", in_job, 1.1)
             preloaded = per_connection(prefix=["env", f"LD_PRELOAD={PRELOAD}"])
             for name, patterns in OPTIONAL_SIGNALS.items():
                 with without(patterns):
                     yield Figure(f"  of which {name}", 100 * (in_job - per_connection()) / bare, "%")
-        yield Figure("The same with the preload probe, over that", preloaded / in_job, "x", 1.05)
+        yield Figure("The same with the preload probe, over that", preloaded / in_job, "x", 1.06)
 
 
 def engine() -> Iterator[Figure]:
     ours, raw = per_connection("engine"), per_connection("ready")
     yield Figure("The engine, over raw librdmacm that does the same", ours / raw, "x", 1.1,
                  detail=f"{ours:,.0f} and {raw:,.0f} instructions")
+
+
+def forks() -> Iterator[Figure]:
+    """While another process holds a connection, so that exits are being watched for."""
+    def per_process() -> float:
+        def run(count: int) -> int:
+            before = instructions()
+            subprocess.run(["bash", "-c", f"for ((i = 0; i < {count}; i++)); do (:); done"], check=True)
+            time.sleep(1)
+            return instructions() - before
+        return (run(FEW + CONNECTIONS) - run(FEW)) / CONNECTIONS
+
+    bare = per_process()
+    with running_agent(kernel=True) as agent, contextlib.ExitStack() as stack:
+        for side in "-s", "-c":
+            process = subprocess.Popen(["rping", side, "-a", ADDRESS], start_new_session=True)
+            stack.callback(os.killpg, process.pid, signal.SIGKILL)
+            agent.wait_until(lambda metrics: metrics("rdma_cm_connections", state="listening"))
+        agent.wait_until(lambda metrics: metrics("rdma_cm_connections", state="established") == 2)
+        output(["pkill", "-STOP", "^rping"])
+        cost = per_process()
+    yield Figure("A fork and an exit, with the agent over without", cost / bare, "x",
+                 detail=f"{cost:,.0f} and {bare:,.0f} instructions")

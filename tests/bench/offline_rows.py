@@ -33,6 +33,13 @@ OTHER_MESSAGES = [
     "python3[{n}]: segfault at 0 ip 00007f3a5c1e2b40 sp 00007ffd2a9c1e58 error 4 in libc.so.6[7f3a5c026000+155000]",
     "nfs: server storage-{n} not responding, still trying",
 ]
+MLX5_MESSAGES = [
+    "mlx5_core 0000:3b:00.0 ens1f0: Link up",
+    "mlx5_core 0000:3b:00.0: firmware version: 28.39.{n}",
+    "mlx5_core 0000:3b:00.1: Port module event: module 1, Cable plugged",
+    "mlx5_core 0000:5e:00.0: MLX5E: StrdRq(1) RqSz(8) StrdSz(2048) RxCqeCmprss(0 basic)",
+    "mlx5_core 0000:5e:00.0: E-Switch: Total vports 10, per vport: max uc(128) max mc(2048)",
+]
 # What NCCL_DEBUG=INFO prints, with the words that come nearest to an error's.
 NCCL_MESSAGES = [
     "NCCL INFO Channel {channel:02}/0 : {n}[{gpu}] -> {peer}[{gpu}] [send] via NET/IB/{gpu}/GDRDMA",
@@ -77,10 +84,10 @@ def ctf() -> Iterator[Figure]:
                      detail=f"{events / own / 1000:.0f}k and {events / other / 1000:.0f}k events/s")
 
 
-def write_synthetic_log(path: Path, lines: int, timeouts_every: int) -> None:
+def write_synthetic_log(path: Path, lines: int, timeouts_every: int, others: list[str]) -> None:
     with path.open("w") as log:
         for n in range(lines):
-            message = OTHER_MESSAGES[n % len(OTHER_MESSAGES)].format(n=n)
+            message = others[n % len(others)].format(n=n)
             if n % timeouts_every == 0:
                 message = (f"cm_destroy_id_wait_timeout: cm_id={n // timeouts_every % 10 + 1:016x} timed out. "
                            "state 11 -> 0, refcnt=1")
@@ -91,14 +98,15 @@ def kernel_log() -> Iterator[Figure]:
     with scratch() as directory:
         log = directory / "kern.log"
         (directory / "timeouts.mtail").write_text(MTAIL_PROGRAM)
-        for every in (100, 20):
-            write_synthetic_log(log, 1_000_000, timeouts_every=every)
+        for every, others in (100, OTHER_MESSAGES), (20, OTHER_MESSAGES), (20, MLX5_MESSAGES):
+            write_synthetic_log(log, 1_000_000, every, others)
             require_count([log], "rdma_cm_destroy_timeouts_total", 1_000_000 // every)
             ours, mtail = side_by_side([
                 [CMWATCH, "analyze", log],
                 ["mtail", "--one_shot", "--progs", directory / "timeouts.mtail", "--logs", log, "--logtostderr",
                  "--address", "127.0.0.1", "--port", "0"]], rounds=3, stderr=subprocess.DEVNULL)
-            yield Figure(f"A million log lines, 1 in {every} a timeout: over mtail", mtail / ours, "x", at_least=20,
+            kind = "mlx5" if others is MLX5_MESSAGES else "log"
+            yield Figure(f"A million {kind} lines, 1 in {every} a timeout: over mtail", mtail / ours, "x", at_least=20,
                          detail=f"{ours:.3f} s and {mtail:.2f} s")
 
 

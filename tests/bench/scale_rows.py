@@ -1,4 +1,5 @@
 """Many ids at once: nothing may walk them all for an event, a tick or a scrape."""
+import contextlib
 import itertools
 import socket
 import statistics
@@ -66,8 +67,9 @@ def connection_frames(number: int) -> Iterator[bytes]:
     yield frame(CM_SEND, TRACEFS, (number, 4, 0, 0, 0, 0), *ends)
 
 
-def held() -> Iterator[Figure]:
-    """The real agent, fed through the probe's socket: no guest could hold so many."""
+@contextlib.contextmanager
+def fed_agent() -> Iterator[tuple[Agent, socket.socket]]:
+    """The real agent, and the probe's end of its socket."""
     with scratch() as directory, socket.socket(socket.AF_UNIX) as server:
         path = Path(directory / "probe.sock")
         server.bind(str(path))
@@ -77,23 +79,28 @@ def held() -> Iterator[Figure]:
             frames = [frame(COVERAGE, TRACEFS, (0, source, 0, 1, 0xffff, 0)) for source in (1, 2)]
             frames += [frame(DEVICE, KPROBE, (0, 0, 0, 0, 0, 0), "", "", "mlx5_0"),
                        frame(QP_DUMP_END, NETLINK, (0, 3, 0, 0, 0, 0))]
-            frames += [each for number in range(HELD) for each in connection_frames(number)]
-            stream = numbered(frames)
+            greeting = struct.pack("=IIQ", 0x4b574d43, 1, 1) + numbered(frames)
             while True:  # the supervisor has connected too, only to see whether a probe runs
-                reader = server.accept()[0]
-                try:
-                    reader.sendall(struct.pack("=IIQ", 0x4b574d43, 1, 1) + stream)
-                    break
-                except OSError:
-                    reader.close()
+                with server.accept()[0] as reader:
+                    try:
+                        reader.sendall(greeting)
+                    except OSError:
+                        continue
+                    yield agent, reader
+                    return
 
-            def holds_all(metrics: Metrics) -> bool:
-                # The agent finds no device to ask, and would leave the gauge out.
-                reader.sendall(numbered([frame(QP_WATCH, NETLINK, (0, 0, 0, 0, 1, 0))]))
-                return bool(metrics("rdma_cm_connections") == metrics("rdma_cm_qps") == HELD)
 
-            agent.wait_until(holds_all, 20)
-            scrape = statistics.median(scrape_seconds(agent, "identity") for _ in range(20))
-            yield Figure("200,000 ids and 200,000 QPs held: peak RSS", memory_mib(pid_of(agent), "VmHWM"), "MiB", 160)
-            yield Figure("200,000 ids and 200,000 QPs held: a scrape", 1000 * scrape, "ms", 20)
-            reader.close()
+def held() -> Iterator[Figure]:
+    """No guest could hold so many."""
+    with fed_agent() as (agent, reader):
+        reader.sendall(numbered([each for number in range(HELD) for each in connection_frames(number)]))
+
+        def holds_all(metrics: Metrics) -> bool:
+            # The agent finds no device to ask, and would leave the gauge out.
+            reader.sendall(numbered([frame(QP_WATCH, NETLINK, (0, 0, 0, 0, 1, 0))]))
+            return bool(metrics("rdma_cm_connections") == metrics("rdma_cm_qps") == HELD)
+
+        agent.wait_until(holds_all, 20)
+        scrape = statistics.median(scrape_seconds(agent, "identity") for _ in range(20))
+        yield Figure("200,000 ids and 200,000 QPs held: peak RSS", memory_mib(pid_of(agent), "VmHWM"), "MiB", 160)
+        yield Figure("200,000 ids and 200,000 QPs held: a scrape", 1000 * scrape, "ms", 20)

@@ -17,14 +17,14 @@ def apt_source(suite: str) -> str:
 class Archive:
     """Keeps its package lists in `directory`, so that the machine's own stay as they are."""
 
-    def __init__(self, directory: Path, suites: list[str]) -> None:
+    def __init__(self, directory: Path, suites: list[str], architecture: str = "amd64") -> None:
         self._directory = directory
         for needed in "lists/partial", "parts":
             (directory / needed).mkdir(parents=True)
         (directory / "sources.list").write_text("".join(f"{apt_source(suite)}\n" for suite in suites))
         settings = {"Dir::Etc::SourceList": directory / "sources.list", "Dir::Etc::SourceParts": directory / "parts",
                     "Dir::State::Lists": directory / "lists", "Dir::State::Status": "/dev/null",
-                    "Dir::Cache": directory}
+                    "Dir::Cache": directory, "APT::Architecture": architecture, "APT::Architectures": architecture}
         self._options = [f"--option={name}={value}" for name, value in settings.items()]
         output_of("apt-get", *self._options, "--error-on=any", "update")
 

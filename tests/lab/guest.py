@@ -28,9 +28,9 @@ from tools import GuestError, find_tool  # noqa: E402
 
 ROOT = HERE.parent.parent
 BUILD = Path(os.environ.get("CMWATCH_BUILD", ROOT / "build")).resolve()
-KERNELS = list(SERIES)
+KERNELS = [name for name, series in SERIES.items() if series.architecture == "amd64"]
 GUEST_ADDRESS = "10.0.2.15"  # where forwarded connections arrive
-BOOT_OPTIONS = "console=ttyS0 loglevel=3 panic=-1 mitigations=off"
+BOOT_OPTIONS = "loglevel=3 panic=-1 mitigations=off"
 
 
 class EmulatorFault(GuestError):
@@ -154,6 +154,7 @@ class Guest:
     writable: list[Path] = field(default_factory=list)
     forwards: dict[int, int] = field(default_factory=dict)  # host loopback port: port on GUEST_ADDRESS
     system: Path | None = None  # a root directory to boot under its own systemd; the job then sees only that
+    userland: Path = Path("/")  # whose usr and etc the guest gets; the arm64 kernel needs its own
     pair: bool = False  # adds a cable to guest B, which peer.py drives
     iwarp: bool = False  # makes `modprobe siw` work
     count_instructions: bool = False  # one processor, whose clock advances a nanosecond for each instruction
@@ -162,7 +163,7 @@ class Guest:
 
     def _shares(self, also_writable: list[Path]) -> list[tuple[Path, bool]]:
         """(directory, writable), parents first, leaving out what a parent already shows."""
-        wanted = {path.resolve(): False for path in [Path("/usr"), Path("/etc"), ROOT, *self.readable]}
+        wanted = {path.resolve(): False for path in [ROOT, *self.readable]}
         wanted |= {path.resolve(): False for path in (BUILD, self.system) if path and path.is_dir()}
         wanted |= {path.resolve(): True for path in self.writable + also_writable}
         shares: list[tuple[Path, bool]] = []
@@ -172,6 +173,12 @@ class Guest:
             if writable or not any(path.is_relative_to(parent) for parent, _ in shares):
                 shares.append((path, writable))
         return shares
+
+    def _emulator(self) -> tuple[list[str], str]:
+        """The command, and the kernel's console."""
+        if SERIES[self.kernel].architecture == "arm64":
+            return [find_tool("qemu-system-aarch64"), "-machine", "virt", "-cpu", "cortex-a57"], "ttyAMA0"
+        return [find_tool("qemu-system-x86_64"), "-cpu", "max"], "ttyS0"
 
     def _processors(self) -> list[str]:
         if self.count_instructions:
@@ -194,9 +201,10 @@ class Guest:
         kernel = cached_kernel(self.kernel)
         if self.iwarp:
             add_siw(self.kernel)
+        emulator, console = self._emulator()
         # 5.10 would read its time from the emulated HPET, which slows everything down.
-        options = BOOT_OPTIONS + (" tsc=reliable" if self.kernel == "5.10" else "")
-        command = [find_tool("qemu-system-x86_64"), *self._processors(), "-cpu", "max", "-nodefaults",
+        options = f"console={console} {BOOT_OPTIONS}" + (" tsc=reliable" if self.kernel == "5.10" else "")
+        command = [*emulator, *self._processors(), "-nodefaults",
                    "-m", str(self.memory_mib), "-display", "none", "-no-reboot", "-serial", "chardev:console",
                    "-chardev", f"file,id=console,path={qemu_path(control / 'console')}",
                    "-monitor", f"unix:{qemu_path(control / 'monitor')},server=on,wait=off",
@@ -211,6 +219,9 @@ class Guest:
             machine += f"{name}={mac}\n"
         (control / "machine").write_text(machine)
         table = "kernel ro,cache=loose /kernel\n"
+        for name in "usr", "etc":
+            command += export(name, self.userland / name, False)
+            table += f"{name} ro,cache=loose /{name}\n"
         for number, (path, writable) in enumerate(self._shares([pair] if self.pair else [])):
             command += export(f"share{number}", path, writable)
             table += f"share{number} {'cache=none' if writable else 'ro,cache=loose'} {path}\n"

@@ -22,12 +22,14 @@ INIT = Path(__file__).resolve().parent / "boot/init"
 class Series:
     suites: list[str]
     metapackage: str = "linux-image-amd64"
+    architecture: str = "amd64"
 
 
 SERIES = {"6.12": Series(["bookworm", "bookworm-security"], "linux-image-6.12-amd64"),
           "5.10": Series(["bullseye"]),
           "6.1": Series(["bookworm", "bookworm-security"]),
-          "newest": Series(["trixie-backports"])}
+          "newest": Series(["trixie-backports"]),
+          "arm64": Series(["bookworm", "bookworm-security"], "linux-image-arm64", "arm64")}
 
 
 @dataclass(frozen=True)
@@ -53,11 +55,13 @@ def locked_tree(series: str) -> Iterator[Path]:
 def download(series: Series, tree: Path) -> None:
     """Unpacks the packages without installing them, so the host's boot loader never sees them."""
     with tempfile.TemporaryDirectory(dir=tree.parent) as name:
-        archive, staged = Archive(Path(name, "apt"), series.suites), Path(name, "tree")
+        archive, staged = Archive(Path(name, "apt"), series.suites, series.architecture), Path(name, "tree")
         (image,) = archive.dependencies(series.metapackage, "linux-image-")
         print(f"Downloading {image} into {tree}", file=sys.stderr, flush=True)
         # Newer kernels come in parts.
         archive.unpack([image, *archive.dependencies(image, "linux-(base|binary|modules)-")], staged)
+        if series.architecture != "amd64":
+            archive.unpack(["busybox-static"], staged)
         if not (staged / "lib").exists():
             (staged / "lib").symlink_to("usr/lib")
         output_of("depmod", "--basedir", staged, release_of(staged))
@@ -68,6 +72,9 @@ def decompress(tree: Path, image: Path) -> None:
     """The kernel would take seconds to do this itself, at each boot. The offsets are the x86 boot protocol's."""
     packed = next(path for path in sorted(tree.glob("boot/vmlinuz-*")) + sorted(tree.glob("lib/modules/*/vmlinuz*"))
                   if path.exists()).read_bytes()
+    if packed[56:60] == b"ARMd":  # an arm64 image, which is not packed
+        image.write_bytes(packed)
+        return
     offset, length = struct.unpack_from("<II", packed, 0x248)
     start = (packed[0x1f1] + 1) * 512 + offset
     payload = packed[start:start + length - 4]  # it ends with the unpacked size
@@ -82,7 +89,7 @@ def pack_initramfs(tree: Path, initramfs: Path) -> None:
     modules = dict.fromkeys(re.findall(r"^insmod (.+\.ko(?:\.xz)?)", plan, re.M))
     with tempfile.TemporaryDirectory(dir=tree.parent) as name:
         root = Path(name)
-        shutil.copy(find_tool("busybox"), root / "busybox")
+        shutil.copy(next(tree.glob("bin/busybox"), find_tool("busybox")), root / "busybox")
         shutil.copy(INIT, root / "init")
         for order, module in enumerate(modules):
             (root / f"{order:02}.ko").write_bytes(output_of("xz", "--decompress", "--stdout", "--force", module))

@@ -86,18 +86,21 @@ class Prometheus:
         return {tuple(each[name] for name in ("alertname", "instance", "peer", "peer_host", "rail") if name in each)
                 for each in labels}
 
-    def panel(self, key, seconds, step, instance=".+"):
-        """Runs a panel's query as Grafana would. Returns {its label values, in the order of their names: the peak}."""
+    def series_of(self, key, seconds, step, instance=".+"):
+        """Runs a panel's query as Grafana would."""
         (target,) = PANELS[key]["targets"]
         query = target["expr"]
         variables = {"job": ".+", "instance": instance, "__range": f"{seconds}s", "__rate_interval": f"{4 * step}s"}
         for name, value in variables.items():
             query = query.replace(f"${name}", value)
-        now = time.time()
         if target["instant"]:
-            result = self.query(query)
-        else:
-            result = self.api("query_range", query=query, start=now - seconds, end=now, step=step)["result"]
+            return self.query(query)
+        now = time.time()
+        return self.api("query_range", query=query, start=now - seconds, end=now, step=step)["result"]
+
+    def panel(self, *arguments):
+        """{the label values of each series, in the order of their names: its peak}"""
+        result = self.series_of(*arguments)
         return {" ".join(value for _, value in sorted(series["metric"].items())):
                 max(float(value) for _, value in series.get("values") or [series["value"]]) for series in result}
 

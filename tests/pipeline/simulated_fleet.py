@@ -80,8 +80,15 @@ def outages(host):
             for peer in peers]
 
 
-def backfill(directory, page, hosts, minutes, step):
-    """Writes directory/tsdb, and returns its number of series. Histograms are left out: no fleet query reads them."""
+def all_faults(number, host):
+    return FAULTS.get(host, {}), peer_failures(number, host) + outages(host), host == DOWN_HOST
+
+
+def backfill(directory, page, hosts, minutes, step, planted=all_faults):
+    """Writes directory/tsdb, and returns its number of series. Histograms are left out: no fleet query reads them.
+
+    `planted` gives a host's values that are not HEALTHY, its further series, and whether it is down.
+    """
     series = [(name, labels) for name, labels in SERIES.findall(page.replace('"rxe0"', f'"{DEVICE}"') + "\nup 1\n")
               if not re.search("_duration_|(peer|owner|call)_failures_total|address_info", name)]
     series = list(dict.fromkeys(series + QP_SERIES))
@@ -93,9 +100,9 @@ def backfill(directory, page, hosts, minutes, step):
     with (directory / "history").open("w") as history:
         for number in range(hosts):
             host = f"node{number:03}"
-            own = with_values(series, HEALTHY | FAULTS[host]) if host in FAULTS else healthy
-            own = own + peer_failures(number, host) + outages(host)
-            for name, labels, value in [("up", "", 0), DEAD_ADDRESS] if host == DOWN_HOST else own:
+            values, further, is_down = planted(number, host)
+            own = (with_values(series, HEALTHY | values) if values else healthy) + further
+            for name, labels, value in [("up", "", 0), DEAD_ADDRESS] if is_down else own:
                 key = name.endswith("_total"), value
                 if key not in samples:
                     samples[key] = ["", *(f" {value * age / 60 if key[0] else value} {start + age}\n" for age in ages)]

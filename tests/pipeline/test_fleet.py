@@ -23,7 +23,7 @@ NOTHING = None
 AGENT_PANELS = [key for key in PANELS if key[0] != "mesh"]
 ONLY_SIMULATED = {"Devices with failed QPs", "QPs by state", "Connected QPs", "QP failures", "Send errors"}
 # A series that each panel must show, above zero, after fleet_guest.py. Label values are in the order of their names.
-FAULTS = {"Faults by blame": "local_device", "Faults that last": "local_device sends_stuck rxe0 lab",
+FAULTS = {"Faults by blame": "local_device", "Faults, and the hosts that see them": "local_device sends_stuck rxe0 lab",
           "Drain these": "sends_stuck rxe0 lab", "Rails that lose peers": NOTHING, "Degraded links": NOTHING,
           "Ports down": NOTHING, "Silent peers": NOTHING, "Stalled connects": "rxe0 lab", "Lost connections": NOTHING}
 ON_LAB_DATA = {
@@ -162,13 +162,13 @@ def test_the_faults_stand_out_among_1000_simulated_hosts(lab, tmp_path):
         assert value >= 10 * runner_up
         return first, value
 
-    assert leader("Worst devices") == (f"{fleet.DEVICE} {fleet.BAD_DEVICE_HOST}", pytest.approx(301 / 801))
+    assert shown["Worst devices"] == {f"{fleet.DEVICE} {fleet.BAD_DEVICE_HOST}": pytest.approx(301 / 801)}
     assert leader("Worst peers") == (fleet.DEAD_PEER, len(fleet.CALLERS_OF_DEAD_PEER))
     assert shown["Faults by blame"] == {"local_device": 2, "peer_or_path": len(fleet.CALLERS_OF_DEAD_PEER)}
     assert shown["Ports down"] == {f"{fleet.DEVICE} {fleet.UNPLUGGED_HOST} 1": 1}
     assert shown["Silent peers"] == {f"{fleet.DEAD_PEER} {fleet.DOWN_HOST}": len(fleet.CALLERS_OF_DEAD_PEER)}
     assert shown["Drain these"] == {f"port_down {fleet.DEVICE} {fleet.UNPLUGGED_HOST}": 1}
-    assert shown["Rails that lose peers"] == {fleet.DEVICE: len(fleet.CALLERS_OF_DEAD_PEER)}
+    assert shown["Rails that lose peers"] == {}
     assert shown["Degraded links"] == {f"paused {fleet.DEVICE} {fleet.PAUSED_HOST}": 1}
     assert leader("Lost connections")[0] == fleet.DEAD_PEER
     assert shown["Devices with failed QPs"][f"retry_exceeded {fleet.DEVICE} {fleet.UNPLUGGED_HOST}"] == 50

@@ -6,7 +6,7 @@ import time
 import pytest
 
 import rig
-from support import wait_for
+from support import cmwatch, wait_for
 from verdicts import Verdicts, assert_faults_replay, logged_at
 from whole_host import assert_no_loss, assert_replays, watching
 from witness import DestroyClock, Witness, wall
@@ -82,7 +82,7 @@ def test_a_storm_is_counted_exactly_and_is_one_incident(start_agent, spawn, port
             fault = verdicts.expect("local_device", "sends_stuck", device=rig.DEVICE,
                                     by=None if rig.KERNEL == "5.10" else stall + 3)
             assert set(fault["owners"]) == {client.owner() for client in clients}
-            assert rig.DEVICE in agent.doctor(status=1)
+            assert rig.DEVICE in cmwatch("check", "--state-dir", agent.state, status=None).stdout
         samples += 1
         time.sleep(2)
     record_property("storm_samples", samples)

@@ -248,7 +248,7 @@ def test_several_peers_failing_beside_a_device_that_works_make_this_host_a_suspe
         assert (job("connect", peer, 1), job("send", index)) == (0, jobs.RETRY_EXCEEDED)
     # An idle device proves nothing.
     agent.expect("rdma_cm_peer_silent", "peer", dict.fromkeys(peers, 1))
-    assert agent.metrics().by("rdma_cm_faults_active", "blame cause") == {("peer_or_path", "retry_exceeded"): 1}
+    assert agent.metrics().by("rdma_cm_faults_active", "cause") == {"retry_exceeded": 1}
 
     pingpong = jobs.find_gid("198.51.100.1", "rxe1") + f"exec ibv_rc_pingpong -e -d rxe1 -g $gid -p {port} -n 9999999"
     spawn("sh", "-c", pingpong)

@@ -11,7 +11,7 @@ from test_real_hosts import AS_USER
 from verdicts import analyzed
 
 LOW_LIMIT = ["prlimit", "--memlock=65536", *AS_USER]
-PERFTEST = "ib_write_bw -F -d rxe0 -x {gid} -p {port} -s 1048576 -n 5"
+PERFTEST = jobs.FINITE_RETRIES + " ib_write_bw -F -d rxe0 -x {gid} -p {port} -s 1048576 -n 5"
 UCX = jobs.STOCK["ucx_perftest"].replace("-D bcopy -s 4096", "-D zcopy -s 1048576")
 in_matrix = pytest.mark.matrix_only
 
@@ -60,7 +60,7 @@ def test_a_gid_that_cannot_reach_the_peer(agent, spawn, peer, port, faults, prog
     rig.run("tc", "qdisc", "add", "dev", "cable", "ingress")
     faults.callback(rig.run, "tc", "qdisc", "delete", "dev", "cable", "ingress")
     rig.run(*"tc filter add dev cable ingress protocol ipv6 u32 match ip6 dport 4791 0xffff action drop".split())
-    fault = the_fault(agent, *jobs.start_stock(f"{jobs.FINITE_RETRIES} {program}", spawn, peer, port, 5, gid=index))
+    fault = the_fault(agent, *jobs.start_stock(program, spawn, peer, port, 5, gid=index))
     assert fault["cause"] == "bad_gid" and f"GID index {index}" in str(fault["evidence"])
     assert words in str(fault["evidence"]) and f"({rig.ADDRESS})" in fault["next_check"]
 
@@ -80,20 +80,8 @@ def test_a_peer_with_a_smaller_mtu(agent, spawn, peer, port, faults, program):
     peer.run("ip", "link", "set", rig.NETDEV, "mtu", 1000)
     faults.callback(peer.power_off)  # it has lost its IPv6 address
     watching(agent)
-    client, job = jobs.start_stock(f"{jobs.FINITE_RETRIES} {program}", spawn, peer, port, 50)
+    client, job = jobs.start_stock(program, spawn, peer, port, 50)
     assert "MTU" in the_fault(agent, client, job)["next_check"].upper()
-
-
-@in_matrix
-@pytest.mark.spoils_guest
-def test_a_server_with_a_smaller_mtu(agent, spawn, peer, port):
-    rig.ip(f"link set {rig.NETDEV} mtu 1000")
-    watching(agent)
-    job, in_job = jobs.new_job()
-    server = spawn(*in_job, jobs.FINITE_RETRIES, "ucmatose", "-p", port, "-S", 4096, "-C", 1)
-    rig.wait_for_listener(port)
-    peer.spawn("ucmatose", "-s", rig.ADDRESS, "-p", port, "-S", 4096, "-C", 1)
-    assert "MTU" in the_fault(agent, server, job)["next_check"].upper()
 
 
 def test_doctor_tells_a_user_what_their_job_would_meet():

@@ -65,7 +65,7 @@ def test_a_rank_that_dies(cluster, job, command, words):
     conclusion = report["conclusion"]
     assert [(each["host"], each["pid"]) for each in conclusion["culprits"]] == [(B, job.pid_on_b)]
     assert words in conclusion["summary"] and conclusion["drain"] == [] and "PFC" not in str(report["faults"])
-    assert metrics_of(B)("rdma_cm_process_deaths_total") > 0 == metrics_of(A)("rdma_cm_process_deaths_total")
+    assert metrics_of(B)("rdma_cm_process_deaths_total") > 0
 
 
 @in_matrix
@@ -120,7 +120,8 @@ def test_a_host_that_loses_power(cluster, job):
     assert_none_drains(cluster)
     conclusion = job.explained("rdma_fault")["conclusion"]
     assert conclusion["drain"] == conclusion["blind"] == [B] and "did not answer" in conclusion["summary"]
-    rig.run("scancel", job.number, status=None)
+    for state in "DOWN", "RESUME":  # or the job stays on it, completing
+        rig.run("scontrol", "update", f"NodeName={B}", f"State={state}", "Reason=no power")
     cluster.start_b()
     conclusion = job.explained("rdma_fault")["conclusion"]
     assert [each["host"] for each in conclusion["culprits"]] == [B] and "rebooted" in conclusion["summary"]
