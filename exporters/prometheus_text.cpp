@@ -41,10 +41,12 @@ class HostsCollectable : public prometheus::Collectable {
       prometheus::MetricFamily family{
           std::string(spec.name), std::string(spec.help), kTypes[static_cast<std::size_t>(spec.type)], {}};
       const auto names = label_names(static_cast<Metric>(i));
+      std::size_t size = 0;
+      for (const auto& [host, metrics] : hosts_) size += metrics->family(static_cast<Metric>(i)).size();
+      family.metric.reserve(size);
       for (const auto& [host, metrics] : hosts_) {
-        const auto& all_series = metrics->family(static_cast<Metric>(i));
-        family.metric.reserve(family.metric.size() + all_series.size());
-        for (const auto& [values, series] : all_series) family.metric.push_back(convert(names, host, values, series));
+        for (const auto& [values, series] : metrics->family(static_cast<Metric>(i)))
+          family.metric.push_back(convert(names, host, values, series));
       }
       if (!family.metric.empty()) families.push_back(std::move(family));
     }

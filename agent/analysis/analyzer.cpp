@@ -308,6 +308,11 @@ class Analyzer::Parts {
     const bool known = lost.events > 0;
     ledger_.metrics().add(known ? Metric::events_lost : Metric::source_gaps, {lost.source},
                           known ? static_cast<double>(lost.events) : 1);
+    // A reload of the RDMA modules is one gap to an operator, and one for each module and source to us.
+    if (!known && (lost.source == Source::tracefs || lost.source == Source::kprobe)) {
+      if (gap_told_ && ledger_.time() - *gap_told_ < 10 * kSecond) return;
+      gap_told_ = ledger_.time();
+    }
     ledger_.report({.kind = FindingKind::events_lost,
                     .about = (known ? counted(static_cast<std::uint64_t>(lost.events), "event") : "events") +
                              " lost from " + std::string(name(lost.source)),
@@ -316,6 +321,7 @@ class Analyzer::Parts {
   }
 
   Ledger ledger_;
+  std::optional<Nanos> gap_told_;
   FaultBook book_{ledger_};
   KernelIds ids_{ledger_};
   DestroyTracker destroys_{ledger_};

@@ -38,22 +38,30 @@ std::optional<RecordFormat> RecordFormat::parse(std::string_view text) {
   format.type = static_cast<std::uint16_t>(event->id);
   for (const tep_format_field* field : {event->format.common_fields, event->format.fields}) {
     for (; field != nullptr; field = field->next) {
-      format.fields_[bucket_of(field->name)].push_back(
-          {field->name, static_cast<std::size_t>(field->offset), static_cast<std::size_t>(field->size),
+      const std::uint64_t key = key_of(field->name);
+      format.fields_[bucket_of(key)].push_back(
+          {key, field->name, static_cast<std::size_t>(field->offset), static_cast<std::size_t>(field->size),
            (field->flags & TEP_FIELD_IS_SIGNED) != 0, (field->flags & TEP_FIELD_IS_DYNAMIC) != 0});
     }
   }
   return format;
 }
 
-// Each record asks for its fields by name, and std::hash would cost more than the rest of reading it.
-std::size_t RecordFormat::bucket_of(std::string_view name) {
-  return name.empty() ? 0 : (name.size() * 7 + static_cast<unsigned char>(name.front() + 3 * name.back())) % kBuckets;
+// Each record asks for its fields by name. A name's two ends and its size tell all but the longest apart.
+std::uint64_t RecordFormat::key_of(std::string_view name) {
+  const char* end = name.data() + name.size();
+  if (name.size() >= 4)
+    return std::uint64_t{load<std::uint32_t>({name.data(), 4})} << 32U | load<std::uint32_t>({end - 4, 4});
+  if (name.size() >= 2)
+    return std::uint64_t{load<std::uint16_t>({name.data(), 2})} << 32U | load<std::uint16_t>({end - 2, 2});
+  return load<std::uint8_t>(name);
 }
 
 const RecordFormat::Field* RecordFormat::find(std::string_view name) const {
-  for (const Field& field : fields_[bucket_of(name)]) {
-    if (field.name == name) return &field;
+  const std::uint64_t key = key_of(name);
+  for (const Field& field : fields_[bucket_of(key)]) {
+    if (field.key == key && field.name.size() == name.size() && (name.size() <= sizeof key || field.name == name))
+      return &field;
   }
   return nullptr;
 }
@@ -73,7 +81,8 @@ std::string_view Record::raw(std::string_view field) const {
   return slice(place & 0xffffU, place >> 16U);
 }
 
-std::int64_t Record::number(const signals::Field& field, std::span<const std::string_view> /*names*/) const {
+[[gnu::flatten]] std::int64_t Record::number(const signals::Field& field,
+                                             std::span<const std::string_view> /*names*/) const {
   const auto* found = format_.find(field.name);
   if (found == nullptr) return 0;
   const auto value = slice(found->offset, found->size);

@@ -14,6 +14,7 @@ namespace cmwatch::kernel {
 
 struct RecordFormat {
   struct Field {
+    std::uint64_t key = 0;
     std::string name;
     std::size_t offset = 0;
     std::size_t size = 0;
@@ -30,10 +31,11 @@ struct RecordFormat {
   std::uint16_t type = 0;
 
  private:
-  static constexpr std::size_t kBuckets = 64;
-  static std::size_t bucket_of(std::string_view name);
+  static constexpr unsigned kBucketBits = 7;
+  static std::uint64_t key_of(std::string_view name);
+  static std::size_t bucket_of(std::uint64_t key) { return key * 0x9e3779b97f4a7c15 >> (64 - kBucketBits); }
 
-  std::array<std::vector<Field>, kBuckets> fields_;
+  std::array<std::vector<Field>, 1U << kBucketBits> fields_;
 };
 
 // A field that is missing, or that lies outside the record, reads as zero or empty.

@@ -57,8 +57,8 @@ def growth() -> Iterator[Figure]:
                      for count in (2000, 20_000))
         yield Figure("20,000 outages of one peer over 2,000", many / few, "x", 12,
                      detail=f"{many:.2f} s and {few:.2f} s")
-        yield Figure("A 7 MB log of 65,000 hosts: peak RSS", analyze(hangs_of(65_000), "text", "65000 hosts", 1)[1],
-                     "MiB", 300)
+        _, memory = analyze(hangs_of(65_000), "text", "65000 of 65000 hosts", 1)
+        yield Figure("A 7 MB log of 65,000 hosts: peak RSS", memory, "MiB", 300)
 
 
 def failing_peers() -> Iterator[Figure]:

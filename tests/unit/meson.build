@@ -8,6 +8,7 @@ unit_sources = files(
   'kernel_log_test.cpp',
   'engine_test.cpp',
   'port_test.cpp',
+  'link_test.cpp',
   'qp_lister_test.cpp',
   'qp_signals_test.cpp',
   'properties_test.cpp',

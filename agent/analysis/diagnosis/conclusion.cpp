@@ -79,6 +79,7 @@ std::string describe_first(const Fact& fact) {
   if (fact.kind == FactKind::process_ended) return fact.subject().owner() + " " + describe_end(fact);
   std::string what(fact.kind == FactKind::retold ? name(to_enum<FaultCause>(fact.status)) : name(fact.kind));
   std::ranges::replace(what, '_', ' ');
+  if (is_hang_state(fact.kind)) what = "a destroy hung";
   if (!fact.device.empty()) what += " on " + fact.device.text();
   if (!fact.peer.empty()) what += ", towards " + fact.peer.text();
   return fact.owner.empty() ? what : what + ", in " + fact.subject().owner();
@@ -106,6 +107,7 @@ void conclude_from(const Verdict& verdict, const Fault& fault, Conclusion& concl
              : fault.summary();
   if (fault.state == FaultState::over && !is_end)
     conclusion.summary.insert(conclusion.summary.size() - 1, "; that is over");
+  if (fault.certainty == Certainty::suspected) conclusion.summary += " That is a suspicion.";
   conclusion.first = {is_end                                   ? first.last
                       : sort_of(first.kind) == FactSort::state ? first.begin
                                                                : first.known,
@@ -154,6 +156,7 @@ Conclusion conclude(const Verdict* worst, std::span<const Fault> faults, Facts f
   const Fact* death = worst == nullptr ? first_death(facts, options) : nullptr;
   if (worst != nullptr) {
     conclude_from(*worst, faults.front(), conclusion);
+    if (faults.size() > 1) conclusion.summary += " See below for " + counted(faults.size() - 1, "more fault") + ".";
   } else if (death != nullptr) {
     // A program also aborts when its QP fails.
     conclusion.outcome = is_struck(*death) || saw_all ? Answer::application : Answer::unknown;

@@ -10,7 +10,7 @@ namespace cmwatch {
 namespace {
 
 // A judgement takes a few microseconds for each fact, so this keeps the judge to a small share of a core.
-constexpr Nanos kRestForEachFact = 200'000;
+constexpr Nanos kRestForEachFact = 300'000;
 constexpr std::size_t kFactsWithoutRest = 32;
 // No rule looks further back than this from a verdict that has ended.
 constexpr Nanos kSettled = rules::kFlapWindow + 60 * kSecond;

@@ -23,6 +23,9 @@ namespace {
 constexpr std::size_t kMaxHosts = 65'536;
 constexpr std::size_t kMaxPeers = 50'000;
 constexpr std::size_t kMaxStuckTracked = 20'000;
+// An analyzer takes as much memory as 80 events. Past so many hosts, one with few events gets its analyzer at the end.
+constexpr std::size_t kManyHosts = 2048;
+constexpr std::size_t kFewEvents = 32;
 constexpr std::size_t kStuckListed = 200;
 constexpr std::size_t kSlowestListed = 20;
 constexpr std::size_t kPeersListed = 10;
@@ -128,8 +131,10 @@ struct ReportBuilder::Shared {
 
 class ReportBuilder::Host final : public Observer {
  public:
-  Host(std::string name, const AnalysisOptions& options, Shared& shared)
-      : name_(std::move(name)), shared_(shared), analyzer_(options_of(name_, options), *this) {}
+  Host(std::string name, const AnalysisOptions& options, Shared& shared, bool may_wait)
+      : name_(std::move(name)), options_(options), shared_(shared) {
+    if (!may_wait) start();
+  }
 
   void consume(const Event& event) {
     if (!event.is<Coverage>() && event.time > 0) {
@@ -137,14 +142,19 @@ class ReportBuilder::Host final : public Observer {
       end_ = std::max(end_, event.time);
     }
     has_events_ = has_events_ || (!event.is<Coverage>() && !event.is<Tick>());
-    analyzer_.consume(event);
+    if (!analyzer_ && waiting_.size() < kFewEvents) return waiting_.push_back(event);
+    if (!analyzer_) start();
+    analyzer_->consume(event);
   }
 
   void finish() {
-    analyzer_.finish();
+    if (!analyzer_) start();
+    const auto analyzer = std::move(analyzer_);
+    analyzer->finish();
+    counted_stuck_ = {};
     if (!has_events_) return;
-    Snapshot snapshot = analyzer_.snapshot();
-    shared_.facts.add(analyzer_.facts());
+    Snapshot snapshot = analyzer->snapshot();
+    shared_.facts.add(analyzer->facts());
     auto& notes = shared_.report.notes;
     for (const std::string& note : snapshot.notes) {
       if (std::find(notes.begin(), notes.end(), note) == notes.end()) notes.push_back(note);
@@ -153,6 +163,11 @@ class ReportBuilder::Host final : public Observer {
   }
 
  private:
+  void start() {
+    analyzer_ = std::make_unique<Analyzer>(options_of(name_, options_), *this);
+    for (const Event& event : std::exchange(waiting_, {})) analyzer_->consume(event);
+  }
+
   void on_finding(const Finding& finding) override {
     // These only say that something reported earlier is over.
     if (finding.kind == FindingKind::source_up || finding.kind == FindingKind::incident_end) return;
@@ -193,8 +208,10 @@ class ReportBuilder::Host final : public Observer {
   }
 
   std::string name_;
+  const AnalysisOptions& options_;
   Shared& shared_;
-  Analyzer analyzer_;
+  std::vector<Event> waiting_;
+  std::unique_ptr<Analyzer> analyzer_;
   Nanos begin_ = kLatestTime;
   Nanos end_ = 0;
   RecentMap<std::uint64_t, bool, 65'536> counted_stuck_;
@@ -215,7 +232,8 @@ void ReportBuilder::consume(std::string_view host, const Event& event) {
       ++shared_->past_host_limit;
       return;
     }
-    at = hosts_.emplace(host, std::make_unique<Host>(printable(host), options_, *shared_)).first;
+    at = hosts_.emplace(host, std::make_unique<Host>(printable(host), options_, *shared_, hosts_.size() >= kManyHosts))
+             .first;
   }
   at->second->consume(event);
 }
@@ -236,6 +254,7 @@ std::vector<Address> ReportBuilder::unplaced_peers() const {
 }
 
 Report ReportBuilder::finish(const Inquiry& inquiry) {
+  shared_->report.hosts.reserve(hosts_.size());
   for (auto& [name, host] : hosts_) host->finish();
   shared_->finish(options_, inquiry);
   return std::move(shared_->report);

@@ -117,6 +117,11 @@ void DeviceTracker::qp_event(const Event& event, const QpEvent& qp, Subject subj
   }
   if (ledger_.admits(subject))
     ledger_.metrics().add(Metric::qp_events, {ledger_.labels().device(subject.device), cause});
+  // A driver may say so two or three times.
+  if (qp.type == AsyncEvent::qp_last_wqe_reached && qp.qp > 0) {
+    Nanos& told = last_wqe_told_.at(std::hash<std::string>()(subject.device) + qp.qp);
+    if (const Nanos before = std::exchange(told, event.time); before != 0 && event.time - before < kMinute) return;
+  }
   Finding finding{.time = event.time,
                   .kind = is_fatal(qp.type) ? FindingKind::qp_error : FindingKind::qp_event,
                   .origin = event.origin,

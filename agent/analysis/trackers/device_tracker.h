@@ -6,6 +6,7 @@
 #include <optional>
 
 #include "agent/analysis/ledger.h"
+#include "probes/events/recent_map.h"
 
 namespace cmwatch {
 
@@ -45,6 +46,7 @@ class DeviceTracker {
   std::map<std::string_view, Retries> retries_;
   std::set<std::pair<std::int64_t, std::int64_t>> inline_sizes_;
   std::deque<Ownerless> ownerless_;
+  RecentMap<std::uint64_t, Nanos, 1024> last_wqe_told_;
   MetricSet unselected_;  // the counters that a filter leaves out
 };
 

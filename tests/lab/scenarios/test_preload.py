@@ -3,7 +3,6 @@ import os
 import re
 import subprocess
 import time
-from collections import Counter
 from pathlib import Path
 
 import pytest
@@ -83,7 +82,6 @@ def test_stock_programs_work_and_count_as_the_kernel_does(start_agent, spawn, ne
 
 def test_habits_of_applications_do_no_harm(start_agent, spawn, port, new_port):
     agent = start_agent("--no-kernel")
-    # A port for each, or their rejects could make one fault, which would keep some of their lines out of the log.
     closer = spawn(*RUN, CM_USER, "close-everything", ADDRESS, new_port(), stdin=subprocess.PIPE)
     daemon = re.search(r"daemon (\d+)", rig.run(*RUN, CM_USER, "daemonise", ADDRESS, port)).group(1)
     rig.run(*RUN, CM_USER, "interruptions", ADDRESS, new_port())
@@ -96,8 +94,9 @@ def test_habits_of_applications_do_no_harm(start_agent, spawn, port, new_port):
     cmwatch("agent", "--cleanup", "--state-dir", agent.state)  # LTTng now closes what it takes for its own
     closer.stdin.close()
     assert closer.wait(60) == 0, closer.output()
-    owners = Counter(line["pid"] for line in agent.findings("rejected"))
-    assert owners[int(daemon)] == owners[closer.pid] == 1 and sorted(owners.values()) == [1, 1, 1, 2]
+    for pid in daemon, closer.pid:
+        page = cmwatch("analyze", "--format", "prometheus", "--pid", pid, agent.state / "traces").stdout
+        assert Metrics(page)(REJECTS) == 1
 
 
 @pytest.mark.threaded

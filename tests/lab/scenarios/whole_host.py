@@ -13,6 +13,7 @@ PROBE_SOCKET = Path("/run/cmwatch/kernel.sock")
 CONNECTS = "rdma_cm_connects_total"
 CONNECTIONS = "rdma_cm_connections"
 DISCONNECTS = "rdma_cm_disconnects_total"
+DEATHS = "rdma_cm_process_deaths_total"
 MESSAGES = {"tx_msgs": "sent", "tx_retries": "retried", "rx_msgs": "received", "rx_duplicates": "duplicate"}
 
 
@@ -97,6 +98,8 @@ def assert_replays(agent):
     kernel = {}
     live = wait_for(page, describe=lambda: f"{kernel}\n{agent.metrics().counters()}")
     replayed, shown = agent.replay().counters(), live.counters()
+    # A death is counted some seconds later, or when the input ends.
+    assert replayed.pop(DEATHS, 0) >= shown.pop(DEATHS, 0)
     assert replayed == shown, {key: (replayed.get(key), shown.get(key)) for key in replayed.keys() | shown.keys()
                                if replayed.get(key) != shown.get(key)}
 
