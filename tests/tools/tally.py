@@ -3,7 +3,7 @@ import sys
 from pathlib import Path
 from xml.etree import ElementTree
 
-REPORTS = {"unit": "unit.xml", "pipeline": "pipeline.xml", "lab": "lab-6.12.xml", "slow": "slow.xml",
+REPORTS = {"unit": "unit.xml", "pipeline": "pipeline-*.xml", "lab": "lab-6.12.xml", "slow": "slow.xml",
            "tsan": "tsan.xml"}
 REPORTS |= {f"{stage}-{kernel}": f"lab-{kernel}.xml"
             for stage in ("lab", "matrix") for kernel in ("5.10", "6.1", "6.12", "newest")}
@@ -19,7 +19,7 @@ def count(results: Path, stage: str, succeeded: bool) -> tuple[int, list[str]]:
     if stage not in REPORTS:
         return (1, []) if succeeded else (0, [stage])
     try:
-        cases = list(ElementTree.parse(results / REPORTS[stage]).iter("testcase"))
+        cases = [case for path in results.glob(REPORTS[stage]) for case in ElementTree.parse(path).iter("testcase")]
     except (OSError, ElementTree.ParseError):
         cases = []
     failed = [f"{stage}: {case.get('classname')}.{case.get('name')}" for case in cases if not has_passed(case)]

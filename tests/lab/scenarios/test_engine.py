@@ -72,6 +72,7 @@ def test_each_outcome_counts_once(start_agent, flags, spawn, new_port):
 
 
 @both_authorities
+@pytest.mark.matrix_only
 def test_library_features_and_stock_peers(start_agent, flags, spawn, new_port):
     agent = start_agent(*flags)
     rejects_before = rig.cm_counter("rx_msgs", "rej")
@@ -101,6 +102,7 @@ def test_library_features_and_stock_peers(start_agent, flags, spawn, new_port):
 
 
 @both_authorities
+@pytest.mark.matrix_only
 def test_device_removal_and_return(start_agent, flags, spawn, device, new_port):
     agent = start_agent(*flags)
     port = new_port()

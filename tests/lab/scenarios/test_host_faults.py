@@ -1,12 +1,15 @@
 """Faults of the host that need a kernel of their own: the CM's destroy timeouts are counted through all of them."""
 import subprocess
 
+import pytest
+
 import rig
 from support import Agent
 
 REJECTS = "rdma_cm_rejects_total"
 
 
+@pytest.mark.matrix_only
 def test_a_step_of_the_wall_clock_loses_nothing(start_agent, port):
     agent = start_agent("--no-kernel")
     for turn, step in enumerate(["-1 hour", "+1 hour"], 1):
@@ -37,6 +40,7 @@ def test_timeouts_count_on_a_full_disk_after_a_corrupt_checkpoint(tmp_path, spaw
         rig.run("umount", "--lazy", agent.state)
 
 
+@pytest.mark.matrix_only
 def test_timeouts_count_past_a_corrupt_chunk(agent, spawn, new_port, plug, kernel_timeouts):
     agent.stop()
     rig.run(agent.command[0], "ping", rig.ADDRESS, "--port", new_port(), status=1)

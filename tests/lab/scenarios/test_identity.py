@@ -19,6 +19,7 @@ GAPS = "cmwatch_source_gaps_total"
 
 
 @pytest.mark.together
+@pytest.mark.matrix_only
 def test_ids_that_share_a_pair(shared_agent, spawn, port):
     serve(spawn, port)
     with adds(shared_agent, CONNECTS, "device side outcome", established(80)), \
@@ -59,6 +60,7 @@ def test_a_renamed_device(shared_agent, spawn, port):
 
 
 @pytest.mark.together
+@pytest.mark.matrix_only
 def test_a_listener_that_is_destroyed_as_requests_arrive_is_no_hang(shared_agent, spawn, port, record_property):
     agent = shared_agent
     with rig.KprobeCounter("cm_destroy_id_wait_timeout") as kernel_calls:

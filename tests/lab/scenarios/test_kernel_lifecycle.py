@@ -100,6 +100,7 @@ def test_a_late_agent_a_held_removal_and_a_module_reload(start_agent, spawn, new
     assert_replays(agent)
 
 
+@pytest.mark.matrix_only
 def test_a_killed_probe_is_a_gap_and_is_replaced(agent, spawn, port, kernel_timeouts):
     watching(agent)
     serve(spawn, port)
@@ -118,6 +119,7 @@ def test_a_killed_probe_is_a_gap_and_is_replaced(agent, spawn, port, kernel_time
     assert kernel_timeouts() == 0  # another tracer's kprobe has survived both starts and the stop
 
 
+@pytest.mark.matrix_only
 def test_a_probe_of_its_own_bridges_a_restart_and_counts_its_overruns(start_agent, spawn, new_port, tmp_path):
     config = tmp_path / "probe.json"
     config.write_text(json.dumps({"kernel": {"buffer_kib": 64}}))

@@ -47,6 +47,7 @@ def test_full_load_is_no_fault(agent, spawn, peer, port):
     assert agent.findings("fault") == [] and jobs.port_counter("sent_pkts") > 5000
 
 
+@pytest.mark.matrix_only
 def test_flaps_are_one_fault_which_keeps_its_id_across_a_restart(start_agent, spawn, faults):
     agent = watching(start_agent(config={"incidents": {"hook": ["true"], "hook_blames": ["local_device"]}}))
     job = jobs.QpUser(spawn)

@@ -14,6 +14,7 @@ from witness import Witness, wall
 pytestmark = [pytest.mark.together, pytest.mark.lengthy]
 
 
+@pytest.mark.matrix_only
 def test_replies_that_are_lost_one_way(peer, agent, spawn, port, faults):
     far_agent = peer.spawn(CMWATCH, "agent", "--state-dir", "/tmp/state", "--listen", "127.0.0.1:10987")
     server = peer.spawn(PEER, "serve", rig.PEER_ADDRESS, port)
@@ -47,6 +48,7 @@ def test_replies_that_are_lost_one_way(peer, agent, spawn, port, faults):
     assert "from lab-b to lab." in fault["summary"]
 
 
+@pytest.mark.matrix_only
 def test_a_storage_server_loses_power_and_returns(peer, agent, port, faults):
     def start_target():
         peer.run(ROOT / "tests/lab/scenarios/nvme-target", rig.PEER_ADDRESS, port)

@@ -3,6 +3,7 @@ import os
 import re
 import subprocess
 import time
+from collections import Counter
 from pathlib import Path
 
 import pytest
@@ -48,6 +49,7 @@ def wait_until_serving(program, port):
 
 
 @pytest.mark.lengthy
+@pytest.mark.matrix_only
 def test_stock_programs_work_and_count_as_the_kernel_does(start_agent, spawn, new_port, monkeypatch):
     for name, value in UCX_SETTINGS.items():
         monkeypatch.setenv(name, value)
@@ -80,6 +82,7 @@ def test_stock_programs_work_and_count_as_the_kernel_does(start_agent, spawn, ne
     assert_traced_run_replays(agent)
 
 
+@pytest.mark.matrix_only
 def test_habits_of_applications_do_no_harm(start_agent, spawn, port, new_port):
     agent = start_agent("--no-kernel")
     closer = spawn(*RUN, CM_USER, "close-everything", ADDRESS, new_port(), stdin=subprocess.PIPE)
@@ -107,6 +110,7 @@ def test_many_threads_are_counted_exactly(start_agent, port):
     agent.expect("rdma_cm_connections", "state", {})
 
 
+@pytest.mark.matrix_only
 def test_a_daemon_keeps_the_connection_that_its_parent_made(start_agent, spawn, port):
     agent = start_agent("--no-kernel")
     server = serve(spawn, port)
@@ -125,6 +129,7 @@ def test_a_daemon_keeps_the_connection_that_its_parent_made(start_agent, spawn, 
 
 
 @pytest.mark.threaded
+@pytest.mark.matrix_only
 def test_the_two_hangs_are_told_apart_and_count_once(agent, spawn, plug, port, new_port, kernel_timeouts):
     rig.run(*RUN, rig.PROGRAMS / "engine_user", "foreign-private-data", ADDRESS, new_port())
     rig.run(*RUN, CM_USER, "failed-qp", ADDRESS, new_port())

@@ -89,6 +89,7 @@ def programs(in_ci, *marks):
 
 
 @programs("ucx_perftest")
+@pytest.mark.matrix_only
 def test_an_unresolvable_peer(agent, spawn, peer, port, faults, program):
     peer.run("ip", "address", "replace", f"{BEHIND_A_DEAD_ROUTER}/24", "dev", rig.NETDEV)
     rig.run("ip", "route", "add", BEHIND_A_DEAD_ROUTER, "via", rig.NO_SUCH_HOST)
@@ -111,6 +112,7 @@ def test_an_mtu_black_hole(agent, spawn, peer, port, faults, program):
 
 
 @programs("ib_write_bw")
+@pytest.mark.matrix_only
 def test_a_peer_that_loses_power(agent, spawn, peer, port, program):
     watching(agent)
     client, job = start_sending(program, spawn, peer, port)
@@ -262,6 +264,7 @@ def test_several_peers_failing_beside_a_device_that_works_make_this_host_a_suspe
     assert_replays(agent, metrics, [fault])
 
 
+@pytest.mark.matrix_only
 def test_without_kprobes_failures_still_count_and_the_gauge_is_absent(start_agent, spawn):
     agent, job = start_agent(config={"kernel": {"kprobes": False}}), QpUser(spawn)
     agent.wait_until(lambda metrics: metrics("cmwatch_coverage", signal="qps") == 1)

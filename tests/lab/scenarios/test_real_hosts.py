@@ -135,6 +135,7 @@ def test_qp1_in_error_shows_in_sends_that_are_flushed_on_a_port_that_is_up(agent
     agent.expect("rdma_cm_faults_active", "cause", {})
 
 
+@pytest.mark.matrix_only
 def test_an_interface_that_nobody_uses_may_be_set_down(agent, device, faults):
     verdicts = Verdicts(watching(agent))
     faults.callback(device.remove)  # Soft-RoCE works again only as a new device
@@ -145,6 +146,7 @@ def test_an_interface_that_nobody_uses_may_be_set_down(agent, device, faults):
     assert verdicts.opened() == [] and agent.findings("port_down") == []
 
 
+@pytest.mark.matrix_only
 def test_a_placeholder_qp_is_asked_for_once_and_stalls_nothing(start_agent, spawn, port):
     server = spawn(rig.ODD_USER, "with-placeholders", rig.ADDRESS, port, stdin=subprocess.PIPE)
     server.wait_for_output("connected")
@@ -174,6 +176,7 @@ def test_the_devx_kprobes_arm_on_the_real_driver(start_agent, faults):
     rig.run("modprobe", "-r", "mlx5_core")
 
 
+@pytest.mark.matrix_only
 def test_a_kprobe_that_is_refused_lowers_coverage_and_doctor_names_it(start_agent, faults):
     # The kernel keeps a definition that another tracer has enabled, and refuses ours of the same name.
     rig.define_probe("r:cmwatch/cmwatch_port ib_dispatch_event_clients")
@@ -207,6 +210,7 @@ def test_a_user_cannot_pass_for_the_prober_or_a_driver_and_sees_only_their_own(a
 
 
 @pytest.mark.lengthy
+@pytest.mark.matrix_only
 def test_rdma_cores_own_tests_raise_no_fault_and_count_as_the_kernel_does(agent, tmp_path):
     shutil.copytree(RDMA_CORE_TESTS, tmp_path / "tests")
     rig.run("gunzip", "--recursive", tmp_path / "tests")

@@ -18,6 +18,7 @@ def test_the_device_carries_data(spawn, port, address):
     connect_once(spawn, address, port)
 
 
+@pytest.mark.matrix_only
 def test_the_device_works_after_removal(spawn, port, device):
     device.remove()
     assert not device.present()
@@ -25,6 +26,7 @@ def test_the_device_works_after_removal(spawn, port, device):
     connect_once(spawn, rig.ADDRESS, port)
 
 
+@pytest.mark.matrix_only
 def test_guest_b_carries_data_before_and_after_a_power_cut(peer, port):
     def boot_that_answers():
         peer.spawn("rping", "-s", "-a", rig.PEER_ADDRESS, "-p", port, "-C", 1)
@@ -39,6 +41,7 @@ def test_guest_b_carries_data_before_and_after_a_power_cut(peer, port):
     assert boot_that_answers() != first
 
 
+@pytest.mark.matrix_only
 def test_the_plug_hangs_destroys(spawn, port, plug, kernel_timeouts):
     assert kernel_timeouts() == 0
     clients = plug.hang_destroys(spawn, port)
