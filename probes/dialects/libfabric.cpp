@@ -1,5 +1,6 @@
 // libfabric's verbs and rxm providers, with FI_LOG_LEVEL=warn: prov/verbs/src and prov/rxm/src.
 #include "probes/dialects/dialects.h"
+#include "probes/dialects/verbs.h"
 #include "probes/dialects/words.h"
 
 namespace cmwatch::dialect {
@@ -22,6 +23,7 @@ Parsed parse(std::string_view message) {
   if (const auto status = completion_in(after(text, "prov_err: "))) return fabric.completion(*status);
   // rxm runs over TCP too, so this alone is no RDMA failure.
   if (text.starts_with("fi_eq_readerr")) return fabric.as(Role::hint);
+  if (contains(text, "register MR")) return read_verbs(fabric, text);
   return std::nullopt;
 }
 

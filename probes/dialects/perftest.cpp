@@ -33,6 +33,11 @@ Parsed parse(std::string_view text) {
   }
   if (contains(text, "Failed to modify QP ") && contains(text, " to RTR"))
     return perftest.failed(VerbsCall::modify_qp, 0);
+  if (contains(text, "Incompatibility issue with GID")) {
+    return perftest.failed(VerbsCall::query_gid, 0)
+        .noting("one end's GID is IPv4, and the other's IPv6")
+        .advising("give both ends, with -x, the index of a RoCE v2 GID of the same IP version");
+  }
   if (contains(text, "Dual-port")) return perftest.on(word_after(after(text, "Device"), ":")).as(Role::opened);
   if (contains(text, "RDMA CM event error:")) return perftest.as(Role::hint);
   if (contains_any(text, {"Unable to perform rdma_", "Failed to handle RDMA CM", "Failed to connect RDMA CM",
@@ -49,7 +54,7 @@ Parsed parse(std::string_view text) {
 
 const Dialect kPerftest{Speaker::job, parse,
                         "Failed status|expected CM event|Event: RDMA_CM_|modify QP |Dual-port|RDMA CM event error|"
-                        "ib_write_|ib_read_|ib_send_|ib_atomic_",
+                        "ib_write_|ib_read_|ib_send_|ib_atomic_|issue with GID",
                         "perform rdma_|RDMA CM "};
 
 }  // namespace cmwatch::dialect

@@ -16,10 +16,12 @@ struct CallWords {
 };
 
 constexpr std::array kCallWords{
-    CallWords{VerbsCall::reg_mr,
-              "reg_mr|reg_dmabuf_mr|register memory|register mr|memory registration|allocate mr|register the memory"},
+    CallWords{
+        VerbsCall::reg_mr,
+        "reg_mr|mr_reg|reg_dmabuf_mr|register memory|register mr|memory registration|allocate mr|register the memory"},
     CallWords{VerbsCall::modify_qp, "modify_qp|modify qp|qp to rtr|qp state to rtr|modify queue pair"},
-    CallWords{VerbsCall::create_qp, "create_qp|create qp|create queue pair|create the qp|create a qp"},
+    CallWords{VerbsCall::create_qp,
+              "create_qp|create qp|create queue pair|extended queue pair|create the qp|create a qp"},
     CallWords{VerbsCall::create_cq, "create_cq|create cq|create completion queue"},
     CallWords{VerbsCall::create_srq, "create_srq|create srq"},
     CallWords{VerbsCall::create_ah, "create_ah|create ah|create address handle"},
@@ -157,6 +159,6 @@ const Dialect kVerbs{
     "rdma_create_|rdma_bind_|rdma_connect|etry counter|Flushed Error|llocate MR|reate QP|reate CQ|reate AH|odify QP|IB "
     "devices|"
     "RDMA device|detect devices|kernel ABI|libibverbs.so|libmlx5.so|librdmacm.so|vendor_err|vendor err|ork "
-    "completion|wc status|WC status"};
+    "completion|wc status|WC status|bad completion|emory region|_mr_reg|queue pair"};
 
 }  // namespace cmwatch::dialect

@@ -118,7 +118,7 @@ int errno_in(std::string_view text) {
   }
   constexpr int kLargestErrno = 133;
   const std::string lower = lower_case(text);
-  const auto digits = after(lower, "errno");
+  const auto digits = after(lower, contains(lower, "errno") ? "errno" : "error code");
   const auto start = digits.find_first_not_of(" =:(-");
   const int error = start < 4 ? leading_number(digits.substr(start)).value_or(0) : 0;
   return error <= kLargestErrno ? -error : 0;

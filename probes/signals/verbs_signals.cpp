@@ -33,8 +33,8 @@ Signal handler(const char* name, const char* function) {
           .arguments = {"error=$retval:s32"}};
 }
 
-Signal pin(const char* name, const char* function) {
-  return {.module = "ib_uverbs",
+Signal pin(const char* name, const char* function, const char* module = "ib_uverbs") {
+  return {.module = module,
           .name = name,
           .read = pinning,
           .optional = true,
@@ -59,7 +59,7 @@ std::span<const Signal> verbs_signals() {
       handler<VerbsCall::create_qp>("cmwatch_create_qp_method", "ib_uverbs_handler_UVERBS_METHOD_QP_CREATE"),
       pin("cmwatch_pin", "ib_umem_get"),
       pin("cmwatch_pin_peer", "ib_umem_get_peer"),
-      pin("cmwatch_pin_va", "ib_umem_get_va"),
+      pin("cmwatch_pin_va", "__ib_umem_get_va", "ib_core"),
       {.module = "ib_uverbs",
        .name = "cmwatch_open",
        .read = opened,

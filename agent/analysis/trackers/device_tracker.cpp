@@ -101,7 +101,7 @@ void DeviceTracker::removed_under_application(const Subject& subject, std::optio
   if (last == removed_at_.end() || began > last->second) count_removal(subject, "this id was the first to be told");
 }
 
-void DeviceTracker::qp_event(const Event& event, const QpEvent& qp, Subject subject) {
+void DeviceTracker::qp_event(const Event& event, const QpEvent& qp, Subject subject, bool qp_has_failed) {
   const std::string cause(name(qp.type));
   if (event.from_application() && ledger_.authority().at(Source::kprobe, event.time, ability::kQpEvents)) {
     const auto twin = std::find_if(ownerless_.begin(), ownerless_.end(), [&](const Ownerless& held) {
@@ -117,8 +117,9 @@ void DeviceTracker::qp_event(const Event& event, const QpEvent& qp, Subject subj
   }
   if (ledger_.admits(subject))
     ledger_.metrics().add(Metric::qp_events, {ledger_.labels().device(subject.device), cause});
-  // A driver may say so two or three times.
+  // A driver may say so two or three times, and a QP's failure has a line of its own.
   if (qp.type == AsyncEvent::qp_last_wqe_reached && qp.qp > 0) {
+    if (qp_has_failed) return;
     Nanos& told = last_wqe_told_.at(std::hash<std::string>()(subject.device) + qp.qp);
     if (const Nanos before = std::exchange(told, event.time); before != 0 && event.time - before < kMinute) return;
   }

@@ -19,7 +19,7 @@ class DeviceTracker {
   void renamed(const std::string& from);
   // Each id of each process reports the same removal; an id that began after the last one shows a new one.
   void removed_under_application(const Subject& subject, std::optional<Nanos> id_began);
-  void qp_event(const Event& event, const QpEvent& qp, Subject subject);
+  void qp_event(const Event& event, const QpEvent& qp, Subject subject, bool qp_has_failed = false);
   void inline_sizes(const InlineSizes& agreed, const Subject& subject);
   // Reports the QP events that have waited for their owner since before `time`.
   void release_findings(Nanos time);

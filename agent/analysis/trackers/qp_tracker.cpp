@@ -168,9 +168,12 @@ void QpTracker::on_async_event(const Event& event, const QpEvent& async) {
   if (qp == nullptr) return device_tracker_.qp_event(event, async, std::move(subject));
 
   QpDevice& device = qps_.all()[*index];
-  QpSuspect suspect{async.qp, qps_.with_its_connection(*index, async.qp, *qp), true};
-  device_tracker_.qp_event(event, async, qps_.subject_of(*index, suspect.qp));
-  if (!is_fatal(async.type) || qp->state != Qp::State::ready) return;
+  QpSuspect suspect{async.qp, qps_.with_its_connection(*index, async.qp, *qp), is_fatal(async.type)};
+  // A QP with an SRQ raises this when it enters the error state, and we have seen no owner put it there.
+  const bool fell_into_error = async.type == AsyncEvent::qp_last_wqe_reached && qp->state == Qp::State::ready &&
+                               qps_.following && !qp->adopted && qp->since > qps_.last_gap;
+  device_tracker_.qp_event(event, async, qps_.subject_of(*index, suspect.qp), fell_into_error || qp->failed);
+  if (!fell_into_error && (!is_fatal(async.type) || qp->state != Qp::State::ready)) return;
   device.table.set_state(*qp, Qp::State::error);
   qp->failed = true;
   if (!event.replayed) failures_.on_alarm(*index, std::move(suspect));

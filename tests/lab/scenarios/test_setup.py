@@ -1,5 +1,6 @@
 """Unmodified programs whose RDMA never comes up. Each gives one fault, with its job and what to do next."""
 import json
+import re
 
 import pytest
 
@@ -46,7 +47,7 @@ def test_a_low_limit_on_locked_memory(agent, spawn, peer, port, program):
         spawn, peer, port, *LOW_LIMIT, size=1 << 20)
     fault = the_fault(agent, client, job)
     assert (fault["blame"], fault["cause"]) == ("local_setup", "memlock") and "ulimit -l" in fault["next_check"]
-    assert "limit 64 KiB, asked for" in str(fault["evidence"])
+    assert re.search(r"limit 64 KiB, asked for [12](\.\d)? MiB", str(fault["evidence"]))
     assert agent.metrics()("rdma_cm_verbs_failures_total", call="reg_mr", error="ENOMEM") >= 1
 
 
