@@ -124,6 +124,10 @@ Parsed parse(std::string_view message) {
     return nccl.async_event(*event).on(contains(port, ":") ? until_any(port, ":") : "");
   }
   if (contains(message, "communicator encountered a fatal error")) return nccl.as(Role::sequel);
+  if (contains(message, "ncclIbRoceGetVersionNum")) {
+    return nccl.failed(VerbsCall::query_gid, errno_in(message))
+        .advising("the GID table has gaps, as in a pod: update NCCL, or set NCCL_IB_GID_INDEX for each pod");
+  }
   if (contains(message, "GID table changed")) return nccl.as(Role::harmless);
   if (contains_any(message, {"NET/IB", "NET/OFI", "NET/UCX"})) return nccl.as(Role::unclear);
   return std::nullopt;

@@ -59,6 +59,8 @@ Parsed Statement::cm_event(std::optional<CmEvent> event, int new_status) const {
   if (event == CmEvent::device_removal) return says(Sign::device_removed);
   const auto ended = outcome_of(*event);
   if (!ended || ended == Outcome::established) return std::nullopt;
+  if (ended == Outcome::rejected && new_status == 0)
+    return attempt(*ended, 0).advising("the peer did answer, so check that its server listens there, and read its log");
   return attempt(*ended, new_status);
 }
 

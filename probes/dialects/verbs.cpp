@@ -22,7 +22,7 @@ constexpr std::array kCallWords{
     CallWords{VerbsCall::modify_qp, "modify_qp|modify qp|qp to rtr|qp state to rtr|modify queue pair"},
     CallWords{VerbsCall::create_qp,
               "create_qp|create qp|create queue pair|extended queue pair|create the qp|create a qp"},
-    CallWords{VerbsCall::create_cq, "create_cq|create cq|create completion queue"},
+    CallWords{VerbsCall::create_cq, "create_cq|create cq|create completion queue|create a completion queue"},
     CallWords{VerbsCall::create_srq, "create_srq|create srq"},
     CallWords{VerbsCall::create_ah, "create_ah|create ah|create address handle"},
     CallWords{VerbsCall::alloc_pd, "alloc_pd|allocate pd|protection domain"},
@@ -120,6 +120,10 @@ Parsed read_libraries(const Statement& speaker, std::string_view lower) {
     return speaker.says(Sign::device_unusable)
         .noting("a library is missing")
         .advising("install rdma-core's libraries and providers where the job runs");
+  if (!speaker.device.empty() && has_any(lower, "port not active|port is not active"))
+    return speaker.says(Sign::device_unusable)
+        .noting("its port is not active")
+        .advising("check `rdma link` on this host, then that port's interface, cable and subnet manager");
   if (has_any(lower,
               "no ib devices found|no rdma devices|no rdma device found|did not detect devices|no available rnic"))
     return speaker.says(Sign::device_unusable);
@@ -159,6 +163,6 @@ const Dialect kVerbs{
     "rdma_create_|rdma_bind_|rdma_connect|etry counter|Flushed Error|llocate MR|reate QP|reate CQ|reate AH|odify QP|IB "
     "devices|"
     "RDMA device|detect devices|kernel ABI|libibverbs.so|libmlx5.so|librdmacm.so|vendor_err|vendor err|ork "
-    "completion|wc status|WC status|bad completion|emory region|_mr_reg|queue pair"};
+    "completion|wc status|WC status|bad completion|emory region|_mr_reg|queue pair|ompletion queue|port not active"};
 
 }  // namespace cmwatch::dialect

@@ -26,9 +26,9 @@ def instructions() -> int:
     return int(line.split()[7])
 
 
-def per_connection(mode: str = "raw", prefix: Sequence[str] = (), settle: int = 1) -> float:
+def per_connection(mode: str = "raw", prefix: Sequence[str] = (), settle: int = 1, address: str = ADDRESS) -> float:
     """The difference between two runs, so that starting and idling cancel out."""
-    command = [*prefix, str(PROGRAMS / "churn"), mode, ADDRESS, str(next(ports))]
+    command = [*prefix, str(PROGRAMS / "churn"), mode, address, str(next(ports))]
 
     def run(count: int) -> int:
         before = instructions()
@@ -84,6 +84,19 @@ def connection() -> Iterator[Figure]:
                 with without(patterns):
                     yield Figure(f"  of which {name}", 100 * (in_job - per_connection()) / bare, "%")
         yield Figure("The same with the preload probe, over that", preloaded / in_job, "x", 1.06)
+
+
+def long_addresses() -> Iterator[Figure]:
+    """Unlike ADDRESS with a port, these are too long to be kept inside a std::string."""
+    addresses = "198.51.100.201", "2001:db8:1234:5678:9abc:def0:1234:5678"
+    for address in addresses:
+        output(["ip", "address", "add", address, "dev", "v0", *(["nodad"] if ":" in address else [])])
+    bare = [per_connection(address=address) for address in addresses]
+    with running_agent(kernel=True):
+        for address, without_us in zip(addresses, bare):
+            cost = per_connection(settle=ROTATION, address=address)
+            yield Figure(f"The whole host, with IPv{6 if ':' in address else 4} addresses of full length",
+                         cost / without_us, "x", detail=f"{cost:,.0f} instructions; {without_us:,.0f} without us")
 
 
 def engine() -> Iterator[Figure]:

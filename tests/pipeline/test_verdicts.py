@@ -173,3 +173,15 @@ def test_skipped_input_is_no_all_clear(tmp_path):
     save(tmp_path, b"\x00\x01binary" * 100, "core")
     assert "skipped" in analyze(tmp_path)["conclusion"]["summary"]
     assert "The input has nothing about RDMA" not in cmwatch("analyze", tmp_path).stdout
+
+
+@pytest.mark.parametrize("line, says, never", [
+    ("kv: waited for a connection, and got RDMA_CM_EVENT_REJECTED", "server listens", "ip route get"),
+    ("W0305 06:19:37.204383 7 rdma_context.cpp:433] Device mlx5_2 port not active\n"
+     "E0305 06:19:37.204720 7 rdma_context.cpp:70] Failed to open device mlx5_2", "rdma link", "/dev/infiniband"),
+    ("kv: failed to create extended queue pair: Operation not supported", "supports this adapter", "ulimit"),
+    ("n1:5:7 [0] net_ib.cc:2 NCCL WARN NET/IB: read failed in ncclIbRoceGetVersionNum: Invalid argument", "GID", "PFC"),
+])
+def test_the_next_check_follows_from_what_the_line_proves(line, says, never):
+    (fault,) = analyze("-", input=line)["faults"]
+    assert says in fault["next_check"] and never not in fault["next_check"]

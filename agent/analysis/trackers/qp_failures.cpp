@@ -154,10 +154,11 @@ void QpFailures::settle(std::uint32_t index, Signs& signs, const Dump& dump) {
   QpDevice& device = known->second;
   const bool dumped = dump.listed != QpDump::failed;
   QpEvidence evidence;
+  Nanos since = dump.began;
   for (; !signs.alarms.empty() && signs.alarms.front().first <= dump.ended; signs.alarms.pop_front()) {
+    since = std::min(since, signs.alarms.front().first);
     evidence.failed.push_back(std::move(signs.alarms.front().second));
   }
-  Nanos since = dump.began;
   Rise last;
   bool was_hinted = false;
   std::erase_if(signs.rises, [&](const Rise& rise) {
@@ -217,7 +218,8 @@ void QpFailures::settle(std::uint32_t index, Signs& signs, const Dump& dump) {
   }
   // It may have failed just after the reading before.
   const Nanos earliest = std::min(since, ledger_.time());
-  for (const QpShare& share : verdict.shares) report(index, device, share, {earliest, dumped});
+  const Nanos latest = dumped ? std::min(dump.ended, ledger_.time()) : ledger_.time();
+  for (const QpShare& share : verdict.shares) report(index, device, share, {earliest, latest, dumped});
 }
 
 void QpFailures::apply(std::uint32_t index, QpDevice& device, const Dump& dump, QpEvidence& evidence) {
@@ -277,7 +279,7 @@ void QpFailures::apply(std::uint32_t index, QpDevice& device, const Dump& dump, 
 void QpFailures::report(std::uint32_t index, const QpDevice& device, const QpShare& share, Reading reading) {
   const bool none_hidden = qps_.following && device.watch && (device.watch->sight & QpWatch::kNoHiddenQps) != 0;
   const bool certain = share.seen || (share.closed && none_hidden);
-  if (share.closed && share.count == share.among.size()) return report_known(index, share, certain, reading.since);
+  if (share.closed && share.count == share.among.size()) return report_known(index, share, certain, reading);
 
   Subject subject{.device = ledger_.known_devices().name_of(index)};
   std::set<std::string> jobs;
@@ -301,7 +303,8 @@ void QpFailures::report(std::uint32_t index, const QpDevice& device, const QpSha
     reason += reading.dumped ? "; no QP that the kernel lists accounts for it" : "; the device's QPs could not be read";
     if (!jobs.empty()) reason += "; QPs there belonged to " + some_of(jobs);
   }
-  ledger_.report({.kind = FindingKind::qp_failed,
+  ledger_.report({.time = reading.known,
+                  .kind = FindingKind::qp_failed,
                   .subject = std::move(subject),
                   .cause = std::string(name(share.cause)),
                   .reason = std::move(reason),
@@ -312,7 +315,7 @@ void QpFailures::report(std::uint32_t index, const QpDevice& device, const QpSha
 }
 
 // One finding for each owner and peer.
-void QpFailures::report_known(std::uint32_t index, const QpShare& share, bool certain, Nanos since) {
+void QpFailures::report_known(std::uint32_t index, const QpShare& share, bool certain, Reading reading) {
   std::map<std::pair<QpOwner, std::string_view>, std::vector<const QpSuspect*>> groups;
   for (const QpSuspect* suspect : share.among)
     groups[{*suspect->qp.owner, host_of(suspect->qp.path->destination)}].push_back(suspect);
@@ -330,12 +333,13 @@ void QpFailures::report_known(std::uint32_t index, const QpShare& share, bool ce
       if (!share.seen)
         reason += qps_.following ? ", going by the device's counter: no other QP ended or was in error then"
                                  : ", going by the device's counter: no other QP was newly in error";
-      Finding finding{.kind = FindingKind::qp_failed,
+      Finding finding{.time = reading.known,
+                      .kind = FindingKind::qp_failed,
                       .subject = std::move(subject),
                       .cause = std::string(name(share.cause)),
                       .reason = reason + describe_setup(first.qp.setup),
                       .next_check = std::string(why.next_check),
-                      .asked = since,
+                      .asked = reading.since,
                       .connected = first.qp.adopted ? 0 : first.qp.since,
                       .count = group.size(),
                       .inferred = !certain};

@@ -48,6 +48,7 @@ class QpFailures {
   };
   struct Reading {
     Nanos since;
+    Nanos known;
     bool dumped;
   };
 
@@ -55,7 +56,7 @@ class QpFailures {
   void settle(std::uint32_t index, Signs& signs, const Dump& dump);
   void apply(std::uint32_t index, QpDevice& device, const Dump& dump, QpEvidence& evidence);
   void report(std::uint32_t index, const QpDevice& device, const QpShare& share, Reading reading);
-  void report_known(std::uint32_t index, const QpShare& share, bool certain, Nanos since);
+  void report_known(std::uint32_t index, const QpShare& share, bool certain, Reading reading);
 
   Ledger& ledger_;
   QpDevices& qps_;

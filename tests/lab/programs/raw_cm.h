@@ -4,6 +4,8 @@
 #include <arpa/inet.h>
 #include <rdma/rdma_cma.h>
 
+#include <cstring>
+
 #include "tests/lab/programs/scenario.h"
 
 namespace raw_cm {
@@ -13,6 +15,20 @@ inline sockaddr_in address_of(const scenario::Target& target) {
   address.sin_family = AF_INET;
   address.sin_port = htons(target.port);
   CHECK(inet_pton(AF_INET, target.address.c_str(), &address.sin_addr) == 1);
+  return address;
+}
+
+inline sockaddr_storage any_address_of(const scenario::Target& target) {
+  sockaddr_storage address{};
+  sockaddr_in6 six{};
+  if (inet_pton(AF_INET6, target.address.c_str(), &six.sin6_addr) == 1) {
+    six.sin6_family = AF_INET6;
+    six.sin6_port = htons(target.port);
+    std::memcpy(&address, &six, sizeof six);
+  } else {
+    const sockaddr_in four = address_of(target);
+    std::memcpy(&address, &four, sizeof four);
+  }
   return address;
 }
 
@@ -40,7 +56,7 @@ inline rdma_cm_id* expect(rdma_event_channel* channel, rdma_cm_event_type type) 
 
 inline rdma_cm_id* resolving(rdma_event_channel* channel, const scenario::Target& target) {
   rdma_cm_id* id = new_id(channel);
-  sockaddr_in address = address_of(target);
+  sockaddr_storage address = any_address_of(target);
   CHECK(rdma_resolve_addr(id, nullptr, reinterpret_cast<sockaddr*>(&address), 5000) == 0);
   return id;
 }
@@ -55,7 +71,7 @@ inline rdma_cm_id* resolved(rdma_event_channel* channel, const scenario::Target&
 
 inline rdma_cm_id* listening(rdma_event_channel* channel, const scenario::Target& target) {
   rdma_cm_id* id = new_id(channel);
-  sockaddr_in address = address_of(target);
+  sockaddr_storage address = any_address_of(target);
   CHECK(rdma_bind_addr(id, reinterpret_cast<sockaddr*>(&address)) == 0);
   CHECK(rdma_listen(id, 16) == 0);
   return id;
