@@ -24,6 +24,13 @@ effect when they restart.
 *basic_auth*
 	An object of user names and their *crypt*(5) password hashes.
 
+*facts.open*
+	Serve _/facts_ without *basic_auth*. Default false.
+
+*ports.ignore*, *ports.expect*
+	Ports that are never a fault, and ports that must be up, such as
+	["mlx5_8", "mlx5_9/2"]. The shell's wildcards work.
+
 *textfile*
 	Also write the metrics to this file, for node_exporter.
 
@@ -82,6 +89,9 @@ effect when they restart.
 *incidents.hook_blames*
 	Blames, such as "local_device", whose faults also save evidence and run the
 	hook. By default only a destroy hang runs it.
+
+*incidents.hook_at_end*
+	Also run the hook when such a fault ends. Default false.
 
 *incidents.hook_timeout*, *incidents.hook_cooldown*
 	Its time limit, and the least time between runs. Default "60s" and "5m".

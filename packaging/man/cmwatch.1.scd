@@ -2,7 +2,7 @@ cmwatch(1)
 
 # NAME
 
-cmwatch - watch the Linux RDMA connection manager
+cmwatch - tell which RDMA connections fail, and what to drain
 
 # SYNOPSIS
 
@@ -10,16 +10,16 @@ cmwatch - watch the Linux RDMA connection manager
 
 # DESCRIPTION
 
-*cmwatch* tells what the RDMA connection manager (CM) on a host is doing: which
-connections fail, why, to whom, for whose job, and what is stuck now. Logs go to
+*cmwatch* watches the RDMA connection manager (CM) and connected QPs. It tells
+what failed first, who the culprit is, and whose job it hits. Logs go to
 standard error and results to standard output. Each subcommand takes *--help*.
 
 # SUBCOMMANDS
 
 ## agent
 
-Turns CM events into rate-limited logs and Prometheus metrics, and keeps a
-bounded recording. It serves _/metrics_, _/healthz_ and _/readyz_. Started as
+Turns RDMA events into rate-limited logs and Prometheus metrics, and keeps a
+bounded recording. It serves _/metrics_, _/facts_, _/healthz_ and _/readyz_. Started as
 root, it starts the kernel probe and the LTTng session daemon if they are not
 running, and gives up its privileges.
 
@@ -89,8 +89,35 @@ configuration, and can be made without a running agent.
 
 ## doctor
 
-Checks each prerequisite and says how to mend it. It also fails while a local
-fault lasts, and if the agent does not answer. It takes *--config*.
+Checks each prerequisite of the agent, and of a job in its place, and says how to
+mend it. It takes *--config*, *--state-dir* and *--format*.
+
+## check
+
+Says in one line whether this node may take jobs. It takes *--state-dir* and
+*--format*.
+
+*--for* nagios|npd|prolog|slurm|kubernetes
+	Whose exit statuses to use. The last two also tell that scheduler.
+
+*--dry-run*
+	Print what would be told to the scheduler.
+
+## explain [_path_...]
+
+Asks many hosts' agents why a job died. It takes the options of *analyze*; with
+*--job* alone, it finds the job's hosts from Slurm.
+
+*--agents* _hostlist_, *--prometheus* _url_
+	Ask these hosts, such as gpu[001-512], or all that Prometheus scrapes.
+
+*--credentials* _file_, *--ca* _file_
+	A file that holds _name_:_password_, and the agents' certificate authority.
+
+## facts
+
+Prints what this host saw in the last day, for *analyze*. It takes
+*--state-dir*, *--since* and *--until*.
 
 ## run -- _command_...
 
@@ -165,7 +192,7 @@ compressed or in a tar or zip archive. The path *-* is standard input.
 # EXIT STATUS
 
 0 when done, 1 when what was tried failed, 2 for bad usage or unreadable input.
-*run* passes on its command's status.
+*run* passes on its command's status, and *check* follows its caller's convention.
 
 # FILES
 
