@@ -49,7 +49,8 @@ class Turns {
   Client next() {
     Client first = std::move(waiting_.front());
     waiting_.pop_front();
-    std::ranges::stable_partition(waiting_, [&](const Client& other) { return other.uid != first.uid; });
+    std::stable_partition(waiting_.begin(), waiting_.end(),
+                          [&](const Client& other) { return other.uid != first.uid; });
     return first;
   }
 

@@ -28,8 +28,8 @@ effect when they restart.
 	Serve _/facts_ without *basic_auth*. Default false.
 
 *ports.ignore*, *ports.expect*
-	Ports that are never a fault, and ports that must be up, such as
-	["mlx5_8", "mlx5_9/2"]. The shell's wildcards work.
+	Ports that are never a fault, and ports that must be up,
+	such as ["mlx5_8", "mlx5_9/2"]. The shell's wildcards work.
 
 *textfile*
 	Also write the metrics to this file, for node_exporter.

@@ -73,7 +73,7 @@ def in_old_root(root, program, programs):
     return sections_of(Guest(readable=[root, programs]), f"""set -e
         PATH={programs}:$PATH
         for place in dev proc run sys tmp var/lib; do mount --rbind /$place {root}/$place; done
-        cmwatch() {{ chroot {root} env PATH=/usr/bin:/bin {program} "$@"; }}""", START, JOB)
+        cmwatch() {{ chroot {root} /bin/env PATH=/usr/bin:/bin {program} "$@"; }}""", START, JOB)
 
 
 def assert_names_the_faults(seen):
@@ -81,7 +81,8 @@ def assert_names_the_faults(seen):
     assert Metrics(seen["metrics"]).by("rdma_cm_qp_failures_total", "cause") == {"retry_exceeded": 1}
     report = json.loads(seen["explain"])
     faults = {fault["cause"]: fault for fault in report["faults"]}
-    assert faults["retry_exceeded"]["peer"] == "192.0.2.9" and "qp_user[" in str(faults["retry_exceeded"]["owners"])
+    (qp,) = json.loads(seen["explain the QP"])["faults"]
+    assert (qp["cause"], qp["peer"]) == ("retry_exceeded", "192.0.2.9") and "qp_user[" in str(qp["owners"])
     assert "ucmatose[" in str(faults["sends_stuck"]["owners"]) and faults["port_down"]["device"] == "rxe0"
     assert (report["conclusion"]["outcome"], report["conclusion"]["drain"]) == ("rdma_fault", ["lab"])
 
@@ -114,6 +115,7 @@ def test_the_deb_on_debian_13(directory, x86):
                    "Acquire::Check-Valid-Until").splitlines()
     run("mmdebstrap", "--variant=apt", f"--include=systemd-sysv,{TOOLS}", "--skip=output/dev",
         *(f"--aptopt={each}" for each in settings), "trixie", root, apt_source("trixie"))
+    (root / "etc/hostname").write_text("lab\n")
     shutil.copy(packages[".deb"], root / "cmwatch.deb")
     shutil.copy(programs / "qp_user", root / "usr/bin")
     seen = sections_of(Guest(system=root), f"""set -e

@@ -77,7 +77,8 @@ Silences::List Silences::between(const std::map<Node, List>& index, const Node& 
   const auto known = index.find(node);
   if (known == index.end()) return {};
   const List& list = known->second;
-  const auto undated = std::ranges::equal_range(list, Nanos{0}, {}, &Silence::time);
+  const std::span undated(std::ranges::lower_bound(list, Nanos{0}, {}, &Silence::time),
+                          std::ranges::upper_bound(list, Nanos{0}, {}, &Silence::time));
   const auto first = std::ranges::lower_bound(list, from, {}, &Silence::time);
   List found(first, std::ranges::upper_bound(first, list.end(), until, {}, &Silence::time));
   if (from > 0) found.insert(found.begin(), undated.begin(), undated.end());
