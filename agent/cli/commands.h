@@ -128,7 +128,7 @@ int run_bundle(const BundleArguments& arguments);
 int run_check(const CheckArguments& arguments);
 int run_doctor(const DoctorArguments& arguments);
 int run_analyze(const AnalyzeArguments& arguments);
-int run_explain(const ExplainArguments& arguments);
+int run_explain(const ExplainArguments& given);
 int run_facts(const FactsArguments& arguments);
 
 }  // namespace cmwatch

@@ -102,6 +102,7 @@ export const host = withFaults(frame(HOST_UID, "RDMA CM / Host", "One host's fau
     "One for each 10 s that each destroy has waited."))
   .withPanel(ranking({
     title: "Coverage",
+    lowestFirst: true,
     description: "0 blind, 1 partial, 2 the whole host. An empty panel above means nothing where its signal is 0.",
     unit: "locale",
     column: "Coverage",

@@ -12,7 +12,10 @@ import { series } from "./promql.js";
 export const HOST_UID = "cmwatch-host";
 const TAG = "cmwatch";
 // A table starts with who is meant. Grafana would order its columns by name.
-const COLUMNS = { instance: "Host", device: "Device", port: "Port", peer_host: "Peer host", peer: "Address", cause: "Cause", blame: "Blame" };
+const COLUMNS = {
+  instance: "Host", device: "Device", port: "Port", rail: "Rail", peer_host: "Peer host", peer: "Address", owner: "Job",
+  signal: "Signal", source: "Source", firmware: "Firmware", outcome: "Outcome", cause: "Cause", blame: "Blame",
+};
 const DATASOURCE = { type: "prometheus", uid: "${datasource}" };
 
 export interface Panel {
@@ -121,7 +124,7 @@ export function graph(panel: Panel & { legend: string }): timeseries.PanelBuilde
 }
 
 /** Rows sorted by `column`, which names the value. A host's name links to its dashboard. */
-export function ranking(panel: Panel & { column: string }): table.PanelBuilder {
+export function ranking(panel: Panel & { column: string; lowestFirst?: boolean }): table.PanelBuilder {
   const variables = "${datasource:queryparam}&${job:queryparam}&var-instance=${__value.raw:percentencode}";
   const hostLink = { title: "Open this host", url: `/d/${HOST_UID}?${variables}&\${__url_time_range}` };
   const builder = new table.PanelBuilder();
@@ -137,7 +140,8 @@ export function ranking(panel: Panel & { column: string }): table.PanelBuilder {
         renameByName: { ...COLUMNS, Value: panel.column },
       },
     })
-    .sortBy([new common.TableSortByFieldStateBuilder().displayName(panel.column).desc(true)])
+    .sortBy([new common.TableSortByFieldStateBuilder().displayName(panel.column).desc(!panel.lowestFirst)])
+    .minWidth(80)
     .overrideByName("Host", [{ id: "links", value: [hostLink] }])
     .withTarget(target(panel).instant().format(prometheus.PromQueryFormat.Table));
 }

@@ -25,10 +25,10 @@ bool is_launcher(std::uint32_t thread) {
 
 void OwnerWatch::start() {
   if (!in_host_pid_namespace()) return;
-  for (ProcessIdentity& who : holders_of({})) adopt(std::move(who));
+  for (const ProcessIdentity& who : holders_of({})) adopt(who);
 }
 
-void OwnerWatch::adopt(ProcessIdentity who) {
+void OwnerWatch::adopt(const ProcessIdentity& who) {
   if (owners_.size() < kMaxOwners) owners_.try_emplace(who.pid, Owner{who});
 }
 

@@ -25,7 +25,7 @@ class OwnerWatch {
     bool is_doubted = false;  // its end may be among the events that were lost
   };
 
-  void adopt(ProcessIdentity who);
+  void adopt(const ProcessIdentity& who);
   static Event end_of(const Owner& owner, Nanos time, int status);
 
   std::unordered_map<std::uint32_t, Owner> owners_;

@@ -28,9 +28,9 @@ class Links : public testing::Test, protected RecordedAnalysis {
       levels_.rate = rate;
       for (LinkSampled sample : compare_levels(before, levels_)) {
         sample.port = 1;
-        feed(about_device(static_cast<double>(levels_.time / kSecond), sample));
+        feed(about_device(to_seconds(levels_.time), sample));
       }
-      feed(tick(static_cast<double>(levels_.time / kSecond) + 5));
+      feed(tick(to_seconds(levels_.time) + 5));
     }
   }
 

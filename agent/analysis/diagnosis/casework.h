@@ -49,7 +49,7 @@ class Episode {
 
 class Casework {
  public:
-  Casework(Facts facts, const Topology& topology, const Sight& sight, Moment moment);
+  Casework(Facts facts, const Topology& places, const Sight& watches, Moment moment);
 
   // Each in the order in which they were known.
   std::span<Clue* const> of_kind(FactKind kind) const { return by_kind_[static_cast<std::size_t>(kind)]; }

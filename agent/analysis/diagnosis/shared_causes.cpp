@@ -224,6 +224,7 @@ void find_rails(Casework& work, const Silences& silences) {
                                   (unknown == std::ssize(peers) && 4 * peers.size() > 3 * witnesses.size());
       // One or two ports that nearly every silence crossed explain it as well, with less.
       std::vector<std::size_t> most;
+      most.reserve(touched.size());
       for (const auto& [node, count] : touched) most.push_back(count);
       std::ranges::sort(most, std::greater());
       const bool has_hub = most[0] == run.size() || (witnesses.size() > 4 && most[0] + most[1] >= run.size());
