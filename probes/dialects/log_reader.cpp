@@ -107,8 +107,20 @@ bool LogReader::follow_launcher(Statement& statement, const LogEntry& entry) {
   return true;
 }
 
+// Of one program's segfaults in a burst, only the first can have begun anything.
+bool LogReader::repeats_a_crash(const Statement& statement, const LogEntry& entry) {
+  constexpr Nanos kOneBurst = 10 * kSecond;
+  if (statement.sign != Sign::process_ended || !statement.is_guess || !entry.timed) return false;
+  Nanos& first =
+      crashes_.at(std::hash<std::string_view>()(statement.program) * 31 + std::hash<std::string_view>()(entry.host));
+  if (first != 0 && entry.time >= first && entry.time - first < kOneBurst) return true;
+  first = entry.time;
+  return false;
+}
+
 bool LogReader::read_statement(Statement statement, std::size_t dialect, const LogEntry& entry) {
   if (statement.role == Role::unclear) return false;
+  if (repeats_a_crash(statement, entry)) return true;
   if (statement.role == Role::harmless && kDialects[dialect] == &kVerbs) return true;
   if (kDialects[dialect]->speaker == Speaker::job && !follow_launcher(statement, entry)) return true;
   if (Host* const* host = lacking_.find(statement.caller);

@@ -67,7 +67,9 @@ class LogReader {
   bool read_statement(Statement statement, std::size_t dialect, const LogEntry& entry);
   bool follow_launcher(Statement& statement, const LogEntry& entry);
   bool is_quotation(const Statement& statement);
+  bool repeats_a_crash(const Statement& statement, const LogEntry& entry);
 
+  RecentMap<std::size_t, Nanos, 1024> crashes_;
   Listener& listener_;
   const bool live_;
   Hosts hosts_;

@@ -6,8 +6,37 @@
 #include <charconv>
 #include <cstdint>
 #include <cstring>
+#include <tuple>
 
 namespace cmwatch {
+namespace {
+
+// As inet_ntop spells it, in brackets: the first of the longest runs of zeros, if longer than one, becomes "::".
+char* write_ipv6(const in6_addr& address, AddressText& out) {
+  constexpr int kWords = 8;
+  char* at = out.data();
+  *at++ = '[';
+  if (address.s6_addr32[0] == 0 && address.s6_addr32[1] == 0) {  // it may end in an IPv4 address
+    at += std::strlen(inet_ntop(AF_INET6, &address, at, INET6_ADDRSTRLEN));
+  } else {
+    int gap_end = 0;
+    int gap_size = 1;
+    for (int word = 0, zeros = 0; word < kWords; ++word) {
+      zeros = address.s6_addr16[word] == 0 ? zeros + 1 : 0;
+      if (zeros > gap_size) std::tie(gap_end, gap_size) = std::pair(word + 1, zeros);
+    }
+    for (int word = 0; word < kWords; ++word) {
+      const bool is_in_gap = word >= gap_end - gap_size && word < gap_end;
+      if (is_in_gap ? word == gap_end - gap_size : word > 0) *at++ = ':';
+      if (!is_in_gap) at = std::to_chars(at, at + 4, ntohs(address.s6_addr16[word]), 16).ptr;
+    }
+    if (gap_end == kWords) *at++ = ':';
+  }
+  *at++ = ']';
+  return at;
+}
+
+}  // namespace
 
 // inet_ntop goes through sprintf, which costs more than a tracepoint.
 char* write_ipv4(std::uint32_t big_endian, AddressText& out) {
@@ -33,10 +62,7 @@ void format_address(const sockaddr* address, AddressText& out) {
     const auto* v6 = reinterpret_cast<const sockaddr_in6*>(address);
     port = ntohs(v6->sin6_port);
     if (IN6_IS_ADDR_UNSPECIFIED(&v6->sin6_addr) && port == 0) return;
-    *at++ = '[';
-    inet_ntop(AF_INET6, &v6->sin6_addr, at, INET6_ADDRSTRLEN);
-    at += std::strlen(at);
-    *at++ = ']';
+    at = write_ipv6(v6->sin6_addr, out);
   } else {
     return;
   }
@@ -57,8 +83,8 @@ std::string format_gid(const std::array<std::uint8_t, 16>& gid) {
   in6_addr address{};
   std::memcpy(&address, gid.data(), gid.size());
   AddressText text{};
-  if (IN6_IS_ADDR_V4MAPPED(&address)) return {text.data(), write_ipv4(address.s6_addr32[3], text)};
-  return std::string("[") + inet_ntop(AF_INET6, &address, text.data(), text.size()) + "]";
+  return {text.data(),
+          IN6_IS_ADDR_V4MAPPED(&address) ? write_ipv4(address.s6_addr32[3], text) : write_ipv6(address, text)};
 }
 
 std::string join_host_port(std::string_view host, std::string_view port) {

@@ -1,3 +1,4 @@
+#include <arpa/inet.h>
 #include <gtest/gtest.h>
 #include <rdma/rdma_cma.h>
 
@@ -54,6 +55,15 @@ TEST(Workload, ComesFromTheCgroup) {
             "pod:0a1b2c3d-0000-4000-8000-123456789abc");
   EXPECT_EQ(workload_of_cgroup("0::/system.slice/nfs-server.service\n"), "unit:nfs-server.service");
   EXPECT_EQ(workload_of_cgroup("0::/\n"), "");
+}
+
+TEST(Addresses, Ipv6IsSpelledAsInetNtopDoesWhereverItsZerosAre) {
+  for (unsigned zeros = 0; zeros < 256; ++zeros) {
+    std::array<std::uint8_t, 16> gid{};
+    for (std::size_t word = 0; word < 8; ++word) gid[2 * word + word % 2] = (zeros >> word & 1U) != 0 ? 0 : 0xa + word;
+    std::array<char, INET6_ADDRSTRLEN> text{};
+    EXPECT_EQ(format_gid(gid), std::string("[") + inet_ntop(AF_INET6, gid.data(), text.data(), text.size()) + "]");
+  }
 }
 
 }  // namespace

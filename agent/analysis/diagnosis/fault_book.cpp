@@ -26,9 +26,11 @@ void FaultBook::advance(Nanos now) {
 }
 
 void FaultBook::review() {
-  if (ledger_.facts().current_changes() == judged_changes_) return;
+  const bool has_news = ledger_.facts().current_changes() != judged_changes_;
+  if (!has_news && ledger_.held() == 0) return;
   // A log's clock may stand still, and each finding that waits for its verdict takes memory.
   const bool holds_many = ledger_.held() > std::max(kHeldWithoutJudging, ledger_.facts().current().size() / 2);
+  if (!has_news && !holds_many && !ledger_.options().forgets) return;  // offline, nobody waits for them
   if (now_ >= rests_until_ || holds_many) return judge_at({now_});
   due_ = std::min(due_, rests_until_);
 }

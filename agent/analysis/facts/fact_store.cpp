@@ -97,6 +97,8 @@ std::uint64_t FactStore::add_trouble(Fact fact, std::uint64_t key) {
       earlier.count += fact.count;
       earlier.last = std::max(earlier.last, fact.last);
       earlier.order = fact.order;
+      // Another timeout of a hang that has its verdict changes no verdict.
+      if (fact.kind == FactKind::hang_symptom && earlier.fault != 0) --current_changes_;
       return earlier.id;
     }
   }
