@@ -41,8 +41,10 @@ std::string describe(const Subject& subject) {
   const auto either = [](const std::string& text, const char* missing) {
     return text.empty() ? missing : text.c_str();
   };
-  return fmt::format("{} -> {} device={} owner={}", either(subject.source, "?"), either(subject.destination, "?"),
-                     either(subject.device, "unknown"), subject.owner());
+  const bool has_ends = !subject.source.empty() || !subject.destination.empty();
+  const std::string ends =
+      has_ends ? fmt::format("{} -> {} ", either(subject.source, "?"), either(subject.destination, "?")) : "";
+  return fmt::format("{}device={} owner={}", ends, either(subject.device, "unknown"), subject.owner());
 }
 
 LogEntry entry_for(const Finding& finding, Nanos wall) {

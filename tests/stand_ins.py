@@ -84,3 +84,7 @@ def agents_with_facts(pages: dict[int, bytes | None], port: int) -> Iterator[lis
         loop.call_soon_threadsafe(loop.stop)
         thread.join()
         server.close()
+        for task in (hanging := asyncio.all_tasks(loop)):
+            task.cancel()
+        if hanging:
+            loop.run_until_complete(asyncio.wait(hanging))

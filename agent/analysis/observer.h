@@ -59,6 +59,7 @@ struct AnalysisOptions {
   bool forgets = false;    // what is over a day old
   bool timeline = false;
   bool joins_qps = false;
+  bool keeps_metrics = false;  // of each host in a report, beside their totals
   // If set, only what it accepts is counted and reported. The trackers and the judge still see everything.
   std::function<bool(const Subject&, Nanos)> filter{};
   Nanos since = 0;  // the period that it accepts

@@ -57,7 +57,7 @@ std::string render_metrics(const Report& report) {
   hosts.reserve(report.hosts.size());
   for (const auto& host : report.hosts) {
     const std::string label = host.name.empty() ? "unknown" : host.name;
-    hosts.push_back({report.hosts.size() > 1 ? label : "", &host.metrics});
+    if (host.metrics) hosts.push_back({report.hosts.size() > 1 ? label : "", host.metrics.get()});
   }
   return render_prometheus(hosts);
 }
@@ -79,7 +79,7 @@ std::optional<Nanos> parse_limit(std::string_view option, const std::string& tex
 
 AnalysisOptions options_from(const AnalyzeArguments& arguments) {
   const Filter filter(arguments);
-  AnalysisOptions options{.timeline = arguments.timeline};
+  AnalysisOptions options{.timeline = arguments.timeline, .keeps_metrics = arguments.format == "prometheus"};
   if (filter.is_set()) options.filter = filter;
   options.since = parse_limit("--since", arguments.since).value_or(0);
   options.until = parse_limit("--until", arguments.until).value_or(kLatestTime);

@@ -12,23 +12,25 @@
 namespace cmwatch {
 
 HostSources::HostSources(const Config& config, std::string run_directory, Monitor& monitor)
-    : sink_([this, &monitor](const Event& event) {
+    : run_directory_(std::move(run_directory)), monitor_(monitor), sink_([this, &monitor](const Event& event) {
         for (const auto& source : sources_) source->notice(event);
         monitor.consume_host_event(event);
       }) {
   sources_.push_back(std::make_unique<SysfsSchedule>(config.kernel));
-  sources_.push_back(std::make_unique<PortHistory>(run_directory + "/ports", config.ports));
+  sources_.push_back(std::make_unique<PortHistory>(run_directory_ + "/ports", config.ports));
   if (config.kernel) {
-    auto kernel = std::make_unique<KernelSource>(config.kernel_socket, std::move(run_directory), sink_);
+    auto kernel = std::make_unique<KernelSource>(config.kernel_socket, run_directory_, sink_);
     kernel_ = kernel.get();
     sources_.push_back(std::move(kernel));
   }
   const auto gates = std::make_shared<QueryGates>(config.qps ? config.qp_queries_per_second : 0);
-  sources_.push_back(std::make_unique<InventorySchedule>(gates));
+  sources_.push_back(
+      std::make_unique<InventorySchedule>(gates, load_connections_checkpoint(run_directory_).value_or({})));
   sources_.push_back(std::make_unique<PortSchedule>(gates));
   sources_.push_back(std::make_unique<LinkSchedule>(gates));
   sources_.push_back(std::make_unique<QpSource>(
-      QpSourceOptions{.max_devices = config.analysis.max_devices,
+      QpSourceOptions{.run_directory = run_directory_,
+                      .max_devices = config.analysis.max_devices,
                       .max_qps = config.analysis.max_qps,
                       .spent =
                           [&monitor](const std::string& device, Query query, double count) {
@@ -58,6 +60,12 @@ bool HostSources::poll(int other) {
 
 void HostSources::finish(bool probe_ends) {
   for (const auto& source : sources_) source->finish(sink_);
+  ConnectionsCheckpoint connections;
+  monitor_.list([&](const ConnectionRow& row) {
+    if (row.state == IdState::established && row.qp == 0 && !row.subject.destination.empty())
+      connections.established.insert(ConnectionsCheckpoint::key_of(row.subject.source, row.subject.destination));
+  });
+  save_checkpoint(run_directory_, connections);
   if (!probe_ends) return;
   for (const Source source : {Source::tracefs, Source::kprobe, Source::kmsg})
     sink_(coverage_event(monotonic_now(), source, false));

@@ -21,6 +21,8 @@ class HostSources {
   void finish(bool probe_ends);
 
  private:
+  const std::string run_directory_;
+  Monitor& monitor_;
   const EventSink sink_;
   std::vector<std::unique_ptr<HostSource>> sources_;
   KernelSource* kernel_ = nullptr;  // one of them, unless the kernel is left out

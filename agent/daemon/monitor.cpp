@@ -151,6 +151,11 @@ Snapshot Monitor::snapshot() const {
   return snapshot;
 }
 
+void Monitor::list(const RowSink& sink) const {
+  const std::lock_guard lock(mutex_);
+  analyzer_.list(sink);
+}
+
 std::string Monitor::connections_page(std::optional<std::uint32_t> uid) const {
   std::string page;
   const std::lock_guard lock(mutex_);

@@ -29,6 +29,7 @@ class Monitor : private Observer {
   void finish();
   void count(Metric metric, MetricSet::Labels labels, double amount = 1);
   Snapshot snapshot() const;
+  void list(const RowSink& sink) const;
   // For `cmwatch connections`: all of them, or one user's.
   std::string connections_page(std::optional<std::uint32_t> uid) const;
   // Before the first event.

@@ -25,7 +25,7 @@ struct Subject {
   // "ucmatose[184] slurm:77", "nvme_rdma (kernel)" or "unknown".
   std::string owner() const {
     if (process.empty() && pid == 0) return workload.empty() ? "unknown" : workload;  // several of a job's processes
-    if (pid == 0 && !is_program) return process + " (kernel)";
+    if (pid == 0 && !is_program) return process + " (kernel)" + (workload.empty() ? "" : " " + workload);
     return process + (pid == 0 ? "" : "[" + std::to_string(pid) + "]") + (workload.empty() ? "" : " " + workload) +
            (is_claim ? " (claimed by uid " + std::to_string(uid) + ")" : "");
   }

@@ -21,6 +21,12 @@ void MetricSet::observe(Metric metric, Labels labels, Nanos duration) {
   series.value += seconds;
 }
 
+void MetricSet::add_values(const MetricSet& other) {
+  for (std::size_t metric = 0; metric < families_.size(); ++metric) {
+    for (const auto& [key, series] : other.families_[metric]) families_[metric][key].value += series.value;
+  }
+}
+
 void MetricSet::erase(Metric metric, Label label, std::string_view value) {
   const std::size_t position = position_of(metric, label);
   std::erase_if(family(metric), [&](const auto& series) { return series.first[position] == value; });

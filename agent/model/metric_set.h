@@ -53,6 +53,7 @@ class MetricSet {
   void add(Metric metric, Labels labels, double amount = 1) { at(metric, labels).value += amount; }
   void set(Metric metric, Labels labels, double value) { at(metric, labels).value = value; }
   void observe(Metric metric, Labels labels, Nanos duration);
+  void add_values(const MetricSet& other);
   void erase(Metric metric, Label label, std::string_view value);
   // Over the series whose labels match; kAnyLabel and labels left out match anything.
   double sum(Metric metric, Labels labels = {}) const;

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <map>
+#include <memory>
 #include <string>
 #include <vector>
 
@@ -130,7 +131,8 @@ struct HostReport {
   std::string name{};  // empty for a single input that names no host
   Nanos begin = 0;
   Nanos end = 0;
-  MetricSet metrics{};
+  std::vector<Tally> coverage{};               // each signal's level
+  std::shared_ptr<const MetricSet> metrics{};  // with AnalysisOptions::keeps_metrics
 };
 
 // clang-format off
@@ -170,6 +172,7 @@ struct Report {
   std::vector<HostTile> tiles{};
   std::vector<Input> inputs{};
   std::vector<HostReport> hosts{};
+  MetricSet totals{};           // of all hosts, without histograms' buckets
   std::vector<Fault> faults{};  // worst first
   std::vector<Milestone> chronology{};
   std::vector<FindingGroup> findings{};                   // worst first

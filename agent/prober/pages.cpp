@@ -47,6 +47,11 @@ std::string probe_metrics(const ProbeResult& result, Nanos duration) {
   for (std::size_t phase = 0; phase < kPhaseNames.size(); ++phase) {
     if (const auto time = result.times[phase]) page.add(seconds(*time), {{"phase", kPhaseNames[phase]}});
   }
+  if (result.rounds > 0) {
+    page.family("probe_rdma_echoes", MetricType::Gauge, "Small messages that came back.").add(result.rounds);
+    page.family("probe_rdma_late_echoes", MetricType::Gauge, "Those that took as long as a lost packet does.")
+        .add(result.late_rounds);
+  }
   page.family("probe_rdma_failure", MetricType::Gauge, "Where and why the probe failed, and whose fault that is.");
   if (const auto& failure = result.failure) {
     page.add(1, {{"phase", phase_name(failure->phase)}, {"reason", failure->reason}, {"blame", failure->blame}});
@@ -67,6 +72,10 @@ std::string probe_story(const Probe& probe, const ProbeResult& result, Nanos dur
   if (result.reply_time) {
     text += fmt::format("A small message came back in {}. Large ones have {} bytes\n",
                         format_duration(*result.reply_time), std::min(info.inline_send, info.inline_receive));
+  }
+  if (result.rounds > 0) {
+    text += fmt::format("Of {} more, {} took over {}, as a lost packet does\n", result.rounds, result.late_rounds,
+                        format_duration(kLateEcho));
   }
   if (const auto& failure = result.failure) {
     text += fmt::format("Failed in {}: {}\nBlame: {}\n", phase_name(failure->phase), failure->message, failure->blame);

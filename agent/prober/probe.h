@@ -15,6 +15,10 @@ inline constexpr std::uint16_t kDefaultPort = 7471;
 // The largest MTU that RDMA has, so a message of this size fills a packet on any path.
 inline constexpr std::uint32_t kFullSize = 4096;
 
+// RC hides a lost packet, but the last of a message is sent again only after the QP's timeout, which the CM sets to
+// over half a second.
+inline constexpr Nanos kLateEcho = 400 * kMillisecond;
+
 enum class Module : std::uint8_t {
   reach,    // any answer from the peer's CM will do
   connect,  // it must accept
@@ -28,6 +32,7 @@ struct Probe {
   std::string source{};  // empty: the routing table chooses
   Module module = Module::echo;
   std::size_t size = kFullSize;
+  std::size_t rounds = 0;  // small echoes after those, at most, to show loss
   std::optional<Nanos> timeout{};
   std::optional<int> cm_retries{};
 };
@@ -49,6 +54,8 @@ struct ProbeResult {
   bool established = false;
   std::array<std::optional<Nanos>, kPhaseNames.size()> times{};  // of the phases that got their answer
   std::optional<Nanos> reply_time{};                             // of the small message alone
+  std::size_t rounds = 0;
+  std::size_t late_rounds = 0;
   std::optional<Failure> failure{};
 
   std::optional<Nanos>& time(Phase phase) { return times[static_cast<std::size_t>(phase)]; }

@@ -12,6 +12,8 @@ namespace {
 
 constexpr std::array<std::string_view, 4> kParameters{"target", "module", "source", "debug"};
 constexpr std::size_t kLongestName = 253;
+// Two packets each, so seven probes in eight meet a loss of 1%.
+constexpr std::size_t kRounds = 100;
 constexpr double kDefaultScrapeSeconds = 10;
 // For the reply to reach Prometheus before it gives up.
 constexpr double kMarginSeconds = 0.5;
@@ -91,6 +93,7 @@ ProbeQuery parse_query(const HttpRequest& request) {
   Probe& probe = query.probe;
   read_target(value_of(request.parameters, "target"), probe);
   probe.module = read_module(value_of(request.parameters, "module"));
+  probe.rounds = kRounds;
   probe.source = value_of(request.parameters, "source");
   if (!probe.source.empty() && family_of(probe.source) == AF_UNSPEC) refuse("source", "an IP address", probe.source);
   probe.timeout = read_timeout(value_of(request.headers, "x-prometheus-scrape-timeout-seconds"));

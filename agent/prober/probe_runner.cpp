@@ -19,6 +19,8 @@ constexpr Nanos kPatience = 10 * kSecond;
 // Less than the kernel takes to give up on a disconnect, which would look like an answer to it.
 constexpr Nanos kLongestEchoWait = 25 * kSecond;
 constexpr Nanos kDisconnectWait = kSecond;
+// So that an echo which is only late does not fail the probe.
+constexpr Nanos kRoomForRound = 6 * kSecond;
 
 // Different for each message, so that an old buffer does not pass for an echo.
 std::string noise(std::size_t size, Nanos seed) {
@@ -113,17 +115,27 @@ void ProbeRunner::Running::on_message(const std::string& data, Nanos now) {
   if (large_bytes == 0) result.reply_time = now - sent;
   if (probe.module == Module::greet) return say_goodbye(now);
   if (data != message) {
-    result.failure = wrong_echo(large_bytes > 0);
+    result.failure = wrong_echo(is_large());
     return say_goodbye(now);
+  }
+  if (result.time(Phase::echo)) {
+    ++result.rounds;
+    result.late_rounds += now - sent >= kLateEcho ? 1 : 0;
+    return next_round(now);
   }
   if (large_bytes == probe.size) {
     result.time(Phase::echo) = now - established;
-    return say_goodbye(now);
+    return next_round(now);
   }
   const engine::ConnectionInfo info = connection.info();
   const auto size = std::min<std::size_t>({probe.size - large_bytes, info.inline_send, info.inline_receive});
   large_bytes += size;
   send(noise(size, now), now);
+}
+
+void ProbeRunner::Running::next_round(Nanos now) {
+  if (result.rounds == probe.rounds || deadline() - now < kRoomForRound) return say_goodbye(now);
+  send(noise(kGreeting.size(), now), now);
 }
 
 void ProbeRunner::Running::say_goodbye(Nanos now) {
@@ -134,7 +146,7 @@ void ProbeRunner::Running::say_goodbye(Nanos now) {
 }
 
 bool ProbeRunner::Running::on_due(Nanos now) {
-  if (stage == Stage::giving_up) result.failure = echo_failure({large_bytes > 0, waited, true, nullptr});
+  if (stage == Stage::giving_up) result.failure = echo_failure({is_large(), waited, true, nullptr});
   if (stage != Stage::waiting) return false;
   if (probe.module == Module::greet) {
     say_goodbye(now);
@@ -162,7 +174,7 @@ void ProbeRunner::Running::on_disconnected(const engine::Event& event, Nanos now
   if (probe.module == Module::greet) {
     if (event.failure != engine::Failure::none) result.failure = broken_connection(event);
   } else if (stage != Stage::saying_goodbye) {
-    result.failure = echo_failure({large_bytes > 0, gave_up ? waited : now - sent, gave_up, &event});
+    result.failure = echo_failure({is_large(), gave_up ? waited : now - sent, gave_up, &event});
   }
 }
 

@@ -48,6 +48,9 @@ class ProbeRunner {
 
     void on_established(Nanos now);
     void on_message(const std::string& data, Nanos now);
+    void next_round(Nanos now);
+    // Whether the last message was one of the large ones.
+    bool is_large() const { return large_bytes > 0 && !result.times.back(); }
     void on_failed(const engine::Event& event);
     void on_disconnected(const engine::Event& event, Nanos now);
     // False when it is over.

@@ -10,12 +10,15 @@ namespace cmwatch {
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(ProbeCursor, instance, sequence)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(StreamPosition, discarded, next_packet)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(LttngCheckpoint, recording, processes, positions)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(ConnectionsCheckpoint, established)
 
 namespace {
 
 constexpr int kVersion = 1;
 constexpr const char* kProbeFile = "/checkpoint-kernel.json";
 constexpr const char* kLttngFile = "/checkpoint-lttng.json";
+constexpr const char* kConnectionsFile = "/checkpoint-connections.json";
+constexpr const char* kQpFile = "/checkpoint-qps.json";
 
 template <typename State>
 Result<State> load(const std::string& path) {
@@ -42,6 +45,19 @@ Result<ProbeCursor> load_probe_checkpoint(const std::string& directory) {
 }
 Result<LttngCheckpoint> load_lttng_checkpoint(const std::string& directory) {
   return load<LttngCheckpoint>(directory + kLttngFile);
+}
+Result<ConnectionsCheckpoint> load_connections_checkpoint(const std::string& directory) {
+  return load<ConnectionsCheckpoint>(directory + kConnectionsFile);
+}
+Result<QpCheckpoint> load_qp_checkpoint(const std::string& directory) {
+  return load<QpCheckpoint>(directory + kQpFile);
+}
+
+void save_checkpoint(const std::string& directory, const ConnectionsCheckpoint& checkpoint) {
+  save(directory + kConnectionsFile, checkpoint);
+}
+void save_checkpoint(const std::string& directory, const QpCheckpoint& checkpoint) {
+  save(directory + kQpFile, checkpoint);
 }
 void save_checkpoint(const std::string& directory, const ProbeCursor& cursor) { save(directory + kProbeFile, cursor); }
 void save_checkpoint(const std::string& directory, const LttngCheckpoint& checkpoint) {

@@ -1,6 +1,7 @@
 // Small files that let a restarted agent count each event once. They hold for one boot.
 #pragma once
 
+#include <map>
 #include <set>
 #include <string>
 
@@ -18,12 +19,28 @@ struct LttngCheckpoint {
   ChunkLosses::Positions positions;
 };
 
+// Netlink shows a connection without a QP as pending, established and failed alike. These were established.
+struct ConnectionsCheckpoint {
+  std::set<std::size_t> established;
+
+  static std::size_t key_of(const std::string& source, const std::string& destination) {
+    return std::hash<std::string>()(source + " " + destination);
+  }
+};
+
+// How many QPs each device had counted as failed, by its index.
+using QpCheckpoint = std::map<std::uint32_t, std::uint32_t>;
+
 // A file that is missing or from another boot gives the default value; one that is damaged gives an error.
 Result<ProbeCursor> load_probe_checkpoint(const std::string& directory);
 Result<LttngCheckpoint> load_lttng_checkpoint(const std::string& directory);
+Result<ConnectionsCheckpoint> load_connections_checkpoint(const std::string& directory);
+Result<QpCheckpoint> load_qp_checkpoint(const std::string& directory);
 // Best effort: a full disk must not stop the counting.
 void save_checkpoint(const std::string& directory, const ProbeCursor& cursor);
 void save_checkpoint(const std::string& directory, const LttngCheckpoint& checkpoint);
+void save_checkpoint(const std::string& directory, const ConnectionsCheckpoint& checkpoint);
+void save_checkpoint(const std::string& directory, const QpCheckpoint& checkpoint);
 // After a stop that was meant, so that the next start reports no gap.
 void forget_lttng_checkpoint(const std::string& directory);
 

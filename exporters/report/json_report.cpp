@@ -59,8 +59,7 @@ Json span_json(const Span& span) {
 
 Json host_json(const HostReport& host) {
   Json coverage = Json::object();
-  for (const auto& [signal, level] : host.metrics.sum_by(Metric::coverage, Label::signal))
-    coverage[signal] = static_cast<int>(level);
+  for (const auto& [signal, level] : host.coverage) coverage[signal] = level;
   return {{"name", or_null(host.name)},
           {"begin", to_seconds(host.begin)},
           {"end", to_seconds(host.end)},

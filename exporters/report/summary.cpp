@@ -37,13 +37,9 @@ std::string describe_owners(const FindingGroup& group) {
 }
 
 std::string blind_signals(const Report& report) {
-  const auto covered = totals_by(report, Metric::coverage, Label::signal);
   std::string text;
-  if (report.hosts.empty()) return text;
-  for (const auto& entry : report.hosts.front().metrics.sum_by(Metric::coverage, Label::signal)) {
-    const std::string& signal = entry.first;
-    const auto is_it = [&](const Tally& tally) { return tally.name == signal; };
-    if (std::none_of(covered.begin(), covered.end(), is_it)) append_item(text, signal);
+  for (const auto& [signal, levels] : report.totals.sum_by(Metric::coverage, Label::signal)) {
+    if (levels == 0) append_item(text, signal);
   }
   return text;
 }
@@ -51,22 +47,13 @@ std::string blind_signals(const Report& report) {
 }  // namespace
 
 std::uint64_t total(const Report& report, Metric metric, MetricSet::Labels labels) {
-  double sum = 0;
-  for (const auto& host : report.hosts) sum += host.metrics.sum(metric, labels);
-  return static_cast<std::uint64_t>(std::clamp(sum, 0.0, 1e19));
+  return static_cast<std::uint64_t>(std::clamp(report.totals.sum(metric, labels), 0.0, 1e19));
 }
 
 std::vector<Tally> totals_by(const Report& report, Metric metric, Label by) {
-  std::map<std::string, double> sums;
-  for (const auto& host : report.hosts) {
-    for (const auto& [label, sum] : host.metrics.sum_by(metric, by)) {
-      if (sum > 0) sums[label] += sum;
-    }
-  }
   std::vector<Tally> tallies;
-  tallies.reserve(sums.size());
-  for (const auto& [label, sum] : sums) {
-    tallies.push_back({label, static_cast<std::uint64_t>(std::min(sum, 1e19))});
+  for (const auto& [label, sum] : report.totals.sum_by(metric, by)) {
+    if (sum > 0) tallies.push_back({label, static_cast<std::uint64_t>(std::min(sum, 1e19))});
   }
   return tallies;
 }
@@ -88,20 +75,15 @@ std::uint64_t stuck_destroys(const Report& report) {
 
 std::set<std::pair<int, int>> inline_sizes(const Report& report) {
   std::set<std::pair<int, int>> sizes;
-  for (const auto& host : report.hosts) {
-    for (const auto& [key, series] : host.metrics.family(Metric::inline_negotiations)) {
-      const auto send = leading_number(key[position_of(Metric::inline_negotiations, Label::send)]);
-      const auto receive = leading_number(key[position_of(Metric::inline_negotiations, Label::recv)]);
-      if (send && receive) sizes.emplace(*send, *receive);
-    }
+  for (const auto& [key, series] : report.totals.family(Metric::inline_negotiations)) {
+    const auto send = leading_number(key[position_of(Metric::inline_negotiations, Label::send)]);
+    const auto receive = leading_number(key[position_of(Metric::inline_negotiations, Label::recv)]);
+    if (send && receive) sizes.emplace(*send, *receive);
   }
   return sizes;
 }
 
-bool has_counts(const Report& report) {
-  return std::ranges::any_of(report.hosts,
-                             [](const HostReport& host) { return !host.metrics.family(Metric::coverage).empty(); });
-}
+bool has_counts(const Report& report) { return !report.totals.family(Metric::coverage).empty(); }
 
 bool timeouts_are_lower_bound(const Report& report) {
   return std::any_of(report.findings.begin(), report.findings.end(), [](const FindingGroup& group) {

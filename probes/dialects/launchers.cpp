@@ -31,12 +31,7 @@ Parsed parse_srun(std::string_view text) {
 }
 
 // These two are about any process, which may never have used RDMA.
-Parsed parse_kernel(std::string_view text) {
-  if (const auto rest = after(text, "ut of memory: Killed process "); !rest.empty()) {
-    const Statement victim{.program = word_after(rest, "(", ")"),
-                           .pid = leading_number<std::uint32_t>(rest).value_or(0)};
-    return guessed(victim.says(Sign::process_out_of_memory, SIGKILL));
-  }
+Parsed parse_segfault(std::string_view text) {
   const auto who = word_before(text, "]: segfault at ");
   if (!contains(who, "[")) return std::nullopt;
   const Statement crashed{.program = until_any(who, "["),
@@ -44,7 +39,15 @@ Parsed parse_kernel(std::string_view text) {
   return guessed(crashed.says(Sign::process_ended, SIGSEGV));
 }
 
+Parsed parse_oom_kill(std::string_view text) {
+  const auto rest = after(text, "ut of memory: Killed process ");
+  if (rest.empty()) return std::nullopt;
+  const Statement victim{.program = word_after(rest, "(", ")"), .pid = leading_number<std::uint32_t>(rest).value_or(0)};
+  return guessed(victim.says(Sign::process_out_of_memory, SIGKILL));
+}
+
 Parsed parse(std::string_view text) {
+  if (auto crash = parse_segfault(text)) return crash;  // by far the most common
   Statement task{.program = "task"};
   if (const auto rest = after(text, "srun: error: "); !rest.empty()) return parse_srun(rest);
   if (contains(text, " CANCELLED AT ")) {
@@ -68,7 +71,7 @@ Parsed parse(std::string_view text) {
   }
   if (contains(text, "Watchdog caught collective operation timeout"))
     return Statement{.program = "nccl"}.says(Sign::collective_timed_out).as(Role::echo);
-  return parse_kernel(text);
+  return parse_oom_kill(text);
 }
 
 }  // namespace

@@ -1,5 +1,8 @@
 #include "probes/dialects/provenance.h"
 
+#include <memory>
+
+#include "probes/dialects/word_scanner.h"
 #include "probes/dialects/words.h"
 
 namespace cmwatch::dialect {
@@ -31,10 +34,17 @@ bool begins_with_one(std::string_view text, std::string_view openings) {
 bool quotes_a_user(std::string_view message) {
   // Most such lines begin "NAME[PID]" or "NAME (PID)".
   for (std::size_t at = 1; at <= kLongestProcessName && at < message.size(); ++at) {
-    if (begins_with_one(message.substr(at), "[#]: |[#] | (#): | (#) used ")) return true;
+    const bool may_be_pid = message[at] == '[' || (message[at] == ' ' && message.substr(at + 1).starts_with('('));
+    if (may_be_pid && begins_with_one(message.substr(at), "[#]: |[#] | (#): | (#) used ")) return true;
   }
-  return contains_any(message, {": segfault at ", "traps: ", "audit: type=", " oom-killer: ", "oom-kill:",
-                                "Killed process ", "]: unhandled ", "process '"});
+  static const auto kSigns = [] {
+    auto signs = std::make_unique<WordScanner<2>>();
+    for (const char* sign : {": segfault at ", "traps: ", "audit: type=", " oom-killer: ", "oom-kill:",
+                             "Killed process ", "]: unhandled ", "process '"})
+      signs->add(sign, 0);
+    return signs;
+  }();
+  return kSigns->find(message, [](auto&&...) { return true; }) != std::string_view::npos;
 }
 
 bool has_opening(std::string_view message, std::string_view openings, bool may_have_prefix) {

@@ -56,8 +56,8 @@ std::string format_duration(std::int64_t nanoseconds) {
   }
   std::array<char, 40> text{};
   const int decimals = std::abs(value) < 9.995 ? 2 : std::abs(value) < 99.95 ? 1 : 0;
-  std::snprintf(text.data(), text.size(), "%.*f %s", decimals, value, unit);
-  return text.data();
+  char* end = std::to_chars(text.begin(), text.end(), value, std::chars_format::fixed, decimals).ptr;
+  return std::string(text.begin(), end) + " " + unit;
 }
 
 std::optional<std::int64_t> parse_duration(std::string_view text) {

@@ -122,6 +122,7 @@ void KernelProbe::forward(Nanos limit) {
 void KernelProbe::pass_on(Event& event) {
   last_event_ = event.time;
   if (event.is<DeviceAdded>() || event.is<DeviceRemoved>()) log_.learn_devices();
+  if (event.is<KernelQpCreated>()) event.workload = consumers_.name_of(event.destination, event.time);
   removals_.observe(event);
   destroys_.observe(event);
   add_evidence(event);

@@ -8,6 +8,7 @@
 
 #include "probes/kernel/destroy_watch.h"
 #include "probes/kernel/event_server.h"
+#include "probes/kernel/kernel_consumers.h"
 #include "probes/kernel/kernel_log.h"
 #include "probes/kernel/owner_watch.h"
 #include "probes/kernel/qp_move_filter.h"
@@ -51,6 +52,7 @@ class KernelProbe {
   KernelLog log_{hold_};
   RemovalWatch removals_;
   OwnerWatch owners_;
+  KernelConsumers consumers_;
   VerbsWatch verbs_;
   QpMoveFilter qp_moves_;
   DestroyWatch destroys_;

@@ -2,7 +2,7 @@
 rdma_netlink_dependencies = [common, events, dependency('libmnl')]
 rdma_netlink = declare_dependency(
   dependencies: rdma_netlink_dependencies,
-  link_with: static_library('rdma_netlink', 'kernel_symbols.cpp', 'rdma_netlink.cpp',
+  link_with: static_library('rdma_netlink', 'kernel_consumers.cpp', 'kernel_symbols.cpp', 'rdma_netlink.cpp',
     dependencies: rdma_netlink_dependencies))
 
 kernel_probe_dependencies = [

@@ -41,6 +41,21 @@ TEST(Mlx5, TheFirstErrorCountsAndItsFlushesDoNot) {
   EXPECT_THAT(device.watch.limit, HasSubstr("DEVX"));
 }
 
+TEST(Mlx5, WhatFailedWhileTheAgentWasStoppedIsALossAndNoNewFailure) {
+  WrittenDevice device(kMlx5New);
+  device.look({{"req_transport_retries_exceeded", 1}, {"req_cqe_error", 1}});
+  EXPECT_THAT(device.yielded<Loss>(), IsEmpty());
+  device.values["req_transport_retries_exceeded"] += 2;
+  device.values["req_cqe_error"] += 2;
+  for (const std::size_t losses : {1U, 0U}) {
+    device.events.clear();
+    DeviceWatcher(3, device).look();
+    ASSERT_EQ(device.yielded<Loss>().size(), losses);
+    for (const Loss& loss : device.yielded<Loss>()) EXPECT_EQ(loss.events, 2);
+    EXPECT_THAT(device.yielded<QpErrorsCounted>(), IsEmpty());
+  }
+}
+
 TEST(Mlx5, ClosingAndRetransmittingAreNoFailuresAndCostNoDump) {
   WrittenDevice device(kMlx5New);
   EXPECT_THAT(device.look({{"req_cqe_error", 500},

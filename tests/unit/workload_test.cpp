@@ -4,6 +4,7 @@
 #include "probes/common/files.h"
 #include "probes/common/pod_names.h"
 #include "probes/common/procfs.h"
+#include "probes/kernel/kernel_consumers.h"
 #include "tests/unit/file_tree.h"
 
 namespace cmwatch {
@@ -24,6 +25,29 @@ TEST(SlurmJob, IsNotSlurmItself) {
   EXPECT_EQ(workload_of_cgroup("0::/system.slice/slurmstepd.scope/system\n"), "unit:slurmstepd.scope");
   EXPECT_EQ(workload_of_cgroup("0::/system.slice/slurmstepd.scope/slurmd\n"), "unit:slurmstepd.scope");
   EXPECT_EQ(workload_of_cgroup("0::/system.slice/slurmstepd.scope\n"), "unit:slurmstepd.scope");
+}
+
+TEST(KernelConsumers, AreNamedByTheirServer) {
+  const FileTree tree;
+  const auto add = [&](const std::string& controller, const std::string& transport, const std::string& address) {
+    tree.write("nvme/" + controller + "/transport", transport + "\n");
+    tree.write("nvme/" + controller + "/address", address + "\n");
+  };
+  add("nvme0", "tcp", "traddr=192.0.2.5,trsvcid=4420");
+  add("nvme1", "rdma", "traddr=192.0.2.5,trsvcid=4420,host_traddr=192.0.2.1");
+  add("nvme2", "rdma", "traddr=2001:DB8:0::5,trsvcid=4420");
+  tree.write("mounts",
+             "s:/a /a nfs4 rw,proto=rdma,port=20049,clientaddr=192.0.2.1,addr=192.0.2.6 0 0\n"
+             "s:/b /my\\040b nfs rw,proto=rdma,port=20049,mountaddr=192.0.2.7,mountport=9,addr=192.0.2.6 0 0\n"
+             "s:/c /c nfs rw,proto=tcp,port=20049,addr=192.0.2.7 0 0\n");
+  kernel::KernelConsumers consumers(tree.path() + "/nvme", tree.path() + "/mounts");
+  EXPECT_EQ(consumers.name_of("192.0.2.5:4420", 0), "nvme1");
+  EXPECT_EQ(consumers.name_of("[2001:db8::5]:4420", 0), "nvme2");
+  EXPECT_EQ(consumers.name_of("192.0.2.6:20049", 0), "nfs:/a|nfs:/my\\040b");
+  for (const char* other : {"192.0.2.5:4421", "192.0.2.7:20049", "192.0.2.1:4420", ""})
+    EXPECT_EQ(consumers.name_of(other, 0), "");
+  add("nvme3", "rdma", "traddr=192.0.2.8,trsvcid=4420");
+  EXPECT_EQ(consumers.name_of("192.0.2.8:4420", kSecond), "nvme3");
 }
 
 class Pods : public testing::Test {

@@ -99,6 +99,7 @@ class WrittenDevice final : public WatchedDevice {
     clock += duration;
   }
   void heard_peers(Nanos /*since*/) override { ++times_heard; }
+  std::optional<std::uint32_t> keep_failures(std::uint32_t total) override { return std::exchange(failures, total); }
   void yield(Event event) override {
     if (const auto* qp = event.as<QpListed>()) followed[qp->qp] = qp->remote;
     events.push_back(std::move(event));
@@ -111,6 +112,7 @@ class WrittenDevice final : public WatchedDevice {
   std::size_t destroyed_during_dump = 0;
   KnownQps followed;
   PortCounters own_counters;
+  std::optional<std::uint32_t> failures;
   bool kernel_has_fix = true;
   bool quiet = true;
   bool dump_breaks_off = false;

@@ -90,8 +90,8 @@ bool explains(const Casework& work, const Verdict& verdict, const Fact& evidence
            is_near(work, verdict, fact, rules::kRace, 0);
   if (!rules::may_follow_from_silence(fact.kind)) return false;
   if (cause == FaultCause::backlog_full)
-    return fact.kind != FactKind::connection_ended &&
-           fact.service == evidence.service && is_near(work, verdict, fact, 0, 0);
+    return fact.kind != FactKind::connection_ended && fact.service == evidence.service &&
+           is_near(work, verdict, fact, 0, 0);
   const bool of_peer = rules::row_for(evidence.kind)->scope == Scope::path ||
                        evidence.finding == FindingKind::qp_failed || evidence.kind == FactKind::closed_early;
   if (!of_peer || (evidence.peer != fact.peer && fact.finding != FindingKind::retry_storm)) return false;

@@ -159,7 +159,12 @@ class ReportBuilder::Host final : public Observer {
     for (const std::string& note : snapshot.notes) {
       if (std::find(notes.begin(), notes.end(), note) == notes.end()) notes.push_back(note);
     }
-    shared_.report.hosts.push_back({name_, std::min(begin_, end_), end_, std::move(snapshot.metrics)});
+    HostReport& host = shared_.report.hosts.emplace_back(HostReport{name_, std::min(begin_, end_), end_});
+    host.coverage.reserve(snapshot.metrics.family(Metric::coverage).size());
+    for (const auto& [signal, level] : snapshot.metrics.family(Metric::coverage))
+      host.coverage.push_back({signal.front(), static_cast<std::uint64_t>(level.value)});
+    shared_.report.totals.add_values(snapshot.metrics);
+    if (options_.keeps_metrics) host.metrics = std::make_shared<MetricSet>(std::move(snapshot.metrics));
   }
 
  private:

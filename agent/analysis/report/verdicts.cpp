@@ -97,6 +97,7 @@ void add_verdicts(Facts facts, const AnalysisOptions& options, const Inquiry& in
   for (const Fact* fact : facts) now = std::max(now, fact->last);
   const Judgement judgement = judge(facts, Topology(facts), Sight(facts), {now, true});
   std::vector<Judged> judged;
+  judged.reserve(judgement.verdicts.size());
   for (const Verdict& verdict : judgement.verdicts) judged.emplace_back(fault_of(verdict), &verdict);
   attribute_findings(judged, report);
 
@@ -104,6 +105,7 @@ void add_verdicts(Facts facts, const AnalysisOptions& options, const Inquiry& in
   std::ranges::sort(judged, does_more_harm, &Judged::first);
   if (judged.size() > kMaxFaults)
     report.warnings.push_back("Left out " + counted(judged.size() - kMaxFaults, "more fault") + "; narrow the input.");
+  report.faults.reserve(std::min(judged.size(), kMaxFaults));
   for (std::size_t i = 0; i < std::min(judged.size(), kMaxFaults); ++i)
     report.faults.push_back(std::move(judged[i].first));
   report.conclusion =

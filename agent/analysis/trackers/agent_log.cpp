@@ -95,7 +95,7 @@ Subject subject_in(std::string_view text) {
           .device = known(until_any(after(text, "device="), " ")),
           .pid = leading_number<std::uint32_t>(after(owner, "[")).value_or(0),
           .process = known(before(before(owner, " (kernel)"), "[")),
-          .workload = known(after(owner, "] "))};
+          .workload = known(after(owner, contains(owner, " (kernel)") ? " (kernel) " : "] "))};
 }
 
 std::optional<Outcome> outcome_of(FindingKind kind) { return from_name<Outcome>(name(kind)); }

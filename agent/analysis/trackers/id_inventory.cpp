@@ -90,7 +90,9 @@ void IdInventory::on_listed(const Event& event, const IdListed& listed) {
   id->absences = 0;
   registry_.set_qp(*id, listed.qp);
   const bool kernel_consumer = event.pid == 0 && !event.process.empty();
-  if (kernel_consumer || id->subject.process.empty()) set_owner(id->subject, event);
+  // The kernel probe may have seen a mount that the agent cannot.
+  const bool adds_nothing = id->kernel_consumer && id->subject.process == event.process && event.workload.empty();
+  if ((kernel_consumer && !adds_nothing) || id->subject.process.empty()) set_owner(id->subject, event);
   id->kernel_consumer = id->kernel_consumer || kernel_consumer;
 }
 

@@ -83,12 +83,12 @@ KernelId* KernelTracker::dispatch(const Event& event) {
         const bool has_module = std::exchange(id->kernel_consumer, true) && id->subject.pid == 0;
         if (!has_module && (id->subject.pid != 0 || id->subject.process.empty()))
           copy_owner(id->subject, {.process = "unknown module"});
+        if (!event.workload.empty()) id->subject.workload = printable(event.workload, 128);
         threads_.of(event).last = IdRegistry::ref_of(*id);
       },
       [&](const KernelQpOwner& owner) {
         KernelId* last = registry_.find(std::exchange(threads_.of(event).last, {}));
-        if (last != nullptr && !owner.module.empty())
-          copy_owner(last->subject, {.process = printable(owner.module, 64)});
+        if (last != nullptr && !owner.module.empty()) last->subject.process = printable(owner.module, 64);
       },
       [&](const DisconnectCalled&) {
         if ((id = ids_.find_or_adopt(event, IdState::established, Side::active)) == nullptr) return;

@@ -70,7 +70,7 @@ void NetlinkSource::poll(const EventSink& sink, bool force) {
   previous_ = std::move(*inventory);
 }
 
-Result<NetlinkSource::Inventory> NetlinkSource::take_inventory(bool force) const {
+Result<NetlinkSource::Inventory> NetlinkSource::take_inventory(bool force) {
   const auto devices = rdma_netlink::devices();
   if (!devices) return devices.error();
   Inventory inventory;
@@ -122,8 +122,7 @@ void NetlinkSource::read_qps(std::uint32_t index, std::uint32_t ports, const std
   }
 }
 
-Result<> NetlinkSource::add_device(std::uint32_t index, const std::string& device, bool force,
-                                   Inventory& inventory) const {
+Result<> NetlinkSource::add_device(std::uint32_t index, const std::string& device, bool force, Inventory& inventory) {
   const auto ids = rdma_netlink::cm_ids(index);
   if (!ids) return ids.error();
   const std::uint32_t ports = rdma_netlink::device_info(index).value_or({}).ports;
@@ -135,15 +134,23 @@ Result<> NetlinkSource::add_device(std::uint32_t index, const std::string& devic
     const ConnectionKey key{index, id.number, id.qp.value_or(0)};
     if (inventory.connecting.contains(key)) return IdState::connecting;
     const auto settled = inventory.settled.find(key);
-    return settled != inventory.settled.end() ? settled->second : std::nullopt;
+    if (settled != inventory.settled.end() && settled->second) return settled->second;
+    // A disconnect since then would have changed the id's state in the kernel.
+    const bool was_established =
+        !earlier_.established.empty() &&
+        earlier_.established.contains(ConnectionsCheckpoint::key_of(id.source, id.destination));
+    return was_established ? std::optional(IdState::established) : std::nullopt;
   };
 
+  const Nanos now = monotonic_now();
   std::map<std::uint32_t, ProcessIdentity> owners;
   for (const rdma_netlink::CmId& id : *ids) {
     if (id.thread != 0 && !owners.contains(id.thread)) {
       owners[id.thread] = identify_thread(id.thread).value_or(ProcessIdentity{.pid = id.thread});
     }
-    const ProcessIdentity owner = id.thread != 0 ? owners[id.thread] : ProcessIdentity{.name = id.module};
+    const ProcessIdentity owner =
+        id.thread != 0 ? owners[id.thread]
+                       : ProcessIdentity{.name = id.module, .workload = consumers_.name_of(id.destination, now)};
     const auto state = state_of(id);
     inventory.ids.add({.origin = Origin::netlink,
                        .pid = owner.pid,

@@ -6,9 +6,11 @@
 #include <set>
 #include <tuple>
 
+#include "agent/sources/checkpoint.h"
 #include "agent/sources/coverage_reporter.h"
 #include "agent/sources/netlink/packed_events.h"
 #include "agent/sources/qps/query_gate.h"
+#include "probes/kernel/kernel_consumers.h"
 #include "probes/kernel/rdma_netlink.h"
 
 namespace cmwatch {
@@ -16,7 +18,8 @@ namespace cmwatch {
 class NetlinkSource {
  public:
   // Without `gates`, no QP is asked for.
-  explicit NetlinkSource(std::shared_ptr<QueryGates> gates = {}) : gates_(std::move(gates)) {}
+  explicit NetlinkSource(std::shared_ptr<QueryGates> gates = {}, ConnectionsCheckpoint earlier = {})
+      : gates_(std::move(gates)), earlier_(std::move(earlier)) {}
 
   // Yields one whole inventory, unless it equals the last two and `force` is not set.
   void poll(const EventSink& sink, bool force);
@@ -32,12 +35,14 @@ class NetlinkSource {
     bool exclusive = false;
   };
 
-  Result<Inventory> take_inventory(bool force) const;
-  Result<> add_device(std::uint32_t index, const std::string& device, bool force, Inventory& inventory) const;
+  Result<Inventory> take_inventory(bool force);
+  Result<> add_device(std::uint32_t index, const std::string& device, bool force, Inventory& inventory);
   void read_qps(std::uint32_t index, std::uint32_t ports, const std::vector<rdma_netlink::CmId>& ids, bool force,
                 Inventory& inventory) const;
 
   std::shared_ptr<QueryGates> gates_;
+  ConnectionsCheckpoint earlier_;
+  kernel::KernelConsumers consumers_;
   std::optional<Inventory> previous_;
   bool changed_last_time_ = false;
   CoverageReporter coverage_{Source::netlink};

@@ -32,10 +32,9 @@ void SysfsSchedule::poll(Nanos now, const EventSink& sink) {
   last_poll_ = now;
 }
 
-InventorySchedule::InventorySchedule(std::shared_ptr<QueryGates> gates)
-    : worker_([source = std::make_shared<NetlinkSource>(std::move(gates))](const EventSink& sink, bool force) {
-        source->poll(sink, force);
-      }) {}
+InventorySchedule::InventorySchedule(std::shared_ptr<QueryGates> gates, ConnectionsCheckpoint earlier)
+    : worker_([source = std::make_shared<NetlinkSource>(std::move(gates), std::move(earlier))](
+                  const EventSink& sink, bool force) { source->poll(sink, force); }) {}
 
 // Only netlink can mend the tables after a gap, or tell a listener from an id that is merely bound.
 void InventorySchedule::notice(const Event& event) {

@@ -1,6 +1,7 @@
 // When sysfs and netlink are read.
 #pragma once
 
+#include "agent/sources/checkpoint.h"
 #include "agent/sources/host_source.h"
 #include "agent/sources/netlink/inventory_worker.h"
 #include "agent/sources/netlink/sysfs_source.h"
@@ -26,7 +27,7 @@ class SysfsSchedule final : public HostSource {
 
 class InventorySchedule final : public HostSource {
  public:
-  explicit InventorySchedule(std::shared_ptr<QueryGates> gates);
+  InventorySchedule(std::shared_ptr<QueryGates> gates, ConnectionsCheckpoint earlier);
 
   void poll(Nanos now, const EventSink& sink) override;
   void notice(const Event& event) override;

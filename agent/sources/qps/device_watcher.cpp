@@ -91,6 +91,11 @@ Result<bool> DeviceWatcher::count_errors() {
     now.other = confirmed(before.other, now.other, again->value_or(before).other);
   }
   const Nanos since = std::exchange(levels_read_, began);
+  const std::uint32_t failures = now.retry_exceeded + now.rnr_retry_exceeded + now.other;
+  const std::int32_t unseen = rise(device_.keep_failures(failures).value_or(failures), failures);
+  if (!levels_ && unseen > 0)
+    device_.yield(
+        loss_event(began, Source::netlink, unseen, "a device counted failed QPs while the agent was stopped"));
   levels_ = now;
   if (rise(before.traffic, now.traffic) > 0) device_.heard_peers(since);
 

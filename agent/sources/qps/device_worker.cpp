@@ -17,8 +17,8 @@ constexpr std::size_t kMaxQueued = 4096;
 
 }  // namespace
 
-DeviceWorker::DeviceWorker(std::uint32_t index, std::shared_ptr<QueryGate> gate)
-    : index_(index), gate_(std::move(gate)), alive_until_(monotonic_now()) {}
+DeviceWorker::DeviceWorker(std::uint32_t index, std::shared_ptr<QueryGate> gate, std::optional<std::uint32_t> failures)
+    : index_(index), gate_(std::move(gate)), failures_(failures), alive_until_(monotonic_now()) {}
 
 void DeviceWorker::run() {
   DeviceWatcher watcher(index_, *this);
@@ -141,6 +141,12 @@ void DeviceWorker::hold_back(Delay why, Nanos duration) {
 void DeviceWorker::heard_peers(Nanos since) {
   const std::lock_guard lock(mutex_);
   mail_.heard_peers_since = since;
+}
+
+std::optional<std::uint32_t> DeviceWorker::keep_failures(std::uint32_t total) {
+  const std::lock_guard lock(mutex_);
+  if (failures_ != total) mail_.failures = total;
+  return std::exchange(failures_, total);
 }
 
 void DeviceWorker::yield(Event event) {

@@ -13,9 +13,10 @@ class DeviceWorker final : public WatchedDevice {
     std::vector<Event> events;
     std::array<Nanos, kNames<Delay>.size()> held_back{};
     Nanos heard_peers_since = 0;
+    std::optional<std::uint32_t> failures{};  // if it has changed
   };
 
-  DeviceWorker(std::uint32_t index, std::shared_ptr<QueryGate> gate);
+  DeviceWorker(std::uint32_t index, std::shared_ptr<QueryGate> gate, std::optional<std::uint32_t> failures);
 
   // On its own thread, until stop().
   void run();
@@ -47,12 +48,14 @@ class DeviceWorker final : public WatchedDevice {
   Nanos spend(Query query, std::size_t count) override;
   void hold_back(Delay why, Nanos duration) override;
   void heard_peers(Nanos since) override;
+  std::optional<std::uint32_t> keep_failures(std::uint32_t total) override;
   void yield(Event event) override;
   void rest(std::unique_lock<std::mutex>& lock, Nanos duration);
 
   const std::uint32_t index_;
   const std::shared_ptr<QueryGate> gate_;
   std::uint32_t ports_ = 0;
+  std::optional<std::uint32_t> failures_;
   std::mutex mutex_;
   std::condition_variable changed_;
   Mail mail_;

@@ -32,8 +32,10 @@ QpSource::~QpSource() {
 QpSource::Device* QpSource::device_at(std::uint32_t index) {
   if (devices_.size() >= kMaxDevicesKnown && !devices_.contains(index)) return nullptr;
   const auto [known, fresh] = devices_.try_emplace(index);
-  if (auto gate = fresh ? gates_->of(index) : nullptr)
-    known->second.worker = std::make_shared<DeviceWorker>(index, std::move(gate));
+  if (auto gate = fresh ? gates_->of(index) : nullptr) {
+    const auto failures = failures_.contains(index) ? std::optional(failures_[index]) : std::nullopt;
+    known->second.worker = std::make_shared<DeviceWorker>(index, std::move(gate), failures);
+  }
   return &known->second;
 }
 
@@ -101,6 +103,7 @@ void QpSource::poll(Nanos now, const EventSink& sink) {
     }
     if (device.worker) device.worker->stop();
     gates_->forget(index);
+    if (device.watched) failures_.erase(index);
     at = devices_.erase(at);
   }
   for (const bool is_virtual : {false, true}) {
@@ -166,6 +169,10 @@ void QpSource::collect(std::uint32_t index, Device& device, Nanos now, const Eve
     for (auto& [other_index, other] : devices_) {
       if (other_index != index && !other.errors_elsewhere) other.errors_elsewhere = event.time;
     }
+  }
+  if (mail.failures) {
+    failures_[index] = *mail.failures;
+    save_checkpoint(options_.run_directory, failures_);
   }
   const QueryGate::Counts spent = gates_->of(index)->take_spent();
   for (const Query query : all<Query>()) {

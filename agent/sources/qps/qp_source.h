@@ -3,12 +3,14 @@
 
 #include <set>
 
+#include "agent/sources/checkpoint.h"
 #include "agent/sources/host_source.h"
 #include "agent/sources/qps/device_worker.h"
 
 namespace cmwatch {
 
 struct QpSourceOptions {
+  std::string run_directory;
   std::size_t max_devices = 0;
   std::size_t max_qps = 0;
   std::function<void(const std::string& device, Query, double count)> spent;
@@ -18,7 +20,9 @@ struct QpSourceOptions {
 class QpSource final : public HostSource {
  public:
   QpSource(QpSourceOptions options, std::shared_ptr<QueryGates> gates)
-      : options_(std::move(options)), gates_(std::move(gates)) {}
+      : options_(std::move(options)),
+        gates_(std::move(gates)),
+        failures_(load_qp_checkpoint(options_.run_directory).value_or({})) {}
   ~QpSource() override;
 
   void poll(Nanos now, const EventSink& sink) override;
@@ -46,6 +50,7 @@ class QpSource final : public HostSource {
 
   const QpSourceOptions options_;
   const std::shared_ptr<QueryGates> gates_;
+  QpCheckpoint failures_;
   std::map<std::uint32_t, Device> devices_;
   std::set<std::string> virtual_devices_;
   std::map<std::string, Nanos> disturbed_;  // by name; an event that names no device is under ""

@@ -40,6 +40,8 @@ class WatchedDevice {
   virtual Nanos spend(Query query, std::size_t count) = 0;
   virtual void hold_back(Delay why, Nanos duration) = 0;
   virtual void heard_peers(Nanos since) = 0;
+  // Keeps the number of QPs that the device has counted as failed, for the agent's next run. Returns the last one kept.
+  virtual std::optional<std::uint32_t> keep_failures(std::uint32_t total) = 0;
   virtual void yield(Event event) = 0;
 
   // `rest` is what a slow answer has earned.

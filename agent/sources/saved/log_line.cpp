@@ -185,7 +185,8 @@ bool LogLineParser::take_bracket(LogLine& line) {
   auto inside = trim(line.message.substr(1, end - 1));
   const std::size_t length = inside.size();
 
-  if (const auto date = take_date(inside, written_)) {
+  const bool is_count = inside.find(':') == std::string_view::npos;
+  if (const auto date = is_count ? std::nullopt : take_date(inside, written_)) {
     relative_ = relative_ || length == std::string_view("Dec25 02:32").size();
     set_stamp(line, *date);
   } else if (inside.starts_with('+') || (inside.starts_with('<') && contains(inside, "."))) {

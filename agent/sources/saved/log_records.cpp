@@ -75,6 +75,7 @@ void LogRecordParser::finish_object() {
 }
 
 bool LogRecordParser::parse_field(std::string_view line) {
+  if (!in_fields_ && line.starts_with('[')) return false;  // dmesg
   auto header = line;
   const auto date = line.ends_with(']') && contains(line, " [s=") ? take_date(header, written_) : std::nullopt;
   if (date || line.starts_with("__CURSOR=") || (!in_fields_ && line.starts_with("__REALTIME_TIMESTAMP="))) {

@@ -134,6 +134,20 @@ def test_what_was_known_survives_a_restart_and_an_overflow(start_agent, spawn, n
     assert_replays(agent)
 
 
+@pytest.mark.matrix_only
+def test_connections_without_qps_outlast_a_restart_of_agent_and_probe(start_agent, spawn, new_port):
+    agent = watching(start_agent())
+    without_qps = start_odd(spawn, "without-qps", rig.ADDRESS, new_port())
+    without_qps.wait_for_output("connected")
+    agent.expect(CONNECTIONS, "state", {"established": 2})
+    agent.stop()
+    watching(agent.start())
+    agent.expect(CONNECTIONS, "state", {"established": 2})
+    disconnect(without_qps)
+    agent.expect(DISCONNECTS, "outcome", {"clean": 2})
+    agent.expect(CONNECTIONS, "state", {})
+
+
 @pytest.mark.only_on("newest")  # the first whose Soft-RoCE can change its namespace
 @pytest.mark.spoils_guest
 def test_a_device_that_is_moved_into_a_pod(start_agent, spawn, new_port):

@@ -26,6 +26,10 @@ def left_in_tracefs():
 
 
 def test_nvme_and_nfs(agent, spawn, new_port, device, tmp_path):
+    def named():
+        rows = json.loads(cmwatch("connections", "--state-dir", agent.state, "--format", "json").stdout)["connections"]
+        return {(row["process"], row["workload"]) for row in rows if row["workload"]}
+
     watching(agent)
     nvme_port = new_port()
     with nvme_target(tmp_path, nvme_port) as attach:
@@ -46,6 +50,7 @@ def test_nvme_and_nfs(agent, spawn, new_port, device, tmp_path):
         with nfs_mount(spawn, tmp_path, new_port()) as mounted:
             (mounted / "file").write_text("over RDMA")
             assert len(owned_by("rpcrdma")) == 2
+            wait_for(lambda: named() == {("nvme_rdma", "nvme0"), ("rpcrdma", f"nfs:{mounted}")}, 60, describe=named)
             agent.expect(CONNECTS, "device side outcome", established(2 * queues + 1) | rejected)
             assert agent.metrics().by("rdma_cm_inline_negotiations_total", "device") == {rig.DEVICE: 1}
             agent.expect(CONNECTIONS, "state", {"established": 2 * queues + 2, "listening": len(rig.cm_ids("LISTEN"))})

@@ -76,7 +76,7 @@ def test_a_storage_server_loses_power_and_returns(peer, agent, port, faults):
     rig.ip("link set cable down")
     faults.callback(rig.ip, "link set cable up")
     peer.power_on(wait=False)
-    verdicts.expect("peer_or_path", "silent", ["nvme_rdma (kernel)"], by=reconnect + 2 * 4.8, device=rig.DEVICE,
+    verdicts.expect("peer_or_path", "silent", ["nvme_rdma (kernel) nvme0"], by=reconnect + 2 * 4.8, device=rig.DEVICE,
                     peer=rig.PEER_ADDRESS)
     agent.expect("rdma_cm_connections_lost_total", "device peer", {(rig.DEVICE, rig.PEER_ADDRESS): queues})
     peer.power_on()

@@ -72,6 +72,23 @@ def test_each_module_and_failure(start_prober, spawn, new_port):
 
 
 @pytest.mark.matrix_only
+def test_an_echo_shows_loss_and_still_succeeds(start_prober, peer, port, faults):
+    def dropped():
+        return json.loads(rig.run("tc", "-j", "-s", "qdisc", "show", "dev", "cable"))[0]["drops"]
+
+    prober, target = start_prober(), f"{rig.PEER_ADDRESS}:{port}"
+    faults.callback(peer.spawn(CMWATCH, "listen", "--port", port).signal, "TERM")
+    wait_for(lambda: prober.verdict(target) == "ok")
+    page = prober.probe(target, 25)
+    assert (page("probe_rdma_echoes"), page("probe_rdma_late_echoes")) == (100, 0)
+    rig.run("tc", "qdisc", "add", "dev", "cable", "root", "netem", "loss", "5%")
+    faults.callback(rig.run, "tc", "qdisc", "delete", "dev", "cable", "root")
+    pages = [prober.probe(target, 25) for _ in range(3)]
+    assert [verdict(page) for page in pages] == ["ok"] * 3
+    assert 0 < sum(page("probe_rdma_late_echoes") for page in pages) <= dropped()
+
+
+@pytest.mark.matrix_only
 def test_what_a_reach_probe_adds_to_its_targets_counters(agent, start_prober, port):
     prober = start_prober(port=0)
     agent.wait_until(lambda metrics: metrics("cmwatch_source_up", source="tracefs"))

@@ -278,6 +278,15 @@ def test_without_kprobes_failures_still_count_and_the_gauge_is_absent(start_agen
 
 
 @pytest.mark.matrix_only
+def test_a_qp_that_fails_while_the_agent_is_stopped_is_counted_as_lost(agent, spawn):
+    watching(agent).stop()
+    job = QpUser(spawn)
+    assert (job("connect", rig.DEAD_PEER, 2), job("send", 0)) == (0, jobs.RETRY_EXCEEDED)
+    agent.start()
+    assert agent.expect("cmwatch_events_lost_total", "source", {"netlink": 1})(FAILURES) == 0
+
+
+@pytest.mark.matrix_only
 def test_an_operator_can_forbid_every_query(start_agent, spawn):
     agent, job = start_agent(config={"qps": {"queries_per_second": 0}}), QpUser(spawn)
     assert (job("connect", rig.DEAD_PEER, 1), job("send", 0), job("skip")) == (0, jobs.RETRY_EXCEEDED, errno.EINVAL)
