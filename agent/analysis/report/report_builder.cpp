@@ -83,7 +83,7 @@ struct ReportBuilder::Shared {
   }
 
   void finish(const AnalysisOptions& options, Inquiry inquiry) {
-    report.findings = findings.worst_first();
+    report.findings = std::exchange(findings, {}).worst_first();
     add_stored_hosts();
     if (facts.left_out() > 0)
       report.warnings.push_back("Left out " + counted(facts.left_out(), "fact") + "; narrow the period.");

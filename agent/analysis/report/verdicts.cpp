@@ -12,15 +12,14 @@ namespace {
 
 constexpr std::size_t kMaxFaults = 50'000;
 
-using Judged = std::pair<Fault, const Verdict*>;
-
-void attribute_findings(const std::vector<Judged>& judged, Report& report) {
+// The report's faults are still those of the verdicts, in their order.
+void attribute_findings(const std::vector<Verdict>& verdicts, Report& report) {
   std::map<std::pair<std::string_view, std::uint64_t>, const Fault*> by_fact;
   for (const FindingGroup& group : report.findings) by_fact[{group.host, group.example.fact}] = nullptr;
-  for (const Judged& item : judged) {
-    item.second->for_each_fact([&](const Fact& fact) {
+  for (std::size_t i = 0; i < verdicts.size(); ++i) {
+    verdicts[i].for_each_fact([&](const Fact& fact) {
       if (const auto wanted = by_fact.find({fact.host.text(), fact.id}); wanted != by_fact.end() && fact.id != 0)
-        wanted->second = &item.first;
+        wanted->second = &report.faults[i];
     });
   }
   std::vector<const Fault*> faults;
@@ -96,23 +95,32 @@ void add_verdicts(Facts facts, const AnalysisOptions& options, const Inquiry& in
   Nanos now = 0;
   for (const Fact* fact : facts) now = std::max(now, fact->last);
   const Judgement judgement = judge(facts, Topology(facts), Sight(facts), {now, true});
-  std::vector<Judged> judged;
-  judged.reserve(judgement.verdicts.size());
-  for (const Verdict& verdict : judgement.verdicts) judged.emplace_back(fault_of(verdict), &verdict);
-  attribute_findings(judged, report);
+  std::vector<Fault>& faults = report.faults;
+  faults.reserve(judgement.verdicts.size());
+  for (const Verdict& verdict : judgement.verdicts) faults.push_back(fault_of(verdict));
+  attribute_findings(judgement.verdicts, report);
 
-  std::erase_if(judged, [&](const Judged& item) { return !is_selected(*item.second, options); });
-  std::ranges::sort(judged, does_more_harm, &Judged::first);
-  if (judged.size() > kMaxFaults)
-    report.warnings.push_back("Left out " + counted(judged.size() - kMaxFaults, "more fault") + "; narrow the input.");
-  report.faults.reserve(std::min(judged.size(), kMaxFaults));
-  for (std::size_t i = 0; i < std::min(judged.size(), kMaxFaults); ++i)
-    report.faults.push_back(std::move(judged[i].first));
-  report.conclusion =
-      conclude(judged.empty() ? nullptr : judged.front().second, report.faults, facts, options, inquiry);
-  if (judged.empty()) return;
+  const Verdict* worst = nullptr;
+  std::size_t kept = 0;
+  for (std::size_t i = 0; i < faults.size(); ++i) {
+    if (!is_selected(judgement.verdicts[i], options)) continue;
+    std::swap(faults[kept], faults[i]);
+    if (kept == 0 || does_more_harm(faults[kept], faults.front())) {
+      std::swap(faults.front(), faults[kept]);
+      worst = &judgement.verdicts[i];
+    }
+    ++kept;
+  }
+  faults.resize(kept);
+  if (kept > 0) std::sort(faults.begin() + 1, faults.end(), does_more_harm);
+  if (kept > kMaxFaults) {
+    report.warnings.push_back("Left out " + counted(kept - kMaxFaults, "more fault") + "; narrow the input.");
+    faults.resize(kMaxFaults);
+  }
+  report.conclusion = conclude(worst, faults, facts, options, inquiry);
+  if (worst == nullptr) return;
   add_common_causes(report);
-  add_tiles(facts, *judged.front().second, report);
+  add_tiles(facts, *worst, report);
 }
 
 }  // namespace cmwatch

@@ -11,7 +11,8 @@ TIMEOUTS = "rdma_cm_destroy_timeouts_total"
 STUCK = "rdma_cm_destroys_stuck"
 
 # The same scenario has to give the same counts whichever of the two is the authority.
-both_authorities = pytest.mark.parametrize("flags", [["--no-kernel"], []], ids=["applications", "kernel"])
+both_authorities = pytest.mark.parametrize("flags", [
+    pytest.param(["--no-kernel"], id="applications"), pytest.param([], id="kernel", marks=pytest.mark.matrix_only)])
 
 
 def established(count):

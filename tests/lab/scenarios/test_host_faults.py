@@ -20,6 +20,7 @@ def test_a_step_of_the_wall_clock_loses_nothing(start_agent, port):
     assert agent.replay()(REJECTS) == 2
 
 
+@pytest.mark.matrix_only
 def test_timeouts_count_on_a_full_disk_after_a_corrupt_checkpoint(tmp_path, spawn, port, plug, kernel_timeouts):
     agent = Agent(tmp_path / "agent")
     agent.state.mkdir()

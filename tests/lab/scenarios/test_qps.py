@@ -101,7 +101,7 @@ def test_an_unresolvable_peer(agent, spawn, peer, port, faults, program):
     assert "from INIT to RTR: ETIMEDOUT" in finding["reason"] and "ip neigh" in finding["next_check"]
 
 
-@programs("ibv_rc_pingpong")
+@programs(in_ci=None)
 def test_an_mtu_black_hole(agent, spawn, peer, port, faults, program):
     watching(agent)
     client, job = start_sending(program, spawn, peer, port)

@@ -9,8 +9,7 @@ from conftest import open_directory
 from peer import Peer
 from support import cmwatch, wait_for
 
-pytestmark = [pytest.mark.together, pytest.mark.lengthy, pytest.mark.spoils_guest]
-in_matrix = pytest.mark.matrix_only
+pytestmark = [pytest.mark.together, pytest.mark.lengthy, pytest.mark.spoils_guest, pytest.mark.matrix_only]
 HEALTH_CHECKS = 13  # seconds for two of them
 
 
@@ -36,14 +35,12 @@ def assert_all_clear(report):
     assert (report["conclusion"]["hosts_seen"], report["conclusion"]["drain"], report["faults"]) == (2, [], [])
 
 
-@in_matrix
 def test_a_job_that_ends_well(cluster):
     job = cluster.start_job(steps=8)
     assert job.srun.wait(60) == 0
     assert_all_clear(job.explained("no_rdma_fault"))
 
 
-@in_matrix
 def test_a_rank_that_is_stopped_in_a_job_that_is_then_cancelled(cluster, job):
     cluster.peer.run("kill", "-STOP", job.pid_on_b)
     time.sleep(8)  # longer than a QP's retries
@@ -54,8 +51,8 @@ def test_a_rank_that_is_stopped_in_a_job_that_is_then_cancelled(cluster, job):
 
 @pytest.mark.parametrize("command, words", [
     ("kill -KILL {}", "SIGKILL"),
-    pytest.param("kill -SEGV {}", "SIGSEGV", marks=in_matrix),
-    pytest.param("echo 1000 >/proc/{}/oom_score_adj; echo f >/proc/sysrq-trigger", "OOM killer", marks=in_matrix),
+    ("kill -SEGV {}", "SIGSEGV"),
+    ("echo 1000 >/proc/{}/oom_score_adj; echo f >/proc/sysrq-trigger", "OOM killer"),
 ], ids=["killed", "segfaults", "out of memory"])
 def test_a_rank_that_dies(cluster, job, command, words):
     cluster.peer.run("sh", "-c", command.format(job.pid_on_b))
@@ -68,7 +65,6 @@ def test_a_rank_that_dies(cluster, job, command, words):
     assert metrics_of(B)("rdma_cm_process_deaths_total") > 0
 
 
-@in_matrix
 @pytest.mark.parametrize("directions", [["ingress", "egress"], ["ingress"]], ids=["both ways", "one way"])
 def test_a_path_that_is_cut(cluster, job, faults, directions):
     rig.run("tc", "qdisc", "add", "dev", "cable", "clsact")
@@ -82,7 +78,6 @@ def test_a_path_that_is_cut(cluster, job, faults, directions):
     assert (report["conclusion"]["drain"], report["conclusion"]["culprits"]) == ([], [])
 
 
-@in_matrix
 def test_a_stopped_agent_is_no_clearance_and_like_a_mistyped_address_drains_nothing(cluster, job):
     cluster.far_agent.signal("TERM")
     assert cluster.far_agent.wait() == 0
@@ -109,12 +104,10 @@ def test_a_dead_link_drains_its_node_alone(cluster, job):
     set_link_of_b(cluster, "up")
 
 
-@in_matrix
 def test_the_node_returns_by_itself(cluster):
     wait_for(lambda: not cluster.drained(), 120, cluster.logs)
 
 
-@in_matrix
 def test_a_host_that_loses_power(cluster, job):
     cluster.peer.power_off()
     assert_none_drains(cluster)
@@ -127,7 +120,6 @@ def test_a_host_that_loses_power(cluster, job):
     assert [each["host"] for each in conclusion["culprits"]] == [B] and "rebooted" in conclusion["summary"]
 
 
-@in_matrix
 def test_a_flapping_link_drains_its_node_and_an_administrators_drain_stays(cluster):
     rig.run("scontrol", "update", f"NodeName={A}", "State=DRAIN", "Reason=new fans")
     for outage in range(1, 5):
@@ -142,6 +134,5 @@ def test_a_flapping_link_drains_its_node_and_an_administrators_drain_stays(clust
     assert metrics_of(B)("rdma_cm_faults_total", cause="flapping") == 1
 
 
-@in_matrix
 def test_the_node_that_flapped_returns_by_itself(cluster):
     wait_for(lambda: cluster.drained() == {A: "new fans"}, 390, cluster.logs)
