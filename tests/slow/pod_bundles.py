@@ -11,7 +11,8 @@ Json = dict[str, Any]
 ROOTFS = "/run/image"  # in the guest
 SECCOMP = Path("/usr/share/containers/seccomp.json")  # CRI-O's and podman's default profile
 EVERY_CAPABILITY = ["CHOWN", "DAC_OVERRIDE", "DAC_READ_SEARCH", "FOWNER", "IPC_LOCK", "NET_ADMIN", "NET_RAW",
-                    "SYSLOG", "SYS_ADMIN", "SYS_NICE", "SYS_PTRACE", "SYS_RESOURCE"]  # that could matter here
+                    "SETGID", "SETUID", "SYSLOG", "SYS_ADMIN", "SYS_NICE", "SYS_PTRACE",
+                    "SYS_RESOURCE"]  # that could matter here
 MASKED = ["/proc/acpi", "/proc/kcore", "/proc/keys", "/proc/timer_list", "/proc/sched_debug", "/sys/firmware"]
 READ_ONLY = ["/proc/bus", "/proc/fs", "/proc/irq", "/proc/sys", "/proc/sysrq-trigger"]
 
