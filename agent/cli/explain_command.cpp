@@ -1,5 +1,7 @@
 #include <fmt/core.h>
 
+#include <algorithm>
+
 #include "agent/analysis/facts/stored_facts.h"
 #include "agent/cli/offline_analysis.h"
 #include "agent/cli/progress_line.h"

@@ -2,6 +2,8 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
+
 #include "agent/analysis/facts/stored_facts.h"
 #include "agent/cli/progress_line.h"
 #include "agent/sources/saved/inputs.h"
