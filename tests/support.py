@@ -21,8 +21,12 @@ def wait_for(condition, timeout=PATIENCE, describe=lambda: ""):
     deadline = time.monotonic() + timeout
     while True:
         began = time.monotonic()
-        if result := condition():
-            return result
+        try:
+            if result := condition():
+                return result
+        except FileNotFoundError:  # an agent moves and prunes its files while a condition looks through them
+            if began >= deadline:
+                raise
         now = time.monotonic()
         assert now < deadline, f"still false after {timeout} s\n{describe()}"
         time.sleep(min(max(0.1, 2 * (now - began)), 1))  # in a guest, asking takes the processor from what is awaited
