@@ -92,7 +92,10 @@ int health_of(const Fault& fault) {
 
 bool does_more_harm(const Fault& a, const Fault& b) {
   const auto harm = [](const Fault& f) {
-    return std::tuple(only_slows(f), f.state, -static_cast<std::int64_t>(f.hosts_hit), f.blame(), f.begin, f.cause);
+    // A call that fails after a peer was lost may fail for that, so a mere suspicion of set-up takes its turn by time.
+    const bool may_follow = f.blame() == Blame::local_setup && f.certainty == Certainty::suspected;
+    return std::tuple(only_slows(f), f.state, -static_cast<std::int64_t>(f.hosts_hit),
+                      may_follow ? Blame::peer_or_path : f.blame(), f.begin, f.cause);
   };
   if (harm(a) != harm(b)) return harm(a) < harm(b);
   return std::tie(a.host, a.device, a.peer, a.target) < std::tie(b.host, b.device, b.peer, b.target);

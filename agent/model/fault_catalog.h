@@ -32,7 +32,7 @@
     "Check the cable's lanes, the switch port's speed and each link of a bond. To accept the rate, see draining.md.") \
   X(paused, local_device, "The link of {device} is paused by PFC most of the time.", \
     "Follow the pauses from the switch port to the host that sends them (`ethtool -S`), and check its PCIe link and load.") \
-  X(no_device, local_setup, "A program finds no RDMA device that it can use.", \
+  X(no_device, local_setup, "A program finds no RDMA device, or cannot open one.", \
     "Give the job or its container /dev/infiniband and a matching provider library. `cmwatch doctor` or `ibv_devinfo` inside it shows what is missing.") \
   X(version_mismatch, local_setup, "A module or library was built for another RDMA stack than this host's.", \
     "Rebuild it against the installed stack, inbox or OFED. `modinfo ib_core` shows which that is.") \

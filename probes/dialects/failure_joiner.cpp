@@ -155,6 +155,11 @@ FailureJoiner::Taken FailureJoiner::place(Failure failure, Instance& instance) {
     case Role::effect:
       if (!instance.is_down || (failure.sign.sign == Sign::fell_back && join(failure))) return Taken::yes;
       break;
+    case Role::found_device:
+      std::erase_if(failures_, [&](const Failure& earlier) {
+        return earlier.key == failure.key && earlier.sign.call == VerbsCall::open_device && !earlier.sent;
+      });
+      break;
     case Role::closing:
     case Role::echo:
       if (join(failure)) return Taken::yes;

@@ -1,4 +1,4 @@
-// How a job's processes ended, as srun, slurmstepd, mpirun, torchrun, PyTorch's watchdog and the kernel say.
+// How a job's processes ended, as srun, slurmstepd, mpirun, torchrun, PyTorch, DeepEP and the kernel say.
 #include <csignal>
 #include <cstring>
 
@@ -69,6 +69,8 @@ Parsed parse(std::string_view text) {
     task.pid = static_cast<std::uint32_t>(number_after(text, "(pid:").value_or(0));
     return task.says(Sign::process_ended, *code < 0 ? -(*code % 128) : exited_with(*code)).as(Role::closing);
   }
+  if (contains(text, "DeepEP ") && contains(text, " timeout"))
+    return Statement{.program = "deepep"}.says(Sign::collective_timed_out).as(Role::echo);
   if (contains(text, "Watchdog caught collective operation timeout"))
     return Statement{.program = "nccl"}.says(Sign::collective_timed_out).as(Role::echo);
   return parse_oom_kill(text);
@@ -79,6 +81,6 @@ Parsed parse(std::string_view text) {
 const Dialect kLaunchers{
     Speaker::job, parse,
     "srun: error: |CANCELLED AT |noticed that process|Root Cause (first|host      :|exitcode  :|Watchdog caught|"
-    "Killed process |segfault at "};
+    "DeepEP |Killed process |segfault at "};
 
 }  // namespace cmwatch::dialect

@@ -15,7 +15,7 @@ Parsed parse(std::string_view message) {
                                   .on(word_after(text, "local_nic: "))
                                   .to_endpoint(word_after(text, "peer_nic: ", "@, "));
     const auto peers_device = word_after(after(text, "peer_nic: "), "@");
-    if (*status != completion::kRetryExceeded || peers_device == failure.device) return failure;
+    if (*status != completion::kRetryExceeded || peers_device.empty() || peers_device == failure.device) return failure;
     return failure.noting("the peer's device is ", peers_device)
         .advising(
             "the two adapters have different numbers, so their rails may not be connected: test that pair against an "

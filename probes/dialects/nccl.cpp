@@ -54,6 +54,8 @@ Parsed parse_completion(Statement nccl, std::string_view text) {
 
 // An empty GID shows as "::" or "N/A". The host that has it is at fault, and its peers fail for that.
 Parsed parse_call(Statement nccl, std::string_view text) {
+  // It tries every device that is listed, and a container lists those of others too.
+  if (text.starts_with("ibv_open_device")) return nccl.failed(VerbsCall::open_device, errno_in(text)).as(Role::echo);
   if (!text.starts_with("ibv_modify_qp")) return read_verbs(nccl, text).value_or(nccl.as(Role::unclear));
   const int error = errno_in(text);
   const auto is_empty = [](std::string_view gid) { return gid == "::" || gid == "N/A"; };
@@ -91,7 +93,9 @@ Parsed parse_start(Statement nccl, std::string_view message) {
   if (const auto socket = word_after(message, contains(message, "Bootstrap") ? ": Using " : " OOB ");
       contains(socket, "<")) {
     nccl.source = until_any(after(socket, ":"), "<");
-    return nccl.host.empty() ? nccl.as(Role::harmless) : nccl.says(Sign::has_address);
+    if (nccl.host.empty()) return nccl.as(Role::harmless);
+    return nccl.says(Sign::has_address)
+        .as(contains(message, "Using [0]") && contains(message, " OOB ") ? Role::found_device : Role::first);
   }
   if (contains(message, "NET/IB : No device found") || contains(message, "Failed to open libibverbs"))
     return nccl.as(Role::doubt);
@@ -127,6 +131,11 @@ Parsed parse(std::string_view message) {
   if (contains(message, "ncclIbRoceGetVersionNum")) {
     return nccl.failed(VerbsCall::query_gid, errno_in(message))
         .advising("the GID table has gaps, as in a pod: update NCCL, or set NCCL_IB_GID_INDEX for each pod");
+  }
+  if (contains(message, "only one link type")) {
+    Statement mixed = nccl.failed(VerbsCall::modify_qp, 0).noting("InfiniBand and RoCE adapters are mixed");
+    mixed.is_guess = true;
+    return mixed.advising("list only adapters of one link layer in NCCL_IB_HCA, on every host");
   }
   if (contains(message, "GID table changed")) return nccl.as(Role::harmless);
   if (contains_any(message, {"NET/IB", "NET/OFI", "NET/UCX"})) return nccl.as(Role::unclear);

@@ -38,6 +38,11 @@ Parsed parse(std::string_view text) {
         .noting("one end's GID is IPv4, and the other's IPv6")
         .advising("give both ends, with -x, the index of a RoCE v2 GID of the same IP version");
   }
+  if (const auto server = word_after(text, "Couldn't connect to "); server.ends_with(":18515")) {
+    return perftest.says(Sign::attempt_unclear)
+        .to_endpoint(server)
+        .advising("its own TCP connection failed, before any RDMA: start the server first, and open that TCP port");
+  }
   if (contains(text, "Dual-port")) return perftest.on(word_after(after(text, "Device"), ":")).as(Role::opened);
   if (contains(text, "RDMA CM event error:")) return perftest.as(Role::hint);
   if (contains_any(text, {"Unable to perform rdma_", "Failed to handle RDMA CM", "Failed to connect RDMA CM",
@@ -54,7 +59,7 @@ Parsed parse(std::string_view text) {
 
 const Dialect kPerftest{Speaker::job, parse,
                         "Failed status|expected CM event|Event: RDMA_CM_|modify QP |Dual-port|RDMA CM event error|"
-                        "ib_write_|ib_read_|ib_send_|ib_atomic_|issue with GID",
+                        "ib_write_|ib_read_|ib_send_|ib_atomic_|issue with GID|:18515",
                         "perform rdma_|RDMA CM "};
 
 }  // namespace cmwatch::dialect

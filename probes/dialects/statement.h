@@ -10,19 +10,20 @@ namespace cmwatch::dialect {
 
 // How a line stands to its neighbours from the same program and instance.
 enum class Role : std::uint8_t {
-  first,       // begins a failure
-  closing,     // a vaguer line about the failure before it, which may also come alone
-  echo,        // the same, but any number may follow
-  sequel,      // only adds a name or a note to the failure before it
-  effect,      // counts only if this instance has failed before
-  repeats,     // `count` more of the last line from this site
-  opened,      // names the instance's peer or device for the lines to come
-  forgets,     // the instance's name is free again
-  hint,        // trouble that may have nothing to do with RDMA
-  unclear,     // an RDMA error that the dialect cannot read
-  doubt,       // counts only if an effect follows
-  root_cause,  // the next process that is named ended first
-  names_host,  // of the next statement
+  first,         // begins a failure
+  closing,       // a vaguer line about the failure before it, which may also come alone
+  echo,          // the same, but any number may follow
+  sequel,        // only adds a name or a note to the failure before it
+  effect,        // counts only if this instance has failed before
+  repeats,       // `count` more of the last line from this site
+  opened,        // names the instance's peer or device for the lines to come
+  forgets,       // the instance's name is free again
+  hint,          // trouble that may have nothing to do with RDMA
+  unclear,       // an RDMA error that the dialect cannot read
+  doubt,         // counts only if an effect follows
+  root_cause,    // the next process that is named ended first
+  names_host,    // of the next statement
+  found_device,  // it is read as a first, and the devices that would not open before it do not matter
   harmless,
   destroy_timeout,
   destroy_timeouts_suppressed,

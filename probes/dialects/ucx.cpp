@@ -67,7 +67,7 @@ Parsed parse(std::string_view message) {
     return unusable.advising(
         "check that the port is active, and that UCX_IB_GID_INDEX names a GID that `cmwatch doctor` lists");
   }
-  if (contains(message, "UCX  ERROR")) {
+  if (contains_any(message, {"UCX  ERROR", "not available, please"})) {
     if (const auto failure = read_verbs(ucx, message)) return with_peer(*failure, message);
   }
   if (const auto next = word_after(message, "switching from rdmacm to "); !next.empty()) {
@@ -79,9 +79,9 @@ Parsed parse(std::string_view message) {
 
 }  // namespace
 
-const Dialect kUcx{
-    Speaker::job, parse,
-    "(synd 0x|got error event|send completion with error|Async event on|UCX  ERROR|with error on |UD endpoint",
-    " wqe[|[rqpn |switching from rdmacm|callback failed", " UCX  "};
+const Dialect kUcx{Speaker::job, parse,
+                   "(synd 0x|got error event|send completion with error|Async event on|UCX  ERROR|not available, "
+                   "please|with error on |UD endpoint",
+                   " wqe[|[rqpn |switching from rdmacm|callback failed", " UCX  "};
 
 }  // namespace cmwatch::dialect

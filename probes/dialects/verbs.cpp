@@ -27,7 +27,8 @@ constexpr std::array kCallWords{
     CallWords{VerbsCall::create_ah, "create_ah|create ah|create address handle"},
     CallWords{VerbsCall::alloc_pd, "alloc_pd|allocate pd|protection domain"},
     CallWords{VerbsCall::query_gid, "query_gid|query gid"},
-    CallWords{VerbsCall::open_device, "ibv_open_device|open rdma device|open ib device|open device mlx"},
+    CallWords{VerbsCall::open_device,
+              "ibv_open_device|open rdma device|open ib device|open device mlx|get context for the device|umad port"},
     CallWords{VerbsCall::get_device_list, "ibv_get_device_list|ib devices list|get rdma device|get ib device"}};
 
 bool has_any(std::string_view text, std::string_view words) {
@@ -64,9 +65,13 @@ std::string_view device_in(std::string_view message) {
 
 // "IBV_WC_RETRY_EXC_ERR", its words, or its number in a line about a completion.
 std::optional<int> completion_named(std::string_view message, std::string_view lower) {
-  for (auto rest = after(lower, "ibv_wc_"); !rest.empty(); rest = after(rest, "ibv_wc_")) {
-    const auto status = from_name<WcStatus>(rest.substr(0, rest.find_first_not_of("abcdefghijklmnopqrstuvwxyz_")));
-    if (status && status != WcStatus::success) return number(*status);
+  for (const WcStatus status : all<WcStatus>()) {
+    const auto at = lower.find(name(status));
+    if (at == std::string_view::npos || status == WcStatus::success) continue;
+    const auto before = lower.substr(0, at);
+    // Without its prefix, "general_err" or "fatal_err" may be anybody's.
+    const bool stands_alone = !before.ends_with('_') && contains_any(name(status), {"retry_", "rem_", "loc_", "flush"});
+    if (stands_alone || before.ends_with("_wc_")) return number(status);
   }
   const bool of_completion =
       has_any(lower,
@@ -77,11 +82,12 @@ std::optional<int> completion_named(std::string_view message, std::string_view l
     if (of_completion || has_any(lower, "retry counter|request flushed|wr flushed") || looks_like_rdma_error(message))
       return status;
   }
-  if (!of_completion || (contains(lower, "cqe") && !looks_like_rdma_error(message) && !contains(lower, "vendor")))
+  if (!of_completion ||
+      (contains(lower, "cqe") && !looks_like_rdma_error(message) && !has_any(lower, "vendor|cqe with error")))
     return std::nullopt;
   if (const auto compared = after(lower, "ibv_wc_success. "); contains(compared, " vs 0"))
     return leading_number(compared);
-  const auto digits = after(lower, "status");
+  const auto digits = after(lower, contains(lower, "status") ? "status" : "error");
   const auto start = digits.find_first_not_of(" =:(");
   if (start >= 4) return std::nullopt;
   const auto status = digits.substr(start).starts_with("0x") ? leading_number(digits.substr(start + 2), 16)
@@ -89,7 +95,7 @@ std::optional<int> completion_named(std::string_view message, std::string_view l
   return status > 0 && to_enum<WcStatus>(status.value_or(0)) ? status : std::nullopt;
 }
 
-Parsed read_cm(const Statement& speaker, std::string_view message, std::string_view lower, bool fails) {
+Parsed read_cm(Statement speaker, std::string_view message, std::string_view lower, bool fails) {
   if (const auto event = cm_event_in(message.substr(std::min(message.rfind("RDMA_CM_EVENT_"), message.size())))) {
     const auto digits = after(lower, contains(lower, "status") ? "status" : "error");
     const auto start = digits.find_first_not_of(" =:(");
@@ -99,13 +105,17 @@ Parsed read_cm(const Statement& speaker, std::string_view message, std::string_v
   }
   const int error = errno_in(message);
   if (!fails && error == 0) return std::nullopt;
-  if (contains(lower, "rdma_create_event_channel") || contains(lower, "/dev/infiniband/"))
+  // These give ENODEV when librdmacm finds no device at all, whatever the address.
+  const bool finds_none =
+      error == -ENODEV && has_any(lower, "rdma_getaddrinfo|rdma_create_id|rdma_get_devices|rsocket");
+  if (finds_none || has_any(lower, "rdma_create_event_channel|/dev/infiniband/"))
     return speaker.says(Sign::device_unusable, error);
   if (contains(lower, "rdma_resolve_addr")) return speaker.attempt(Outcome::addr_error, error);
   if (contains(lower, "rdma_resolve_route")) return speaker.attempt(Outcome::route_error, error);
   if (has_any(lower, "rdma_bind_addr|rdma_listen") && error == -ENODEV)
     return speaker.attempt(Outcome::addr_error, error);
-  if (contains(lower, "rdma_connect")) return speaker.attempt(Outcome::connect_error, error);
+  if (contains(lower, "rdma_accept")) speaker.side = Side::passive;
+  if (has_any(lower, "rdma_connect|rdma_accept")) return speaker.attempt(Outcome::connect_error, error);
   return std::nullopt;
 }
 
@@ -120,13 +130,32 @@ Parsed read_libraries(const Statement& speaker, std::string_view lower) {
     return speaker.says(Sign::device_unusable)
         .noting("a library is missing")
         .advising("install rdma-core's libraries and providers where the job runs");
-  if (!speaker.device.empty() && has_any(lower, "port not active|port is not active"))
+  if (contains(lower, "libibverbs") && has_any(lower, "device-specific driver found|open config directory"))
+    return speaker.says(Sign::device_unusable)
+        .as(Role::echo)
+        .noting("libibverbs has no provider for it")
+        .advising("install rdma-core's providers, or those of the host's OFED, where the job runs");
+  if (has_any(lower, "could not insert 'nvidia_peermem'|could not insert 'nv_peer_mem'") &&
+      has_any(lower, "invalid argument|unknown symbol"))
+    return speaker.says(Sign::versions_disagree)
+        .advising("reinstall the GPU's driver after the OFED that it is to use, or use DMA-BUF instead");
+  if ((!speaker.device.empty() && has_any(lower, "port not active|port is not active")) ||
+      (contains(lower, "port number ") && has_any(lower, " state is down| state is init| state is armed")))
     return speaker.says(Sign::device_unusable)
         .noting("its port is not active")
         .advising("check `rdma link` on this host, then that port's interface, cable and subnet manager");
+  // The devices that are there may be listed after it.
+  const auto absence = std::min(lower.find(" not found"), lower.find(" not available"));
+  if (!speaker.device.empty() && absence != lower.npos && contains(lower.substr(0, absence), speaker.device) &&
+      contains(lower, "device"))
+    return speaker.says(Sign::device_unusable)
+        .as(Role::echo)
+        .noting("the device that it was told to use is not there")
+        .advising("compare the job's device names with `ibv_devinfo` where it runs; the port must be active");
   if (has_any(lower,
-              "no ib devices found|no rdma devices|no rdma device found|did not detect devices|no available rnic"))
-    return speaker.says(Sign::device_unusable);
+              "no ib devices found|no rdma devices|no rdma device found|did not detect devices|no available rnic|"
+              "find the infiniband"))
+    return speaker.says(Sign::device_unusable).as(Role::echo);
   return std::nullopt;
 }
 
@@ -163,6 +192,9 @@ const Dialect kVerbs{
     "rdma_create_|rdma_bind_|rdma_connect|etry counter|Flushed Error|llocate MR|reate QP|reate CQ|reate AH|odify QP|IB "
     "devices|"
     "RDMA device|detect devices|kernel ABI|libibverbs.so|libmlx5.so|librdmacm.so|vendor_err|vendor err|ork "
-    "completion|wc status|WC status|bad completion|emory region|_mr_reg|queue pair|ompletion queue|port not active"};
+    "completion|wc status|WC status|bad completion|emory region|_mr_reg|queue pair|ompletion queue|port not active|"
+    "rdma_getaddrinfo|rdma_accept|rsocket|_EXC_ERR|_FLUSH_ERR|_ACCESS_ERR|_PROT_ERR|_REQ_ERR|_LEN_ERR|_OP_ERR|cqe with "
+    "error|"
+    "libibverbs: |could not insert|Port number |IB device |context for the device|UMAD port"};
 
 }  // namespace cmwatch::dialect

@@ -110,9 +110,10 @@ std::optional<CmEvent> cm_event_in(std::string_view text) {
 
 int errno_in(std::string_view text) {
   // Longer wordings before those that they begin with.
-  for (const int error : {ETIMEDOUT,    ENXIO,      ENODEV, ENOENT,        ENOMEM,     EINVAL, ENETUNREACH,
-                          EHOSTUNREACH, ENODATA,    EFAULT, EADDRNOTAVAIL, EOPNOTSUPP, EPERM,  EACCES,
-                          ECONNREFUSED, ECONNRESET, EAGAIN, EIO,           ENOSPC,     ENOSYS}) {
+  for (const int error :
+       {ETIMEDOUT, ENXIO,  ENODEV,        ENOENT,     ENOMEM, EINVAL,     ENETUNREACH,    EHOSTUNREACH,
+        ENODATA,   EFAULT, EADDRNOTAVAIL, EOPNOTSUPP, EPERM,  EACCES,     ECONNREFUSED,   ECONNRESET,
+        EAGAIN,    EIO,    ENOSPC,        ENOSYS,     EMFILE, EADDRINUSE, EPROTONOSUPPORT}) {
     if (contains(text, strerrordesc_np(error)) || (error != EIO && contains(text, strerrorname_np(error))))
       return -error;
   }

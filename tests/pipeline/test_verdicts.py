@@ -69,6 +69,11 @@ def test_rdma_that_never_came_up(name):
     ("W pool.cc:70] Cannot register memory region", "no_resources"),
     ("kv: work completion failed with status 13", "receiver_not_ready"),
     ("myfs: got RDMA_CM_EVENT_ROUTE_ERROR, status -110", "path_queries"),
+    ("osd.3 work request returned error for buffer, status(12:RETRY_EXC_ERR)", "retry_exceeded"),
+    ("kv: send ended with RNR_RETRY_EXC_ERR", "receiver_not_ready"),
+    ("poll_one:812: cqe with error 12 for 0x1", "retry_exceeded"),
+    ("kv: rdma_getaddrinfo(node=192.0.2.1): No such device", "no_device"),
+    ("modprobe: ERROR: could not insert 'nvidia_peermem': Invalid argument", "version_mismatch"),
     ("app: error while loading shared libraries: libibverbs.so.1: cannot open shared object file", "no_device"),
 ])
 def test_a_program_without_a_dialect_gives_a_suspicion(line, cause):
@@ -82,6 +87,12 @@ n1:812:900 [0] NCCL INFO Call to ibv_query_ece failed with error Operation not s
 I0305 02:31:07.1 812 rdma.cc:90] ibv_create_qp failed with 512 inline bytes, trying 256
 [debug] poll_cq: wc status IBV_WC_SUCCESS, got RDMA_CM_EVENT_ESTABLISHED
 libibverbs: Warning: couldn't load driver 'libvmw_pvrdma-rdmav34.so': cannot open shared object file
+n1:812:812 [0] misc/ibvwrap.cc:1 NCCL WARN Call to ibv_open_device failed
+n1:812:812 [0] transport/net_ib.cc:1 NCCL WARN NET/IB : Unable to open device mlx5_8
+n1:812:812 [0] misc/ibvwrap.cc:1 NCCL WARN Call to ibv_open_device failed
+n1:812:812 [0] transport/net_ib.cc:1 NCCL WARN NET/IB : Unable to open device mlx5_9
+n1:812:812 [0] NCCL INFO NET/IB : Using [0]mlx5_1:1/RoCE ; OOB eth0:192.0.2.1<0>
+[1772677867.2] [n1:812 :0] ucp_context.c:1 UCX  WARN  network device 'eth7' is not available, please use 'mlx5_1:1'(ib)
 """
     assert analyze("-", input=log)["faults"] == []
 
@@ -181,7 +192,37 @@ def test_skipped_input_is_no_all_clear(tmp_path):
      "E0305 06:19:37.204720 7 rdma_context.cpp:70] Failed to open device mlx5_2", "rdma link", "/dev/infiniband"),
     ("kv: failed to create extended queue pair: Operation not supported", "supports this adapter", "ulimit"),
     ("n1:5:7 [0] net_ib.cc:2 NCCL WARN NET/IB: read failed in ncclIbRoceGetVersionNum: Invalid argument", "GID", "PFC"),
+    ("libibverbs: Warning: couldn't open config directory '/etc/libibverbs.d'.\n"
+     "libibverbs: Warning: no userspace device-specific driver found for uverbs1", "providers", "/dev/infiniband"),
+    ("[1772677867.2] [n1:812 :0] ucp_context.c:1 UCX  WARN  network device 'mlx5_3:1' is not available, please use "
+     "'eth0'(tcp)", "device names", "provider"),
+    (" Port number 1 state is Down\n Couldn't set the link layer", "rdma link", "provider"),
+    ("Couldn't connect to 192.0.2.9:18515", "TCP", "ip route get"),
+    ("n1:5:7 [0] net_ib.cc:2 NCCL WARN NET/IB : Remote IB device is incompatible with the local [0]mlx5_0:1/RoCE. "
+     "Try selecting NICs of only one link type using NCCL_IB_HCA", "one link layer", "locked"),
+    ("worker_pool.cpp:1] Process failed for slice (local_nic: mlx5_2): transport retry counter exceeded",
+     "the peer", "rails"),
 ])
 def test_the_next_check_follows_from_what_the_line_proves(line, says, never):
     (fault,) = analyze("-", input=line)["faults"]
     assert says in fault["next_check"] and never not in fault["next_check"]
+
+
+@pytest.mark.parametrize("failure", ["ibv_reg_mr on mlx5_{} failed: Cannot allocate memory",
+                                     "ibv_create_cq on mlx5_{} failed: Cannot allocate memory",
+                                     "ibv_open_device failed for mlx5_{}"])
+def test_what_a_job_lacks_on_eight_rails_is_one_fault(failure):
+    log = "".join(f"[1772677867.{rail}] [n1:{rail + 1}:0] ib.c:1 UCX  ERROR {failure.format(rail)}\n" for rail in range(8))
+    (fault,) = analyze("-", input=log)["faults"]
+    assert (fault["blame"], fault["device"], len(fault["owners"])) == (SETUP, None, 8)
+
+
+def test_a_call_that_fails_after_a_peer_was_lost_does_not_come_first():
+    report = analyze("-", input="2026-03-05T02:31:07Z kv: send failed: IBV_WC_RETRY_EXC_ERR\n"
+                                "2026-03-05T02:31:49Z kv: rdma_create_qp failed: Invalid argument\n")
+    assert blames(report) == [(FAR, "retry_exceeded"), (SETUP, "no_resources")]
+
+
+def test_a_line_number_is_no_rank():
+    (fault,) = analyze("-", input="poll_one:812: cqe with error 12 for 0x1")["faults"]
+    assert (fault["host"], list(fault["owners"])) == (None, ["program"])

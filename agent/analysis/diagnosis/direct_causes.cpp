@@ -16,6 +16,7 @@ struct Group {
   Episode episode;
   Name device;
   std::uint8_t port = 0;
+  bool has_several_devices = false;
 };
 
 std::vector<Group> episodes_of(const Casework& work, std::span<const rules::Row> rows) {
@@ -39,15 +40,18 @@ std::vector<Group> episodes_of(const Casework& work, std::span<const rules::Row>
     std::erase_if(candidates, [&](std::size_t index) { return !groups[index].episode.takes(fact); });
     auto same = std::ranges::find_if(candidates, [&](std::size_t index) {
       const Group& group = groups[index];
-      return by_server || (may_be_same(group.device, fact.device) && (row.scope != Scope::device || group.port == 0 ||
-                                                                      fact.port == 0 || group.port == fact.port));
+      return by_server || row.scope == Scope::program ||
+             (may_be_same(group.device, fact.device) &&
+              (row.scope != Scope::device || group.port == 0 || fact.port == 0 || group.port == fact.port));
     });
     if (same == candidates.end()) {
       same = candidates.insert(candidates.end(), groups.size());
       groups.push_back({{}, fact.device, fact.port});
     }
     Group& group = groups[*same];
-    if (group.device != fact.device) group.device = by_server ? Name() : std::max(group.device, fact.device);
+    if (by_server ? group.device != fact.device : !may_be_same(group.device, fact.device))
+      group.has_several_devices = true;
+    group.device = group.has_several_devices ? Name() : std::max(group.device, fact.device);
     group.port = std::max(group.port, fact.port);
     group.episode.add(*clue, work.mending(fact, row.ended_by));
   }

@@ -108,7 +108,8 @@ void take_symptoms(Casework& work) {
     verdict.for_each_fact([&](const Fact& fact) {
       const rules::Row* row = rules::row_for(fact.kind);
       if (row == nullptr || row->scope == Scope::device) return;
-      for (const Address& peer : {row->scope == Scope::host ? Address() : fact.peer, Address()}) {
+      const bool has_peer = row->scope == Scope::server || row->scope == Scope::path;
+      for (const Address& peer : {has_peer ? fact.peer : Address(), Address()}) {
         auto& list = seen[{fact.host, peer}];
         if (list.empty() || list.back().first != &verdict) list.emplace_back(&verdict, &fact);
       }

@@ -36,10 +36,11 @@ inline constexpr std::size_t kSeveral = 3;
 
 // Which facts make one fault, and how it is found.
 enum class Scope : std::uint8_t {
-  device,  // those of one device. It explains what else fails there, and what fails towards it
-  host,    // those of one host and device
-  server,  // those about one peer, from any host; or, without a peer, those of one job
-  path,    // they cast suspicion on all that they crossed, and peer_causes.cpp finds the culprit
+  device,   // those of one device. It explains what else fails there, and what fails towards it
+  host,     // those of one host and device
+  program,  // those of one host, on any device: what a program lacks, it lacks on every rail
+  server,   // those about one peer, from any host; or, without a peer, those of one job
+  path,     // they cast suspicion on all that they crossed, and peer_causes.cpp finds the culprit
 };
 
 // What keeps a fact from being evidence.

@@ -135,9 +135,10 @@ LogLine LogLineParser::parse(std::string_view line) {
     rest = trim(rest.substr(end + 1));
     LogLine inner = parse_prefixes(rest);
     if (inner.host.empty()) inner.host = host;
-    // "port 1: ", "HOST:PID:TID [0] " and "FILE.cpp:12: " name no rank.
-    const bool is_source_file = label.ends_with(".cpp") || label.ends_with(".c") || label.ends_with(".cu");
-    if (inner.has_prefix && !((is_word || is_source_file) && !inner.rank.empty())) parsed = inner;
+    // "port 1: ", "HOST:PID:TID [0] ", "FILE.cpp:12: " and "FUNCTION:12: " name no rank.
+    const bool is_place = label.ends_with(".cpp") || label.ends_with(".c") || label.ends_with(".cu") ||
+                          (label != host && contains(label, "_") && label.find_first_of("./") == label.npos);
+    if (inner.has_prefix && !((is_word || is_place) && !inner.rank.empty())) parsed = inner;
     if (!parsed.has_prefix && labels == 0 && could_be_host(host)) parsed.label = host;
   }
   parsed.has_prefix = parsed.has_prefix || starts_with_process(line);
@@ -185,7 +186,7 @@ bool LogLineParser::take_bracket(LogLine& line) {
   auto inside = trim(line.message.substr(1, end - 1));
   const std::size_t length = inside.size();
 
-  const bool is_count = inside.find(':') == std::string_view::npos;
+  const bool is_count = !contains(inside, ":");
   if (const auto date = is_count ? std::nullopt : take_date(inside, written_)) {
     relative_ = relative_ || length == std::string_view("Dec25 02:32").size();
     set_stamp(line, *date);
@@ -196,7 +197,7 @@ bool LogLineParser::take_bracket(LogLine& line) {
     relative_ = true;
     set_stamp(line, {std::min(previous_.time + std::min(*distance, kLatestTime / 2), kLatestTime),
                      std::max(previous_.clock, Clock::boot)});
-  } else if (inside.find_first_of(".,") != std::string_view::npos && !contains(inside, ":")) {
+  } else if (inside.find_first_of(".,") != std::string_view::npos && is_count) {
     const auto seconds = take_seconds(inside);
     if (!seconds || !(inside.empty() || trim(inside).starts_with('<'))) return false;
     set_stamp(line, stamp_from_count(*seconds));
