@@ -1,5 +1,6 @@
 #include "agent/health/node_health.h"
 
+#include <algorithm>
 #include <nlohmann/json.hpp>
 
 #include "agent/model/fault.h"
@@ -63,8 +64,15 @@ NodeHealth health_from(const json& status, Nanos wall) {
   if (node.health == Health::degraded) return node;
   if (active == 0 || status.at("coverage").value("ports", 0) == 0)
     return {Health::unknown, "blind", "The agent cannot see the state of any port.", "blind"};
-  node.summary = counted(static_cast<std::uint64_t>(active), "RDMA port") + (active == 1 ? " is" : " are") +
-                 " active, and no device has a fault.";
+  const json& faults = status.at("faults");
+  const auto suspicion = std::find_if(faults.begin(), faults.end(), [](const json& item) {
+    const auto fault = fault_in(item);
+    return fault && fault->blame() == Blame::local_device;
+  });
+  node.summary = suspicion != faults.end()
+                     ? "Suspected, and so no reason to drain yet: " + suspicion->at("summary").get<std::string>()
+                     : counted(static_cast<std::uint64_t>(active), "RDMA port") + (active == 1 ? " is" : " are") +
+                           " active, and no device has a fault.";
   return node;
 }
 

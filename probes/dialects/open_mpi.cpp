@@ -16,15 +16,17 @@ Parsed parse(std::string_view text) {
   }
   if (contains_any(text, {"to allocate some locked memory", "failed to register memory in the driver"}))
     return mpi.failed(VerbsCall::reg_mr, -ENOMEM).as(Role::echo);
-  // A job that goes on through UCX prints this too.
-  if (contains_any(text, {"error initializing an OpenFabrics device", "No OpenFabrics connection schemes"}))
+  // A job that goes on through UCX, or never meant to use RDMA, prints these too.
+  if (contains_any(text, {"error initializing an OpenFabrics device", "No OpenFabrics connection schemes",
+                          "MPI processes are unable to reach"}))
     return mpi.as(Role::hint);
   return contains(text, "retry count between two MPI processes") ? Parsed(mpi.as(Role::harmless)) : std::nullopt;
 }
 
 }  // namespace
 
-const Dialect kOpenMpi{Speaker::job, parse,
-                       "error polling|some locked memory|memory in the driver|OpenFabrics |between two MPI"};
+const Dialect kOpenMpi{
+    Speaker::job, parse,
+    "error polling|some locked memory|memory in the driver|OpenFabrics |between two MPI|processes are unable"};
 
 }  // namespace cmwatch::dialect

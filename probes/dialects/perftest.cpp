@@ -1,9 +1,13 @@
 // perftest (ib_write_bw and the like): src/perftest_communication.c and perftest_resources.c.
+#include <cerrno>
+
 #include "probes/dialects/dialects.h"
 #include "probes/dialects/words.h"
 
 namespace cmwatch::dialect {
 namespace {
+
+constexpr std::string_view kEmptyGid = "00:00:00:00:00:00:00:00:00:00:00:00:00:00:00:00";
 
 // The server's address is the one argument that is not a flag's value.
 std::string_view server_in(std::string_view arguments) {
@@ -32,7 +36,13 @@ Parsed parse(std::string_view text) {
     return perftest.cm_event(cm_event_in(text), number_after(rest, "error:").value_or(0));
   }
   if (contains(text, "Failed to modify QP ") && contains(text, " to RTR"))
-    return perftest.failed(VerbsCall::modify_qp, 0);
+    return perftest.failed(VerbsCall::modify_qp, 0).as(Role::echo);
+  // The GID is on the next line, which is joined to this one.
+  if (const auto own = after(text, "local address: LID "); after(own, " GID: ").starts_with(kEmptyGid)) {
+    return perftest.failed(VerbsCall::modify_qp, -ENODATA)
+        .advising("choose, with -x, a GID that `cmwatch doctor` lists; a pod needs an interface of that adapter");
+  }
+  if (contains(text, " address: LID ")) return perftest.as(Role::harmless);
   if (contains(text, "Incompatibility issue with GID")) {
     return perftest.failed(VerbsCall::query_gid, 0)
         .noting("one end's GID is IPv4, and the other's IPv6")
@@ -59,7 +69,7 @@ Parsed parse(std::string_view text) {
 
 const Dialect kPerftest{Speaker::job, parse,
                         "Failed status|expected CM event|Event: RDMA_CM_|modify QP |Dual-port|RDMA CM event error|"
-                        "ib_write_|ib_read_|ib_send_|ib_atomic_|issue with GID|:18515",
+                        "ib_write_|ib_read_|ib_send_|ib_atomic_|issue with GID|:18515|address: LID ",
                         "perform rdma_|RDMA CM "};
 
 }  // namespace cmwatch::dialect

@@ -67,6 +67,13 @@ Parsed parse(std::string_view message) {
     return unusable.advising(
         "check that the port is active, and that UCX_IB_GID_INDEX names a GID that `cmwatch doctor` lists");
   }
+  // It lists each transport that it has turned down, and without an adapter among them RDMA may not be meant.
+  if (contains(message, "UCX  ERROR no ") && contains(message, " transport to ")) {
+    if (!contains_any(message, {"_verbs", "_mlx5", "registered memory"})) return ucx.as(Role::hint);
+    return ucx.says(Sign::attempt_unclear)
+        .noting("UCX finds no transport that suits both ends")
+        .advising("compare `ucx_info -d` on both hosts with UCX_TLS and UCX_NET_DEVICES");
+  }
   if (contains_any(message, {"UCX  ERROR", "not available, please"})) {
     if (const auto failure = read_verbs(ucx, message)) return with_peer(*failure, message);
   }

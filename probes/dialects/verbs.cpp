@@ -18,7 +18,8 @@ struct CallWords {
 constexpr std::array kCallWords{
     CallWords{
         VerbsCall::reg_mr,
-        "reg_mr|mr_reg|reg_dmabuf_mr|register memory|register mr|memory registration|allocate mr|register the memory"},
+        "reg_mr|mr_reg|reg_dmabuf_mr|register memory|register mr|memory registration|allocate mr|register the memory|"
+        "create mr|reg mr|check failed: mr"},
     CallWords{VerbsCall::modify_qp, "modify_qp|modify qp|qp to rtr|qp state to rtr|modify queue pair"},
     CallWords{VerbsCall::create_qp,
               "create_qp|create qp|create queue pair|extended queue pair|create the qp|create a qp"},
@@ -79,7 +80,7 @@ std::optional<int> completion_named(std::string_view message, std::string_view l
               "status|wc.status|wc->status|wc error|bad wc|cqe|poll_cq|poll cq|vendor_err|vendor err");
   if (const auto status = completion_in(message)) {
     // Some of the wordings are ordinary English.
-    if (of_completion || has_any(lower, "retry counter|request flushed|wr flushed") || looks_like_rdma_error(message))
+    if (of_completion || has_any(lower, "retry count|request flushed|wr flushed") || looks_like_rdma_error(message))
       return status;
   }
   if (!of_completion ||
@@ -189,12 +190,12 @@ Parsed read_verbs(Statement speaker, std::string_view message) {
 const Dialect kVerbs{
     Speaker::job, parse,
     "ibv_reg_|ibv_create_|ibv_modify_|ibv_open_|ibv_get_dev|IBV_WC_|IBV_EVENT_|RDMA_CM_EVENT_|rdma_resolve_|"
-    "rdma_create_|rdma_bind_|rdma_connect|etry counter|Flushed Error|llocate MR|reate QP|reate CQ|reate AH|odify QP|IB "
+    "rdma_create_|rdma_bind_|rdma_connect|etry count|Flushed Error|llocate MR|reate QP|reate CQ|reate AH|odify QP|IB "
     "devices|"
     "RDMA device|detect devices|kernel ABI|libibverbs.so|libmlx5.so|librdmacm.so|vendor_err|vendor err|ork "
-    "completion|wc status|WC status|bad completion|emory region|_mr_reg|queue pair|ompletion queue|port not active|"
+    "completion|wc status|WC status|bad completion|emory regi|_mr_reg|queue pair|ompletion queue|port not active|"
     "rdma_getaddrinfo|rdma_accept|rsocket|_EXC_ERR|_FLUSH_ERR|_ACCESS_ERR|_PROT_ERR|_REQ_ERR|_LEN_ERR|_OP_ERR|cqe with "
     "error|"
-    "libibverbs: |could not insert|Port number |IB device |context for the device|UMAD port"};
+    "libibverbs: |could not insert|Port number |IB device |context for the device|UMAD port|failed: mr"};
 
 }  // namespace cmwatch::dialect

@@ -24,6 +24,12 @@ def test_only_an_observed_fault_of_a_device_fails_it(tmp_path, status, expected)
     assert "|" not in results[0].stdout and len(results[1].stdout) <= 80
 
 
+def test_a_suspicion_is_no_all_clear(tmp_path):
+    with agent_with_status(tmp_path, with_fault("sends_stuck", "suspected")):
+        line = cmwatch("check", "--state-dir", tmp_path).stdout
+    assert "Suspected" in line and "mlx5_3" in line and "no device has a fault" not in line
+
+
 def test_a_dead_agent_is_unknown_and_drains_nothing(tmp_path):
     assert [cmwatch("check", "--state-dir", tmp_path, "--for", caller, status=None).returncode
             for caller in (*CALLERS, "slurm")] == [3, 2, 0, 0]

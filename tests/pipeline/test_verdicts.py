@@ -66,12 +66,15 @@ def test_rdma_that_never_came_up(name):
     ("worker 3 got bad completion with status: 0xc, vendor syndrome: 0x81", "retry_exceeded"),
     ("store: fi_mr_reg: Cannot allocate memory", "memlock"),
     ("store: ibv_reg_mr failed [error code: 12]", "memlock"),
+    ("store: memory registration failed", "no_resources"),
     ("W pool.cc:70] Cannot register memory region", "no_resources"),
     ("kv: work completion failed with status 13", "receiver_not_ready"),
     ("myfs: got RDMA_CM_EVENT_ROUTE_ERROR, status -110", "path_queries"),
     ("osd.3 work request returned error for buffer, status(12:RETRY_EXC_ERR)", "retry_exceeded"),
     ("kv: send ended with RNR_RETRY_EXC_ERR", "receiver_not_ready"),
     ("poll_one:812: cqe with error 12 for 0x1", "retry_exceeded"),
+    ("Error: Transport retry count exceeded on mlx5_1:1/IB", "retry_exceeded"),
+    ("[02:31:07] rdma_transport.h:130: Check failed: mr", "no_resources"),
     ("kv: rdma_getaddrinfo(node=192.0.2.1): No such device", "no_device"),
     ("modprobe: ERROR: could not insert 'nvidia_peermem': Invalid argument", "version_mismatch"),
     ("app: error while loading shared libraries: libibverbs.so.1: cannot open shared object file", "no_device"),
@@ -186,6 +189,15 @@ def test_skipped_input_is_no_all_clear(tmp_path):
     assert "The input has nothing about RDMA" not in cmwatch("analyze", tmp_path).stdout
 
 
+EMPTY_GID = ":".join(["00"] * 16)
+PERFTEST = """ local address: LID 0000 QPN 0x00aa PSN 0x416000
+ GID: {local}
+ remote address: LID 0000 QPN 0x0100 PSN 0xbaf000
+ GID: {remote}
+Failed to modify QP 170 to RTR
+"""
+
+
 @pytest.mark.parametrize("line, says, never", [
     ("kv: waited for a connection, and got RDMA_CM_EVENT_REJECTED", "server listens", "ip route get"),
     ("W0305 06:19:37.204383 7 rdma_context.cpp:433] Device mlx5_2 port not active\n"
@@ -197,6 +209,10 @@ def test_skipped_input_is_no_all_clear(tmp_path):
     ("[1772677867.2] [n1:812 :0] ucp_context.c:1 UCX  WARN  network device 'mlx5_3:1' is not available, please use "
      "'eth0'(tcp)", "device names", "provider"),
     (" Port number 1 state is Down\n Couldn't set the link layer", "rdma link", "provider"),
+    (PERFTEST.format(local=EMPTY_GID, remote=EMPTY_GID), "-x", "kernel log"),
+    (PERFTEST.format(local=EMPTY_GID[:-2] + "01", remote=EMPTY_GID), "GID index", "-x"),
+    ("[1772677867.2] [n1:812 :0] select.c:1 UCX  ERROR no active messages transport to n2:7: self/memory - "
+     "Destination is unreachable, rc_verbs/mlx5_0:1 - Destination is unreachable", "ucx_info", "ip route get"),
     ("Couldn't connect to 192.0.2.9:18515", "TCP", "ip route get"),
     ("n1:5:7 [0] net_ib.cc:2 NCCL WARN NET/IB : Remote IB device is incompatible with the local [0]mlx5_0:1/RoCE. "
      "Try selecting NICs of only one link type using NCCL_IB_HCA", "one link layer", "locked"),

@@ -107,6 +107,8 @@ def test_the_dead_peer_is_unreachable_and_the_recording_agrees(agent, dead_peer_
     (fault,) = [fault for fault in agent.status()["faults"] if fault["blame"] == "peer_or_path"]
     assert set(fault["owners"]) == {f"plain_peer[{client.pid}]" for client in dead_peer_clients}
     assert fault["effects"]["unreachable"] == DEAD_PEER_CLIENTS
-    assert [each["destination"] for each in agent.findings("peer_down")] == [f"{rig.DEAD_PEER}:7471"]
+    # 5.10 does not show that the requests left, so there the peer is only suspected.
+    down = [] if rig.KERNEL == "5.10" else [f"{rig.DEAD_PEER}:7471"]
+    assert [each["destination"] for each in agent.findings("peer_down")] == down
     assert [fault["peer"] for fault in agent.findings("fault") if fault["blame"] == "peer_or_path"] == [rig.DEAD_PEER]
     assert_replays(agent)
