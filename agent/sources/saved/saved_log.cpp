@@ -93,7 +93,9 @@ bool SavedLog::continues_waiting_line(const LogLine& line) const {
   const bool lacks_header = alone->pid == 0 && !alone->site.empty();
   if (!waiting_.has_prefix || (!lacks_header && dialect::keywords_in(waiting_.message) == 0)) return false;
   const auto so_far = reader_.preview(waiting_.message, waiting_.from_kernel);
-  return !so_far || so_far->role == dialect::Role::unclear;
+  if (!so_far || so_far->role == dialect::Role::unclear) return true;
+  // A line may give its error in words first, and then as a dialect's number.
+  return so_far->is_guess && !alone->is_guess && so_far->sign == alone->sign && so_far->status == alone->status;
 }
 
 // Or else the lines without a prefix are prose, or another program's.
