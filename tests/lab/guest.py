@@ -147,7 +147,11 @@ def power_supply(pair: Path, command: list[str]) -> Iterator[None]:
 
 @dataclass
 class Guest:
-    """Host directories appear at their own paths. Everything else that the job writes is in memory."""
+    """Host directories appear at their own paths. Everything else that the job writes is in memory.
+
+    A test on the host boots one with `Guest(pair=True).start(script)`. Guest B, the machine's `peer`, is off until
+    `power_on()`. The host and both guests can write to `peer.shared`.
+    """
 
     kernel: str = KERNELS[0]
     readable: list[Path] = field(default_factory=list)  # besides /usr, /etc, the source and the build

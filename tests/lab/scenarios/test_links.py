@@ -40,6 +40,7 @@ def test_loss_is_one_fault_with_its_job(agent, spawn, peer, port, faults, loss):
 
 
 @pytest.mark.matrix_only
+@pytest.mark.only_on("6.1", "6.12", "newest")  # at this load, 5.10's device does count over 0.1% of sequence errors
 def test_full_load_is_no_fault(agent, spawn, peer, port):
     watching(agent)
     start_at_full_load(spawn, peer, port)

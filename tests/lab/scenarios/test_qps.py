@@ -5,6 +5,7 @@ import json
 import signal
 import subprocess
 import time
+from pathlib import Path
 
 import pytest
 
@@ -270,7 +271,9 @@ def test_without_kprobes_failures_still_count_and_the_gauge_is_absent(start_agen
     agent.wait_until(lambda metrics: metrics("cmwatch_coverage", signal="qps") == 1)
     assert (job("connect", rig.DEAD_PEER, 2), job("send", 0)) == (0, jobs.RETRY_EXCEEDED)
     (finding,) = wait_for(lambda: agent.findings("qp_failed"), describe=agent.log)
-    assert (finding["workload"], finding["destination"]) == (job.job, "")
+    # Only a dump can name the owner then, and a kernel without the fix for CVE-2026-92512 is not asked for one.
+    may_dump = " rdma_restrack_begin_del" in Path("/proc/kallsyms").read_text()
+    assert (finding["workload"], finding["destination"]) == (job.job if may_dump else "", "")
     metrics = agent.metrics()
     assert metrics.by(FAILURES, "cause") == {"retry_exceeded": 1} and metrics.series(QPS) == []
     assert [fault["certainty"] for fault in agent.status()["faults"]] == ["suspected"]

@@ -240,4 +240,6 @@ def test_rdma_cores_own_tests_raise_no_fault_and_count_as_the_kernel_does(agent,
     assert metrics(FAILURES, cause="retry_exceeded") == jobs.port_counter("retry_exceeded_err") - retries
     assert_no_loss(metrics)
     assert_replays(agent)
-    assert agent.findings("fault") == []
+    # On a slow guest, one of those tests can send before its peer has posted a receive, and then fails in earnest.
+    failed = ["receiver_not_ready"] if "RNR retry exceeded" in output else []
+    assert [fault["cause"] for fault in agent.findings("fault")] == failed

@@ -10,7 +10,7 @@ from peer import Peer
 from support import cmwatch, wait_for
 
 pytestmark = [pytest.mark.together, pytest.mark.lengthy, pytest.mark.spoils_guest, pytest.mark.matrix_only]
-HEALTH_CHECKS = 13  # seconds for two of them
+HEALTH_CHECKS = 41 if rig.KERNEL == "5.10" else 13  # seconds for two of them, at become-node's interval
 
 
 @pytest.fixture(scope="module")
