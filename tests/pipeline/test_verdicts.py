@@ -228,7 +228,8 @@ def test_the_next_check_follows_from_what_the_line_proves(line, says, never):
                                      "ibv_create_cq on mlx5_{} failed: Cannot allocate memory",
                                      "ibv_open_device failed for mlx5_{}"])
 def test_what_a_job_lacks_on_eight_rails_is_one_fault(failure):
-    log = "".join(f"[1772677867.{rail}] [n1:{rail + 1}:0] ib.c:1 UCX  ERROR {failure.format(rail)}\n" for rail in range(8))
+    log = "".join(f"[1772677867.{rail}] [n1:{rail + 1}:0] ib.c:1 UCX  ERROR {failure.format(rail)}\n"
+                  for rail in range(8))
     (fault,) = analyze("-", input=log)["faults"]
     assert (fault["blame"], fault["device"], len(fault["owners"])) == (SETUP, None, 8)
 
