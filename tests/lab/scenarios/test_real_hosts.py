@@ -239,6 +239,8 @@ def test_rdma_cores_own_tests_raise_no_fault_and_count_as_the_kernel_does(agent,
     metrics = agent.expect(QPS, "state", jobs.kernel_gauge())
     assert metrics(FAILURES, cause="retry_exceeded") == jobs.port_counter("retry_exceeded_err") - retries
     assert_no_loss(metrics)
+    # Some of them use a bad key on purpose. A QP's own event is counted once the device's counters have been read.
+    agent.wait_until(lambda metrics: metrics(FAILURES) >= len(agent.findings("qp_error")))
     assert_replays(agent)
     # On a slow guest, one of those tests can send before its peer has posted a receive, and then fails in earnest.
     failed = ["receiver_not_ready"] if "RNR retry exceeded" in output else []
