@@ -144,6 +144,15 @@ def test_a_killed_rank_is_one_fault_a_job_with_its_log_too():
     assert "PFC" not in str(report["faults"])
 
 
+@pytest.mark.parametrize("survivor, causes", [(0, []), (6, ["process_ended"]), (256, ["process_ended"])])
+def test_a_last_message_to_a_rank_that_has_left_is_no_fault_if_all_exit_well(survivor, causes):
+    """In these facts a QP fails after the other rank has ended. Each rank's wait status is replaced."""
+    facts = (DATA / "facts-v1.jsonl").read_text().replace('"status":9,', '"status":0,')
+    report = analyze("-", input=facts.replace('"status":6,', f'"status":{survivor},'))
+    assert [fault["cause"] for fault in report["faults"]] == causes
+    assert report["conclusion"]["drain"] == [] and bool(report["conclusion"]["culprits"]) == bool(causes)
+
+
 @pytest.mark.parametrize("flags", [[], ["--job", "4711"], ["--pid", "298"]])
 def test_a_lost_link_killed_the_job_with_any_filter(flags):
     report = recorded("link-down", *flags)

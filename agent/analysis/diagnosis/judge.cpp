@@ -137,6 +137,18 @@ void take_symptoms(Casework& work) {
   }
 }
 
+// A job's last message may go to a rank that has already left. If all who were in it then exit well, nothing failed.
+bool is_clean_parting(const Casework& work, const Verdict& verdict) {
+  bool is_clean = verdict.cause == FaultCause::process_ended;
+  verdict.for_each_fact([&](const Fact& fact) {
+    is_clean = is_clean && std::ranges::any_of(work.on_host(fact.host, fact.begin), [&](const Clue* clue) {
+                 const Fact& end = *clue->fact;
+                 return end.kind == FactKind::process_ended && end.status == 0 && end.owner == fact.owner;
+               });
+  });
+  return is_clean;
+}
+
 }  // namespace
 
 Judgement judge(Facts facts, const Topology& topology, const Sight& sight, Moment moment) {
@@ -159,7 +171,8 @@ Judgement judge(Facts facts, const Topology& topology, const Sight& sight, Momen
   locate_losses(work);
   compare_ends(work);
   find_retold_causes(work);
-  std::erase_if(work.verdicts, [](const Verdict& verdict) { return verdict.evidence.empty(); });
+  std::erase_if(work.verdicts,
+                [&](const Verdict& verdict) { return verdict.evidence.empty() || is_clean_parting(work, verdict); });
 
   Judgement judgement{{std::make_move_iterator(work.verdicts.begin()), std::make_move_iterator(work.verdicts.end())},
                       work.changes};
