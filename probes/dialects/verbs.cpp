@@ -64,6 +64,13 @@ std::string_view device_in(std::string_view message) {
   return {};
 }
 
+// What follows "status", or else "error", and a little punctuation.
+std::string_view status_text(std::string_view lower) {
+  const auto rest = after(lower, contains(lower, "status") ? "status" : "error");
+  const auto start = rest.find_first_not_of(" =:(");
+  return start < 4 ? rest.substr(start) : std::string_view();
+}
+
 // "IBV_WC_RETRY_EXC_ERR", its words, or its number in a line about a completion.
 std::optional<int> completion_named(std::string_view message, std::string_view lower) {
   for (const WcStatus status : all<WcStatus>()) {
@@ -88,21 +95,15 @@ std::optional<int> completion_named(std::string_view message, std::string_view l
     return std::nullopt;
   if (const auto compared = after(lower, "ibv_wc_success. "); contains(compared, " vs 0"))
     return leading_number(compared);
-  const auto digits = after(lower, contains(lower, "status") ? "status" : "error");
-  const auto start = digits.find_first_not_of(" =:(");
-  if (start >= 4) return std::nullopt;
-  const auto status = digits.substr(start).starts_with("0x") ? leading_number(digits.substr(start + 2), 16)
-                                                             : leading_number(digits.substr(start));
+  const auto digits = status_text(lower);
+  const auto status = digits.starts_with("0x") ? leading_number(digits.substr(2), 16) : leading_number(digits);
   return status > 0 && to_enum<WcStatus>(status.value_or(0)) ? status : std::nullopt;
 }
 
 Parsed read_cm(Statement speaker, std::string_view message, std::string_view lower, bool fails) {
   if (const auto event = cm_event_in(message.substr(std::min(message.rfind("RDMA_CM_EVENT_"), message.size())))) {
-    const auto digits = after(lower, contains(lower, "status") ? "status" : "error");
-    const auto start = digits.find_first_not_of(" =:(");
     // The last event that is named is the one that came; an earlier one was expected.
-    return speaker.cm_event(
-        event, start < 4 ? leading_number(digits.substr(start)).value_or(errno_in(message)) : errno_in(message));
+    return speaker.cm_event(event, leading_number(status_text(lower)).value_or(errno_in(message)));
   }
   const int error = errno_in(message);
   if (!fails && error == 0) return std::nullopt;
