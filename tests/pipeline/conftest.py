@@ -8,7 +8,7 @@ import pytest
 
 from emitter import Emitter
 from lab.kernels import cached_kernel
-from support import BUILD, Agent
+from support import BUILD, Agent, wait_for
 
 ENTER = """set -e
 mount -t tmpfs -o mode=755 run /run
@@ -34,7 +34,8 @@ def pytest_configure(config):
 @pytest.fixture(autouse=True)
 def no_daemon_is_left():
     yield
-    subprocess.run(["pkill", "-KILL", "^lttng-"], check=False)
+    # A killed daemon keeps its lock and its sockets until it is gone, and the next test starts another.
+    wait_for(lambda: subprocess.run(["pkill", "-KILL", "^lttng-"]).returncode == 1)
 
 
 @pytest.fixture
