@@ -92,6 +92,13 @@ bool process_runs(std::uint32_t pid) {
   return !status_field(*status, "State").starts_with('Z') || status_field(*status, "Threads") != "1";
 }
 
+bool has_runnable_thread(std::uint32_t pid) {
+  const std::string threads = proc_path(pid, "task/");
+  return std::ranges::any_of(list_directory(threads), [&](const std::string& thread) {
+    return status_field(read_file(threads + thread + "/status").value_or({}), "State").starts_with('R');
+  });
+}
+
 const std::string& own_host_name() {
   static const std::string kName = [] {
     utsname system{};

@@ -25,6 +25,8 @@ std::string_view status_field(std::string_view status, std::string_view key);
 std::uint64_t own_pid_namespace();
 // False once the process is gone or a zombie.
 bool process_runs(std::uint32_t pid);
+// Whether any of its threads runs, or waits for a processor.
+bool has_runnable_thread(std::uint32_t pid);
 int possible_cpus();
 const std::string& boot_id();
 const std::string& own_host_name();

@@ -62,9 +62,17 @@ void after_fork(bool child) {
   }
 }
 
+// A command holds the lock that a fork takes, and LTTng offers no other way to wait for it.
+void await_command() {
+  sigset_t signals;
+  lttng_ust_before_fork(&signals);
+  lttng_ust_after_fork_parent(&signals);
+}
+
 }  // namespace
 }  // namespace cmwatch::runtime
 
 const cmwatch::runtime::Provider cmwatch_provider_1 = {
     cmwatch::runtime::recording,       cmwatch::runtime::emit,        cmwatch::runtime::emit_host_event,
-    cmwatch::runtime::owns_descriptor, cmwatch::runtime::before_fork, cmwatch::runtime::after_fork};
+    cmwatch::runtime::owns_descriptor, cmwatch::runtime::before_fork, cmwatch::runtime::after_fork,
+    cmwatch::runtime::await_command};

@@ -51,6 +51,7 @@ struct Provider {
   bool (*owns_descriptor)(int fd);
   void (*before_fork)();
   void (*after_fork)(bool child);
+  void (*await_command)();  // returns once LTTng is not in the middle of a command from its daemon
 };
 
 }  // namespace cmwatch::runtime

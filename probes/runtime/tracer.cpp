@@ -5,7 +5,7 @@
 #include <linux/sockios.h>
 #include <sys/ioctl.h>
 #include <sys/resource.h>
-#include <sys/stat.h>
+#include <sys/socket.h>
 
 #include <atomic>
 #include <cstdio>
@@ -78,21 +78,24 @@ void hold_events_if_registration_is_late(State& state, Nanos waited) {
     bool enabled = false;
     while (!enabled && monotonic_now() < deadline) {
       enabled = state.provider->recording();
-      usleep(20'000);  // also after they are enabled: the session starts a moment later
+      usleep(20'000);  // also after they are enabled, in case a second session starts
     }
+    // LTTng enables the tracepoints first, and drops their events until the daemon has answered once more.
+    if (enabled) state.provider->await_command();
     release_held(state);
   });
   if (!started) state.holding = false;
 }
 
-// A daemon that is stopped leaves our registration unread in the socket.
-bool daemon_has_heard_us(const Provider& provider) {
+// A daemon that is stopped leaves our registration unread in the socket. So does one that waits for a processor.
+bool daemon_attends_to_us(const Provider& provider) {
   for (const std::string& entry : list_directory("/proc/self/fd")) {
     const int fd = std::atoi(entry.c_str());
-    struct stat info {};
-    int unread = 0;
-    const bool socket = fstat(fd, &info) == 0 && S_ISSOCK(info.st_mode);
-    if (socket && provider.owns_descriptor(fd) && ioctl(fd, SIOCOUTQ, &unread) == 0 && unread == 0) return true;
+    ucred daemon{};
+    socklen_t size = sizeof daemon;
+    if (getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &daemon, &size) != 0 || !provider.owns_descriptor(fd)) continue;
+    if (has_runnable_thread(static_cast<std::uint32_t>(daemon.pid))) return true;
+    if (int unread = 0; ioctl(fd, SIOCOUTQ, &unread) == 0 && unread == 0) return true;
   }
   return false;
 }
@@ -101,7 +104,7 @@ bool daemon_has_heard_us(const Provider& provider) {
 // are lost, and the half-made buffers keep the session from ever rotating.
 void finish_registration() {
   const State& state = *loaded.load();
-  if (!state.holding || !daemon_has_heard_us(*state.provider)) return;
+  if (!state.holding || !daemon_attends_to_us(*state.provider)) return;
   const Nanos deadline = monotonic_now() + kLongestWaitAtExit;
   while (state.holding && monotonic_now() < deadline) usleep(5'000);
 }

@@ -1,4 +1,5 @@
 """After each fault the agent is serving, has recovered unaided, and has lost nothing or says that it has."""
+import contextlib
 import fcntl
 import json
 import os
@@ -13,7 +14,7 @@ from pathlib import Path
 import pytest
 
 from emitter import CONNECTS, REJECTED, UNREACHABLE
-from support import cmwatch, wait_for
+from support import PATIENCE, cmwatch, wait_for
 
 GAPS = "cmwatch_source_gaps_total"
 
@@ -93,11 +94,33 @@ def test_application_killed_inside_a_tracepoint(agent, start_emitter):
     assert_recovers_and_says_so(agent, start_emitter)
 
 
-def test_application_exits_while_its_buffers_are_made(start_agent, start_emitter):
+@contextlib.contextmanager
+def starved(pid):
+    """Meanwhile the process could run, but next to never does."""
+    processor = str(min(os.sched_getaffinity(0)))
+    subprocess.run(["taskset", "--all-tasks", "--pid", "--cpu-list", processor, pid], check=True)
+    with subprocess.Popen(["taskset", "--cpu-list", processor, "chrt", "--fifo", "1", "sh", "-c",
+                           "echo; while :; do :; done"], stdout=subprocess.PIPE) as rival:
+        try:
+            rival.stdout.readline()
+            yield
+        finally:
+            rival.kill()
+
+
+@pytest.mark.parametrize("busy_host", [False, True])
+def test_application_exits_while_its_buffers_are_made(start_agent, start_emitter, busy_host):
     agent = start_agent(config={"recording": {"buffer_kib": 65536}})
-    app = start_emitter("env", "LTTNG_UST_REGISTER_TIMEOUT=20")
-    app.connect(REJECTED, 8)
-    app.process.communicate()
+    daemon = subprocess.check_output(["pgrep", "--oldest", "--exact", "lttng-sessiond"], text=True).strip()
+    with starved(daemon) if busy_host else contextlib.nullcontext():
+        app = start_emitter("env", "LTTNG_UST_REGISTER_TIMEOUT=20")
+        app.connect(REJECTED, 8)
+        descriptors = Path(f"/proc/{app.process.pid}/fd")
+        wait_for(lambda: any(each.is_socket() for each in descriptors.iterdir() if int(each.name) > 2))
+        app.process.stdin.close()
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            app.process.wait(0.1)  # a program that does not wait for the daemon is gone by now
+    assert app.process.wait(PATIENCE) == 0
     assert agent.expect(CONNECTS, "outcome", {"rejected": 1})(GAPS) == 0
 
 
