@@ -4,6 +4,7 @@ import subprocess
 import time
 
 DEVICE = "mlx5_0"
+MINUTES_AHEAD = 6
 BAD_DEVICE_HOST, STUCK_HOST, BLIND_HOST, LOSSY_HOST, DOWN_HOST = "node417", "node612", "node033", "node850", "node999"
 UNPLUGGED_HOST, SLOW_JOBS_HOST, PAUSED_HOST = "node701", "node702", "node703"
 DEAD_PEER = "198.18.3.7"
@@ -87,13 +88,14 @@ def all_faults(number, host):
 def backfill(directory, page, hosts, minutes, step, planted=all_faults):
     """Writes directory/tsdb, and returns its number of series. Histograms are left out: no fleet query reads them.
 
-    `planted` gives a host's values that are not HEALTHY, its further series, and whether it is down.
+    `planted` gives a host's values that are not HEALTHY, its further series, and whether it is down. The history goes
+    on for MINUTES_AHEAD from now, so that a query gets the same answer however late it is asked.
     """
     series = [(name, labels) for name, labels in SERIES.findall(page.replace('"rxe0"', f'"{DEVICE}"') + "\nup 1\n")
               if not re.search("_duration_|(peer|owner|call)_failures_total|address_info", name)]
     series = list(dict.fromkeys(series + QP_SERIES))
     healthy = with_values(series, HEALTHY)
-    ages = range(0, 60 * minutes + 1, step)
+    ages = range(0, 60 * (minutes + MINUTES_AHEAD) + 1, step)
     start = int(time.time()) - 60 * minutes
     samples = {}
     count = 0

@@ -134,7 +134,9 @@ def test_the_series_that_alerts_read_exist_before_the_first_event(lab):
 
 def test_the_faults_stand_out_among_1000_simulated_hosts(lab, tmp_path):
     series = fleet.backfill(tmp_path, lab.pages["quiet"], hosts=1000, minutes=12, step=60)
-    with run_prometheus(tmp_path, {"rule_files": [impatient_rules(tmp_path)]}) as prometheus:
+    # What the rules record is older than the end of the history.
+    config = {"rule_files": [impatient_rules(tmp_path)], "storage": {"tsdb": {"out_of_order_time_window": "1h"}}}
+    with run_prometheus(tmp_path, config) as prometheus:
         def groups():
             return prometheus.api("rules")["groups"]
 
