@@ -7,7 +7,7 @@
 #define CMWATCH_DIALECTS(X) \
   X(kAgent) X(kCore) X(kNvme) X(kNvmet) X(kIser) X(kSrp) X(kNfs) X(kKsmbd) X(kLustre) X(kRtrs) X(kRds) \
   X(kBnxt) X(kIrdma) X(kMlx5) X(kNccl) X(kUcx) X(kSpdk) X(kMooncake) X(kLibfabric) X(kRping) X(kPerftest) \
-  X(kModules) X(kNvshmem) X(kOpenMpi) X(kLaunchers) X(kVerbs)
+  X(kModules) X(kNvshmem) X(kOpenMpi) X(kLaunchers) X(kLibmlx5) X(kVerbs)
 #define CMWATCH_DECLARE_DIALECT(name) extern const Dialect name;
 #define CMWATCH_DIALECT_ADDRESS(name) &(name),
 // clang-format on

@@ -34,7 +34,7 @@ void LogReader::read(const LogEntry& entry) {
   if (!statement && !looks_like_rdma_error(entry.message)) return;
   if (is_source_code(entry.message)) {
     ++tally_.source_lines;
-  } else if (!statement || !read_statement(*statement, dialect, entry)) {
+  } else if (!statement || !(read_dump(*statement, dialect, entry) || read_statement(*statement, dialect, entry))) {
     listener_.on_unread(entry.message);
   }
 }
@@ -83,6 +83,33 @@ bool LogReader::read_stack(const LogEntry& entry, Keywords keywords) {
   const bool taken = host.stack.read(entry, out);
   open_stacks_ += host.stack.is_open() ? 1 : 0;
   return taken;
+}
+
+// False unless the statement is part of a dump. A dump counts before the end of a process, which it may have caused.
+bool LogReader::read_dump(const Statement& statement, std::size_t dialect, const LogEntry& entry) {
+  release_dumps(statement.sign == Sign::process_ended ? std::nullopt : std::optional(entry.time));
+  if (statement.role == Role::dump_begins || statement.role == Role::dump_ends) {
+    wanted_ |= later_keywords_of(dialect);
+    dumps_.add(statement, entry);
+    return true;
+  }
+  if (statement.sign == Sign::completion_failed && kDialects[dialect]->speaker == Speaker::job)
+    dumps_.told(statement.status, entry.time);
+  return false;
+}
+
+void LogReader::release_dumps(std::optional<Nanos> now) {
+  constexpr auto kDialect = static_cast<std::size_t>(std::ranges::find(kDialects, &kLibmlx5) - kDialects.begin());
+  while (auto dump = dumps_.take_untold(now)) {
+    if (!dump->status) {
+      listener_.on_unread(dump->header);
+      continue;
+    }
+    dump->entry.message = dump->header;
+    dump->entry.workload = dump->workload;
+    read_statement(Statement{.program = "program", .host = dump->host}.completion(*dump->status), kDialect,
+                   dump->entry);
+  }
 }
 
 // Where lines have no times, their order is all that says what came first. So once anything has failed, a process
@@ -170,6 +197,7 @@ bool LogReader::is_quotation(const Statement& statement) {
 }
 
 void LogReader::release(Nanos now) {
+  release_dumps(now);
   std::erase_if(holding_, [&](std::string_view name) {
     auto& [host_name, host] = *hosts_.find(name);
     HostOutput out(listener_, host_name);
@@ -179,6 +207,7 @@ void LogReader::release(Nanos now) {
 }
 
 void LogReader::flush() {
+  release_dumps(std::nullopt);
   for (auto& [name, host] : hosts_) {
     HostOutput out(listener_, name);
     host.stack.flush(out);

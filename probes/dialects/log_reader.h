@@ -4,6 +4,7 @@
 #include <map>
 #include <set>
 
+#include "probes/dialects/cqe_dumps.h"
 #include "probes/dialects/failure_joiner.h"
 #include "probes/dialects/prefilter.h"
 #include "probes/dialects/stack_reader.h"
@@ -65,6 +66,8 @@ class LogReader {
   Hosts::value_type* host_named(std::string_view name, bool create);
   bool read_stack(const LogEntry& entry, Keywords keywords);
   bool read_statement(Statement statement, std::size_t dialect, const LogEntry& entry);
+  bool read_dump(const Statement& statement, std::size_t dialect, const LogEntry& entry);
+  void release_dumps(std::optional<Nanos> now);
   bool follow_launcher(Statement& statement, const LogEntry& entry);
   bool is_quotation(const Statement& statement);
   bool repeats_a_crash(const Statement& statement, const LogEntry& entry);
@@ -73,6 +76,7 @@ class LogReader {
   Listener& listener_;
   const bool live_;
   Hosts hosts_;
+  CqeDumps dumps_;
   std::set<std::string_view> holding_;  // hosts whose failures wait
   RecentMap<std::string, std::uint32_t, 4096> pids_by_site_;
   RecentMap<std::uint32_t, Host*, 256> lacking_;  // by pid, where a call lacked memory

@@ -121,6 +121,11 @@ Parsed parse(std::string_view message) {
   if (contains(message, "NET/OFI Request") && contains(message, "completed with error"))
     return parse_efa(nccl, message);
   if (!warns) return parse_start(nccl, message);
+  if (contains(message, "Failed to open libibverbs")) {
+    Statement missing = nccl.says(Sign::device_unusable).noting("libibverbs is missing");
+    missing.is_guess = true;  // the host may have no adapter
+    return missing.advising("if the job is to use RDMA, install rdma-core's libraries and providers where it runs");
+  }
   if (const auto device = word_after(message, "Unable to open device "); !device.empty())
     return nccl.failed(VerbsCall::open_device, 0).on(device).as(Role::echo);
   if (const auto event = async_event_in(after(message, " async "))) {

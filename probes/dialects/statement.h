@@ -24,6 +24,8 @@ enum class Role : std::uint8_t {
   root_cause,    // the next process that is named ended first
   names_host,    // of the next statement
   found_device,  // it is read as a first, and the devices that would not open before it do not matter
+  dump_begins,   // of a failed CQE
+  dump_ends,     // with its status
   harmless,
   destroy_timeout,
   destroy_timeouts_suppressed,

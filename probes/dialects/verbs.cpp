@@ -114,7 +114,7 @@ Parsed read_cm(Statement speaker, std::string_view message, std::string_view low
     return speaker.says(Sign::device_unusable, error);
   if (contains(lower, "rdma_resolve_addr")) return speaker.attempt(Outcome::addr_error, error);
   if (contains(lower, "rdma_resolve_route")) return speaker.attempt(Outcome::route_error, error);
-  if (has_any(lower, "rdma_bind_addr|rdma_listen") && error == -ENODEV)
+  if (has_any(lower, "rdma_bind_addr|rdma_listen|rdma_create_ep") && error == -ENODEV)
     return speaker.attempt(Outcome::addr_error, error);
   if (contains(lower, "rdma_accept")) speaker.side = Side::passive;
   if (has_any(lower, "rdma_connect|rdma_accept")) return speaker.attempt(Outcome::connect_error, error);

@@ -76,6 +76,9 @@ def test_rdma_that_never_came_up(name):
     ("Error: Transport retry count exceeded on mlx5_1:1/IB", "retry_exceeded"),
     ("[02:31:07] rdma_transport.h:130: Check failed: mr", "no_resources"),
     ("kv: rdma_getaddrinfo(node=192.0.2.1): No such device", "no_device"),
+    ("rdma_create_ep: No such device", "no_rdma_route"),
+    ("n1:5:5 [0] misc/ibvwrap.cc:63 NCCL WARN Failed to open libibverbs.so[.1]\n"
+     "n1:5:5 [0] NCCL INFO Using network Socket", "no_device"),
     ("modprobe: ERROR: could not insert 'nvidia_peermem': Invalid argument", "version_mismatch"),
     ("app: error while loading shared libraries: libibverbs.so.1: cannot open shared object file", "no_device"),
 ])
@@ -252,3 +255,21 @@ def test_a_call_that_fails_after_a_peer_was_lost_does_not_come_first():
 def test_a_line_number_is_no_rank():
     (fault,) = analyze("-", input="poll_one:812: cqe with error 12 for 0x1")["faults"]
     assert (fault["host"], list(fault["owners"])) == (None, ["program"])
+
+
+@pytest.mark.parametrize("before", ["mtl.h:101: Error returned from fi_cq_readerr", "101: solver: fatal error"])
+def test_a_launchers_line_is_not_that_of_the_rank_before_it(before):
+    report = analyze("-", input=f"{before}\nmpirun noticed that process rank 0 with PID 44 on node c3 exited on "
+                                "signal 6 (Aborted).")
+    assert "task[44] on c3" in report["conclusion"]["summary"] and "rank:101" not in str(report)
+
+
+def test_a_failed_accept_is_an_incoming_connect():
+    report = analyze("-", input="kv: rdma_accept failed: Connection timed out")
+    assert (report["totals"]["attempts"], report["faults"]) == ({"active": {}, "passive": {"connect_error": 1}}, [])
+
+
+def test_a_timeout_of_deepep_blames_nobody():
+    report = analyze("-", input="DeepEP dispatch NVL receiver timeout, channel: 3, RDMA: 0, nvl: 2\n" * 3)
+    assert (report["faults"], report["not_understood"]["count"], report["conclusion"]["drain"]) == ([], 0, [])
+    assert report["conclusion"]["outcome"] == "unknown" and "collective timed out" in report["conclusion"]["summary"]

@@ -83,6 +83,12 @@ bool starts_with_process(std::string_view text) {
   return in_brackets ? contains(text.substr(0, 16), "]") : is_number(until_any(text, " :")) && contains(text, " ");
 }
 
+bool is_source_file(std::string_view name) {
+  constexpr std::array<std::string_view, 12> kSuffixes{".c", ".cc",  ".cpp", ".cxx", ".cu", ".cuh",
+                                                       ".h", ".hpp", ".go",  ".py",  ".rs", ".java"};
+  return std::ranges::any_of(kSuffixes, [&](std::string_view suffix) { return name.ends_with(suffix); });
+}
+
 bool could_be_host(std::string_view word) {
   return word.find_first_of(kDigits) != word.npos &&
          word.find_first_not_of("abcdefghijklmnopqrstuvwxyz0123456789.-") == word.npos;
@@ -136,8 +142,8 @@ LogLine LogLineParser::parse(std::string_view line) {
     LogLine inner = parse_prefixes(rest);
     if (inner.host.empty()) inner.host = host;
     // "port 1: ", "HOST:PID:TID [0] ", "FILE.cpp:12: " and "FUNCTION:12: " name no rank.
-    const bool is_place = label.ends_with(".cpp") || label.ends_with(".c") || label.ends_with(".cu") ||
-                          (label != host && contains(label, "_") && label.find_first_of("./") == label.npos);
+    const bool is_place =
+        is_source_file(label) || (label != host && contains(label, "_") && label.find_first_of("./") == label.npos);
     if (inner.has_prefix && !((is_word || is_place) && !inner.rank.empty())) parsed = inner;
     if (!parsed.has_prefix && labels == 0 && could_be_host(host)) parsed.label = host;
   }

@@ -85,6 +85,8 @@ bool SavedLog::continues_waiting_line(const LogLine& line) const {
   if (until_any(line.message, " ") == until_any(waiting_.message, " ")) return false;
   const auto alone = reader_.preview(line.message, waiting_.from_kernel);
   if (!alone || alone->role == dialect::Role::sequel) return true;
+  // A launcher labels its ranks' lines, and not its own.
+  if (alone->program == "task") return false;
   if (alone->is_guess && waiting_.has_prefix) {
     const auto whole = reader_.preview(waiting_.message + " " + std::string(line.message), waiting_.from_kernel);
     if (whole && !whole->is_guess) return true;
