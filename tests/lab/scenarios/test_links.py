@@ -1,5 +1,6 @@
 """Links that go bad, and what a restart of the agent keeps."""
 import json
+import re
 import time
 
 import pytest
@@ -40,12 +41,19 @@ def test_loss_is_one_fault_with_its_job(agent, spawn, peer, port, faults, loss):
 
 
 @pytest.mark.matrix_only
-@pytest.mark.only_on("6.1", "6.12", "newest")  # at this load, 5.10's device does count over 0.1% of sequence errors
 def test_full_load_is_no_fault(agent, spawn, peer, port):
     watching(agent)
+    before = jobs.port_counter("rcvd_seq_err")
     start_at_full_load(spawn, peer, port)
     time.sleep(30)
-    assert agent.findings("fault") == [] and jobs.port_counter("sent_pkts") > 5000
+    faults = agent.findings("fault")
+    assert jobs.port_counter("sent_pkts") > 5000
+    if faults and rig.KERNEL in ("5.10", "6.1"):  # their Soft-RoCE does lose about 0.1% at this load
+        (fault,) = faults
+        lost, sent = map(int, re.search(r"(\d+) sequence errors in (\d+) packets", fault["message"]).groups())
+        assert fault["cause"] == "lossy" and sent / 1000 <= lost <= jobs.port_counter("rcvd_seq_err") - before
+    else:
+        assert faults == []
 
 
 @pytest.mark.matrix_only

@@ -82,7 +82,14 @@ def test_a_peer_with_a_smaller_mtu(agent, spawn, peer, port, faults, program):
     faults.callback(peer.power_off)  # it has lost its IPv6 address
     watching(agent)
     client, job = jobs.start_stock(program, spawn, peer, port, 50)
-    assert "MTU" in the_fault(agent, client, job)["next_check"].upper()
+    if rig.KERNEL == "6.1" and "ucx" in program:
+        # Soft-RoCE has no counter for this error, and before Linux 6.5 raises no event. UCX aborts at once.
+        assert client.wait(60) != 0
+        (fault,) = analyzed(client.log_path)["faults"]
+        assert agent.findings("fault") == []
+    else:
+        fault = the_fault(agent, client, job)
+    assert "MTU" in fault["next_check"].upper()
 
 
 def test_doctor_tells_a_user_what_their_job_would_meet():
