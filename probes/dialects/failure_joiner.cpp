@@ -214,8 +214,16 @@ bool FailureJoiner::join(const Failure& later) {
   return true;
 }
 
+// Ranks that write at once tear each other's lines, which leaves a call's name without its errno.
+bool FailureJoiner::is_torn_from(const Failure& part, const Failure& whole) {
+  return part.sign.call != VerbsCall::unknown && part.sign.call == whole.sign.call && part.sign.status == 0 &&
+         whole.sign.status != 0 && part.event.pid == 0 && part.event.device.empty() && part.note.empty();
+}
+
 void FailureJoiner::begin(Failure failure, Instance& instance) {
   const Sign sign = failure.sign.sign;
+  if (std::ranges::any_of(failures_, [&](const Failure& whole) { return is_torn_from(failure, whole); })) return;
+  std::erase_if(failures_, [&](const Failure& part) { return !part.sent && is_torn_from(part, failure); });
   fill(failure.event.destination, instance.peer);
   fill(failure.event.device, instance.device);
   failure.closed = failure.role == Role::closing;

@@ -55,6 +55,7 @@ class FailureJoiner {
   Taken place(Failure failure, Instance& instance);
   Taken close_connection(Failure failure, Instance& instance);
   bool join(const Failure& later);
+  static bool is_torn_from(const Failure& part, const Failure& whole);
   void begin(Failure failure, Instance& instance);
   void adopt_causes(Failure& failure);
   void compare_pace(Failure& failure);

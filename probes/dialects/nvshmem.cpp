@@ -8,6 +8,8 @@
 namespace cmwatch::dialect {
 namespace {
 
+constexpr int kLastOwnStatus = 7;
+
 // UCX's own line before it has the error.
 Parsed parse_nixl(std::string_view text) {
   const Statement nixl{.program = "ucx"};
@@ -17,7 +19,7 @@ Parsed parse_nixl(std::string_view text) {
                                                                                 : std::nullopt;
 }
 
-// "non-zero status: 7" is NVSHMEM's own code, and no errno. Each caller up the stack prints one.
+// "non-zero status: 7" is NVSHMEM's own code, which each caller up the stack prints. A higher one is the call's errno.
 Parsed parse(std::string_view text) {
   if (contains_any(text, {"nixl", "NIXL_ERR_"})) return parse_nixl(text);
   if (!contains_any(text, {"nvshmem", "/transport/ib"})) return std::nullopt;
@@ -26,8 +28,11 @@ Parsed parse(std::string_view text) {
     return nvshmem.failed(VerbsCall::reg_mr, -EFAULT).noting("no peer-memory module is loaded");
   auto failure = read_verbs(nvshmem, text);
   if (!failure) return contains(text, "non-zero status: ") ? Parsed(nvshmem.as(Role::sequel)) : std::nullopt;
+  if (const int status = number_after(text, "non-zero status:").value_or(0);
+      status > kLastOwnStatus && failure->status == 0 && failure->call != VerbsCall::unknown)
+    failure = nvshmem.failed(failure->call, -status);
   failure->is_guess = failure->status == 0;
-  if (failure->sign == Sign::transition_failed) {
+  if (failure->sign == Sign::transition_failed && failure->status != -ETIMEDOUT) {
     failure->advice =
         "check NVSHMEM_IB_GID_INDEX and NVSHMEM_HCA_LIST; on RoCE, NVSHMEM 3.4.5 passes an uninitialised rate, so "
         "patch or update it";

@@ -225,6 +225,7 @@ Failed to modify QP 170 to RTR
     (PERFTEST.format(local=EMPTY_GID[:-2] + "01", remote=EMPTY_GID), "GID index", "-x"),
     ("[1772677867.2] [n1:812 :0] select.c:1 UCX  ERROR no active messages transport to n2:7: self/memory - "
      "Destination is unreachable, rc_verbs/mlx5_0:1 - Destination is unreachable", "ucx_info", "ip route get"),
+    ("nvshmem/src/modules/transport/ibrc/ibrc.cpp:418: non-zero status: 110 ibv_modify_qp failed", "ip neigh", "patch"),
     ("Couldn't connect to 192.0.2.9:18515", "TCP", "ip route get"),
     ("n1:5:7 [0] net_ib.cc:2 NCCL WARN NET/IB : Remote IB device is incompatible with the local [0]mlx5_0:1/RoCE. "
      "Try selecting NICs of only one link type using NCCL_IB_HCA", "one link layer", "locked"),
@@ -273,3 +274,10 @@ def test_a_timeout_of_deepep_blames_nobody():
     report = analyze("-", input="DeepEP dispatch NVL receiver timeout, channel: 3, RDMA: 0, nvl: 2\n" * 3)
     assert (report["faults"], report["not_understood"]["count"], report["conclusion"]["drain"]) == ([], 0, [])
     assert report["conclusion"]["outcome"] == "unknown" and "collective timed out" in report["conclusion"]["summary"]
+
+
+@pytest.mark.parametrize("step", [1, -1])
+def test_a_line_that_two_ranks_tore_is_no_second_fault(step):
+    lines = ["nvshmem/src/modules/transport/ibrc/ibrc.cpp:418: non-zero status: 110 ibv_modify_qp failed", "",
+             "ibv_modify_qp failed"]
+    assert blames(analyze("-", input="\n".join(lines[::step]))) == [(FAR, "no_neighbour")]
