@@ -15,7 +15,8 @@ trace { major = 1; minor = 8; byte_order = le; };
 env { hostname = "%s"; };
 clock { name = monotonic; freq = 1000000000; offset = %d; };
 typealias integer { size = 64; align = 8; map = clock.monotonic.value; } := stamp;
-stream { event.header := struct { stamp timestamp; }; };
+stream { packet.context := struct { stamp timestamp_begin; stamp timestamp_end; };
+  event.header := struct { stamp timestamp; }; };
 event { name = "cmwatch:host_event"; fields := struct {
   u8 version; u8 kind; u8 origin; i64 time_ns; i64 pid; i64 id; i64 code; i64 detail; i64 status; i64 value; i64 extra;
   string process; string workload; string src; string dst; string device; string text; }; };
@@ -43,4 +44,7 @@ class Recording:
     def save(self, directory: Path) -> None:
         directory.mkdir(parents=True)
         (directory / "metadata").write_text(self._metadata)
-        (directory / "stream").write_bytes(b"".join(data for _, data in sorted(self._events, key=lambda e: e[0])))
+        events = [data for _, data in sorted(self._events, key=lambda event: event[0])]
+        # Babeltrace 2.1 aborts on a packet without times, which LTTng never writes. An event begins with its own.
+        times = [events[0][:8], events[-1][:8]] if events else []
+        (directory / "stream").write_bytes(b"".join(times + events))
