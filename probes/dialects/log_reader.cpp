@@ -99,7 +99,7 @@ bool LogReader::read_dump(const Statement& statement, std::size_t dialect, const
 }
 
 void LogReader::release_dumps(std::optional<Nanos> now) {
-  constexpr auto kDialect = static_cast<std::size_t>(std::ranges::find(kDialects, &kLibmlx5) - kDialects.begin());
+  static const auto kDialect = static_cast<std::size_t>(std::ranges::find(kDialects, &kLibmlx5) - kDialects.begin());
   while (auto dump = dumps_.take_untold(now)) {
     if (!dump->status) {
       listener_.on_unread(dump->header);
