@@ -7,7 +7,6 @@
 namespace cmwatch::dialect {
 namespace {
 
-constexpr Nanos kSameOccasion = 5 * kSecond;
 constexpr std::size_t kMaxHeld = 1024;
 constexpr std::size_t kLongestText = 400;
 

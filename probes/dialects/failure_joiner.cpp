@@ -10,8 +10,6 @@
 namespace cmwatch::dialect {
 namespace {
 
-// Lines this close together may belong to one failure, or to one removal.
-constexpr Nanos kSameOccasion = 5 * kSecond;
 // A driver's line and its consumer's are printed together, but syslog rounds to seconds.
 constexpr Nanos kSameCall = kSecond;
 // No consumer gives up on a silent peer sooner.

@@ -10,11 +10,6 @@ namespace {
 
 constexpr int exited_with(int status) { return (status & 0xff) << 8; }
 
-Parsed guessed(Statement statement) {
-  statement.is_guess = true;
-  return statement;
-}
-
 // "srun: error: HOST: task 57: Segmentation fault (core dumped)"
 Parsed parse_srun(std::string_view text) {
   Statement task{.program = "task", .host = until_any(text, ":")};
@@ -36,14 +31,14 @@ Parsed parse_segfault(std::string_view text) {
   if (!contains(who, "[")) return std::nullopt;
   const Statement crashed{.program = until_any(who, "["),
                           .pid = leading_number<std::uint32_t>(after(who, "[")).value_or(0)};
-  return guessed(crashed.says(Sign::process_ended, SIGSEGV));
+  return crashed.says(Sign::process_ended, SIGSEGV).guessed();
 }
 
 Parsed parse_oom_kill(std::string_view text) {
   const auto rest = after(text, "ut of memory: Killed process ");
   if (rest.empty()) return std::nullopt;
   const Statement victim{.program = word_after(rest, "(", ")"), .pid = leading_number<std::uint32_t>(rest).value_or(0)};
-  return guessed(victim.says(Sign::process_out_of_memory, SIGKILL));
+  return victim.says(Sign::process_out_of_memory, SIGKILL).guessed();
 }
 
 Parsed parse(std::string_view text) {

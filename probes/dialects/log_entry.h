@@ -7,6 +7,9 @@
 
 namespace cmwatch::dialect {
 
+// Lines this close together may belong to one failure, or to one removal.
+inline constexpr Nanos kSameOccasion = 5 * kSecond;
+
 struct LogEntry {
   std::string_view message{};
   Nanos time = 0;

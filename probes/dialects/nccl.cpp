@@ -100,8 +100,7 @@ Parsed parse_start(Statement nccl, std::string_view message) {
   if (contains(message, "NET/IB : No device found") || contains(message, "Failed to open libibverbs"))
     return nccl.as(Role::doubt);
   if (!contains(message, "Using network Socket")) return std::nullopt;
-  nccl.is_guess = true;
-  return nccl.says(Sign::fell_back).as(Role::effect).noting("the job runs over TCP, and so is slow");
+  return nccl.says(Sign::fell_back).guessed().as(Role::effect).noting("the job runs over TCP, and so is slow");
 }
 
 Parsed parse(std::string_view message) {
@@ -122,9 +121,10 @@ Parsed parse(std::string_view message) {
     return parse_efa(nccl, message);
   if (!warns) return parse_start(nccl, message);
   if (contains(message, "Failed to open libibverbs")) {
-    Statement missing = nccl.says(Sign::device_unusable).noting("libibverbs is missing");
-    missing.is_guess = true;  // the host may have no adapter
-    return missing.advising("if the job is to use RDMA, install rdma-core's libraries and providers where it runs");
+    return nccl.says(Sign::device_unusable)
+        .guessed()  // the host may have no adapter
+        .noting("libibverbs is missing")
+        .advising("if the job is to use RDMA, install rdma-core's libraries and providers where it runs");
   }
   if (const auto device = word_after(message, "Unable to open device "); !device.empty())
     return nccl.failed(VerbsCall::open_device, 0).on(device).as(Role::echo);
@@ -138,9 +138,10 @@ Parsed parse(std::string_view message) {
         .advising("the GID table has gaps, as in a pod: update NCCL, or set NCCL_IB_GID_INDEX for each pod");
   }
   if (contains(message, "only one link type")) {
-    Statement mixed = nccl.failed(VerbsCall::modify_qp, 0).noting("InfiniBand and RoCE adapters are mixed");
-    mixed.is_guess = true;
-    return mixed.advising("list only adapters of one link layer in NCCL_IB_HCA, on every host");
+    return nccl.failed(VerbsCall::modify_qp, 0)
+        .guessed()
+        .noting("InfiniBand and RoCE adapters are mixed")
+        .advising("list only adapters of one link layer in NCCL_IB_HCA, on every host");
   }
   if (contains(message, "GID table changed")) return nccl.as(Role::harmless);
   if (contains_any(message, {"NET/IB", "NET/OFI", "NET/UCX"})) return nccl.as(Role::unclear);

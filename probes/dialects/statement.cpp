@@ -16,6 +16,7 @@ Statement with(Statement statement, Field Statement::*field, Field value) {
 }  // namespace
 
 Statement Statement::as(Role new_role) const { return with(*this, &Statement::role, new_role); }
+Statement Statement::guessed() const { return with(*this, &Statement::is_guess, true); }
 Statement Statement::to(std::string_view new_peer) const { return with(*this, &Statement::peer, new_peer); }
 Statement Statement::on(std::string_view new_device) const { return with(*this, &Statement::device, new_device); }
 Statement Statement::advising(std::string_view new_advice) const { return with(*this, &Statement::advice, new_advice); }

@@ -63,6 +63,7 @@ struct Statement {
 
   // Each returns a changed copy.
   Statement as(Role new_role) const;
+  Statement guessed() const;
   Statement says(Sign new_sign, int new_status = 0) const;
   Statement failed(VerbsCall new_call, int error) const;
   Statement attempt(Outcome new_outcome, int new_status) const;

@@ -62,10 +62,10 @@ Parsed parse(std::string_view message) {
     return ucx.as(Role::harmless);
   if (const auto transport = word_after(message, "Cannot use ");
       contains(transport, "_verbs/") || contains(transport, "_mlx5/")) {
-    Statement unusable = ucx.says(Sign::device_unusable).on(until_any(after(transport, "/"), ":"));
-    unusable.is_guess = true;
-    return unusable.advising(
-        "check that the port is active, and that UCX_IB_GID_INDEX names a GID that `cmwatch doctor` lists");
+    return ucx.says(Sign::device_unusable)
+        .guessed()
+        .on(until_any(after(transport, "/"), ":"))
+        .advising("check that the port is active, and that UCX_IB_GID_INDEX names a GID that `cmwatch doctor` lists");
   }
   // It lists each transport that it has turned down, and without an adapter among them RDMA may not be meant.
   if (contains(message, "UCX  ERROR no ") && contains(message, " transport to ")) {

@@ -17,10 +17,15 @@ from emitter import CONNECTS, REJECTED, UNREACHABLE
 from support import PATIENCE, cmwatch, wait_for
 
 GAPS = "cmwatch_source_gaps_total"
+PROCESSOR = str(min(os.sched_getaffinity(0)))
 
 
 def signal_daemon(name, how):
     subprocess.run(["pkill", f"-{how}", "--exact", name], check=True)
+
+
+def pin(pid):
+    subprocess.run(["taskset", "--all-tasks", "--pid", "--cpu-list", PROCESSOR, pid], check=True)
 
 
 def assert_recovers_and_says_so(agent, start_emitter):
@@ -56,9 +61,8 @@ def test_consumer_killed(agent, start_emitter):
     start_emitter().connect()
     agent.expect(CONNECTS, "outcome", {"established": 1})
     # On one processor, and ahead of the agent, the daemon refuses each command before its body is sent.
-    processor = str(min(os.sched_getaffinity(0)))
     for pid in [str(agent.process.pid), *subprocess.check_output(["pgrep", "--exact", "lttng-sessiond"]).split()]:
-        subprocess.run(["taskset", "--all-tasks", "--pid", "--cpu-list", processor, pid], check=True)
+        pin(pid)
     subprocess.run(["chrt", "--all-tasks", "--idle", "--pid", "0", str(agent.process.pid)], check=True)
     signal_daemon("lttng-consumerd", "KILL")
     assert_recovers_and_says_so(agent, start_emitter)
@@ -97,9 +101,8 @@ def test_application_killed_inside_a_tracepoint(agent, start_emitter):
 @contextlib.contextmanager
 def starved(pid):
     """Meanwhile the process could run, but next to never does."""
-    processor = str(min(os.sched_getaffinity(0)))
-    subprocess.run(["taskset", "--all-tasks", "--pid", "--cpu-list", processor, pid], check=True)
-    with subprocess.Popen(["taskset", "--cpu-list", processor, "chrt", "--fifo", "1", "sh", "-c",
+    pin(pid)
+    with subprocess.Popen(["taskset", "--cpu-list", PROCESSOR, "chrt", "--fifo", "1", "sh", "-c",
                            "echo; while :; do :; done"], stdout=subprocess.PIPE) as rival:
         try:
             rival.stdout.readline()
