@@ -42,6 +42,10 @@
 
 /* Best first. `inferred`: the likely reading of what was seen. `claimed`: an unprivileged program said so. */
 #define CMWATCH_GRADES(X) X(traced) X(counted) X(probed) X(logged) X(inferred) X(claimed)
+/* What ended a process or a job, if RDMA did not. The names are stored. */
+#define CMWATCH_END_REASONS(X) \
+  X(exception) X(crash) X(abort) X(gpu_memory) X(host_memory) X(gpu_error) X(time_limit) X(cancelled) X(preempted) \
+  X(node_failure)
 #define CMWATCH_FACT_SORT(kind, sort) FactSort::sort,
 // clang-format on
 
@@ -51,6 +55,7 @@ enum class FactKind : std::uint8_t { CMWATCH_FACT_KINDS(CMWATCH_FIRST_ENUMERATOR
 template <>
 inline constexpr auto kNames<FactKind> = std::array{CMWATCH_FACT_KINDS(CMWATCH_FIRST_LABEL)};
 CMWATCH_NAMED_ENUM(Grade, CMWATCH_GRADES);
+CMWATCH_NAMED_ENUM(EndReason, CMWATCH_END_REASONS);
 
 // A state lasts until it is closed. An effect is no evidence by itself.
 enum class FactSort : std::uint8_t { state, failure, effect, success, context };
@@ -106,6 +111,7 @@ struct Fact {
   bool open = false;  // a state that lasts
   std::uint64_t count = 1;
   std::optional<FindingKind> finding{};  // what `count` counts
+  std::optional<EndReason> reason{};     // of process_ended
   Name words{};                          // a sentence of evidence
   Name advice{};                         // that is particular to its program
   Name ending{};                         // how we know that a state is over

@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "agent/model/fact.h"
 #include "agent/model/snapshot.h"
 
 namespace cmwatch {
@@ -140,6 +141,13 @@ struct HostReport {
 // clang-format on
 CMWATCH_NAMED_ENUM(Answer, CMWATCH_OUTCOMES_OF_REPORTS);
 
+// What the scheduler says of the job that was asked about.
+struct ScheduledJob {
+  std::string id{};
+  std::string state{};                    // such as "CANCELLED"
+  std::vector<std::string> lost_hosts{};  // of the job's, those that it lost contact with
+};
+
 struct Conclusion {
   Answer outcome = Answer::unknown;
   std::string summary{};
@@ -148,6 +156,8 @@ struct Conclusion {
   std::vector<std::string> drain{};
   std::size_t hosts_seen = 0;
   std::vector<std::string> blind{};
+  std::optional<ScheduledJob> job{};
+  std::optional<EndReason> reason{};
 };
 
 // One host in the picture of the first fault.

@@ -150,7 +150,7 @@ const Fact* first_death(Facts facts, const AnalysisOptions& options) {
 
 Conclusion conclude(const Verdict* worst, std::span<const Fault> faults, Facts facts, const AnalysisOptions& options,
                     const Inquiry& inquiry) {
-  Conclusion conclusion;
+  Conclusion conclusion{.job = inquiry.job};
   const std::size_t only_logged = count_hosts(conclusion, facts, options, inquiry);
   const bool saw_all = conclusion.blind.empty() && only_logged == 0 && conclusion.hosts_seen > 0;
   const Fact* death = worst == nullptr ? first_death(facts, options) : nullptr;

@@ -9,6 +9,7 @@ namespace cmwatch {
 
 struct Inquiry {
   std::optional<std::pair<Nanos, Nanos>> job_ran{};  // where the scheduler says so
+  std::optional<ScheduledJob> job{};
   bool skipped_input = false;
 };
 

@@ -93,6 +93,7 @@ StoredLine decode(const Json& line) {
   read(line, "count", fact.count);
   fact.count = std::min<std::uint64_t>(fact.count, UINT32_MAX);
   if (line.contains("finding")) fact.finding = from_name<FindingKind>(line["finding"].get<std::string>());
+  if (line.contains("reason")) fact.reason = from_name<EndReason>(line["reason"].get<std::string>());
   for (Nanos* time : {&fact.begin, &fact.known, &fact.last, &fact.age}) *time = sane(*time);
   fact.open = fact.open && sort_of(fact.kind) == FactSort::state;
   return {.fact = std::move(fact)};
@@ -128,6 +129,7 @@ std::string encode_facts(const FactsHeader& header, std::vector<Fact> facts, Nan
     if (fact.owner.uid != kUnknownUser) line["uid"] = fact.owner.uid;
     if (fact.count != 1) line["count"] = fact.count;
     if (fact.finding) line["finding"] = name(*fact.finding);
+    if (fact.reason) line["reason"] = name(*fact.reason);
     page += dump(line);
   }
   return page;

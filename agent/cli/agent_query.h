@@ -1,0 +1,32 @@
+// Asks other hosts' agents for their facts, and hands those to an analysis.
+#pragma once
+
+#include <set>
+
+#include "agent/cli/offline_analysis.h"
+#include "agent/sources/agents/discovery.h"
+#include "agent/sources/agents/http_client.h"
+
+namespace cmwatch {
+
+class AgentQuery {
+ public:
+  AgentQuery(OfflineAnalysis& analysis, const AnalysisOptions& options, std::string credentials, std::string ca_file);
+
+  // Any user can make a connection fail towards an address of their choice. So a peer that nobody named gets the
+  // password only over TLS, and its silence means little, since it may have no agent.
+  void ask(const std::vector<AgentTarget>& agents, bool were_named);
+
+ private:
+  std::string take(const AgentTarget& agent, std::string_view page, bool was_named);
+  void note_absence(const AgentTarget& agent, const HttpAnswer& answer);
+
+  OfflineAnalysis& analysis_;
+  const std::string credentials_;
+  const std::string ca_;
+  const std::string query_;
+  std::set<std::string> names_;
+  bool lacks_a_host_ = false;
+};
+
+}  // namespace cmwatch
