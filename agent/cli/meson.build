@@ -1,7 +1,7 @@
 cli_sources = files(
   'agent_command.cpp',
   'agent_query.cpp',
-    'agent_socket.cpp',
+  'agent_socket.cpp',
   'analyze_command.cpp',
   'archive_writer.cpp',
   'bundle_command.cpp',
