@@ -440,7 +440,7 @@ struct InventoryEnded {
 
 struct DeviceListed {
   std::uint32_t index = 0;
-  bool has_qps = false;  // beyond the kernel's own for management
+  bool has_qps = false;  // of programs or storage; not the driver's own, or IPoIB's
   CMWATCH_STORED(DeviceListed, CMWATCH_IN(value, index), CMWATCH_IN(detail, has_qps))
 };
 
@@ -449,8 +449,9 @@ struct PortListed {
   bool up = false;
   Qp1 qp1 = Qp1::unknown;
   PortRole role = PortRole::link;
+  std::uint16_t lid = 0;  // 0: not InfiniBand, or it has none yet
   CMWATCH_STORED(PortListed, CMWATCH_IN(value, port), CMWATCH_IN(code, up), CMWATCH_IN(detail, qp1),
-                 CMWATCH_IN(status, role))
+                 CMWATCH_IN(status, role), CMWATCH_IN(extra, lid))
 };
 
 struct DeviceSeen {

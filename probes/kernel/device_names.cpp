@@ -96,7 +96,9 @@ bool DeviceNames::complete(signals::Hit& hit) {
     if (destroyed != nullptr) destroyed->device_index = device->index;
     if (move == nullptr && destroyed == nullptr) hit.event.device = device->name;
   }
-  if (move == nullptr || (move->remote == 0 && !hit.setup.devx)) return true;
+  has_8_bit_ports_ = hit.has_8_bit_ports.value_or(has_8_bit_ports_);
+  if (has_8_bit_ports_) hit.setup = hit.setup_with_8_bit_ports.value_or(hit.setup);
+  if (move == nullptr || (move->remote == 0 && !hit.setup.devx && !hit.setup.ack_timeout)) return true;
   if (const Gid* gid = hit.setup.gid_index ? gid_of(move->device_index, hit.port, *hit.setup.gid_index) : nullptr) {
     hit.event.source = gid->address;
     hit.setup.gid_type = gid->type;

@@ -43,6 +43,7 @@ class DeviceNames {
   std::map<std::uint32_t, std::string> by_index_;
   std::optional<Device> being_read_;
   std::map<std::tuple<std::uint32_t, std::uint8_t, std::uint8_t>, Gid> gids_;
+  bool has_8_bit_ports_ = false;
 };
 
 }  // namespace cmwatch::kernel

@@ -69,7 +69,11 @@ bool QpMoveFilter::moved(Event& event, QpMoved& move) {
   event.process = std::move(earlier.process);
   event.workload = std::move(earlier.workload);
   move.remote = earlier.as<QpMoved>()->remote;
-  move.setup = std::move(earlier.payload.as<QpMoved>()->setup);
+  const QpSetup at_rts = QpSetup::in(move.setup);
+  QpSetup setup = QpSetup::in(earlier.as<QpMoved>()->setup);
+  setup.ack_timeout = at_rts.ack_timeout;
+  setup.retry_count = at_rts.retry_count;
+  move.setup = setup.text();
   if (to == QpState::rts) last_of_thread_.put(event.tid, event);
   return true;
 }

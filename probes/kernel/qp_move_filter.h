@@ -31,7 +31,7 @@ class QpMoveFilter {
   RecentMap<std::uint32_t, Event, 4096> last_of_thread_;  // a return says only which thread it is in
   RecentMap<std::uint64_t, QpState, 32'768> states_;
   std::unordered_set<std::uint64_t> devx_;
-  std::map<std::uint64_t, Event> held_;  // moves to RTR, until the one to RTS adds the source address
+  std::map<std::uint64_t, Event> held_;  // moves to RTR, until the one to RTS adds the source address and retries
 };
 
 }  // namespace cmwatch::kernel

@@ -19,6 +19,7 @@ namespace {
 
 constexpr timeval kReceiveTimeout{.tv_sec = 2, .tv_usec = 0};
 constexpr std::size_t kReceiveSize = std::size_t{32} * 1024;
+constexpr std::uint32_t kFirstMulticastLid = 0xc000;  // a port that has no LID yet may show 0xffff
 
 // A view of a run of attributes: a message's payload, or a nested attribute's.
 class Attributes {
@@ -134,9 +135,11 @@ Result<bool> devices_are_exclusive() {
 Result<std::vector<Port>> ports(std::uint32_t device) {
   std::vector<Port> listed;
   const auto done = dump(RDMA_NLDEV_CMD_PORT_GET, device, [&](const Attributes& port) {
+    const std::uint32_t lid = port.number(RDMA_NLDEV_ATTR_LID).value_or(0);
     if (const auto state = port.number<std::uint8_t>(RDMA_NLDEV_ATTR_PORT_STATE))
-      listed.push_back(
-          {port.number(RDMA_NLDEV_ATTR_PORT_INDEX).value_or(0), *state, port.text(RDMA_NLDEV_ATTR_NDEV_NAME)});
+      listed.push_back({port.number(RDMA_NLDEV_ATTR_PORT_INDEX).value_or(0), *state,
+                        port.text(RDMA_NLDEV_ATTR_NDEV_NAME),
+                        static_cast<std::uint16_t>(lid < kFirstMulticastLid ? lid : 0)});
   });
   if (!done) return done.error();
   return listed;
@@ -190,6 +193,7 @@ Result<Usage> usage(std::uint32_t device) {
       const auto count = kind.number<std::uint64_t>(RDMA_NLDEV_ATTR_RES_SUMMARY_ENTRY_CURR).value_or(0);
       if (name == "qp") used.qps = count;
       if (name == "ctx" || name == "cm_id") used.users += count;
+      if (name == "mr") used.memory_regions = count;
     }
   });
   if (!done) return done.error();

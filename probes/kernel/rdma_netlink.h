@@ -35,18 +35,22 @@ struct DeviceInfo {
   bool iwarp = false;
 };
 
+// Counts only. A list of PDs or CQs would name their owners, and can crash a kernel whose driver failed to free one.
 struct Usage {
   std::uint64_t qps = 0;
   std::uint64_t users = 0;  // programs that have the device open, and CM ids
+  std::uint64_t memory_regions = 0;
 
-  // Each port has QP1, and some drivers keep more QPs for themselves.
-  bool has_users_qps(std::uint32_t ports) const { return users > 0 && qps > ports; }
+  // Each port has QP1, and mlx5 and IPoIB keep more QPs for themselves. Neither has a region that is counted.
+  bool has_users_qps(std::uint32_t ports) const { return memory_regions > 0 && may_have_connections(ports); }
+  bool may_have_connections(std::uint32_t ports) const { return users > 0 && qps > ports; }
 };
 
 struct Port {
   std::uint32_t number = 0;
   std::uint8_t state = 0;  // ibv_port_state
   std::string interface {};
+  std::uint16_t lid = 0;  // 0: none
 };
 
 struct Qp {

@@ -15,6 +15,7 @@ constexpr int kReliable = 2;
 constexpr int kUnreliable = 3;
 constexpr std::uint32_t kSetsState = 1U << 0U;
 constexpr std::uint32_t kSetsPath = 1U << 7U;
+constexpr std::uint32_t kSetsRetries = 3U << 9U;  // the timeout and the count
 constexpr std::uint32_t kSetsRemote = 1U << 20U;
 constexpr std::uint32_t kHasGid = 1;
 
@@ -49,6 +50,7 @@ struct AddressVector {
   std::uint8_t port = 0;
   std::uint32_t flags = 0;
   std::uint32_t lid = 0;
+  bool has_8_bit_port = false;
 };
 
 // The end of struct rdma_ah_attr has two layouts, since its port grew from 8 bits to 32 in Linux 5.13. The member
@@ -63,7 +65,8 @@ std::optional<AddressVector> address_vector(const Fields& fields) {
   const auto byte = [](std::uint64_t word, unsigned index) { return static_cast<std::uint8_t>(word >> 8 * index); };
   if (is_type(second >> 32U) && byte(second, 0) <= kHasGid)
     return AddressVector{byte(first, 4), byte(second, 0), fields.uint32({"lid"})};
-  if (is_type(first >> 32U)) return AddressVector{byte(first, 2), byte(first, 3), static_cast<std::uint16_t>(second)};
+  if (is_type(first >> 32U))
+    return AddressVector{byte(first, 2), byte(first, 3), static_cast<std::uint16_t>(second), true};
   return std::nullopt;
 }
 
@@ -71,6 +74,7 @@ void read_path(const Fields& fields, Hit& hit) {
   hit.setup.mtu = mtu_in_bytes(fields.uint32({"mtu"}));
   const auto vector = address_vector(fields);
   if (!vector) return;
+  hit.has_8_bit_ports = vector->has_8_bit_port;
   if ((vector->flags & kHasGid) == 0) {
     hit.event.destination = "lid-" + std::to_string(vector->lid);
     return;
@@ -79,6 +83,9 @@ void read_path(const Fields& fields, Hit& hit) {
   hit.setup.gid_index = static_cast<std::uint8_t>(fields.uint32({"index"}));
   hit.port = vector->port;
 }
+
+// The members `timeout` and `retry_cnt` are neighbours, so one fetch has both. Adapters take 5 and 3 bits of them.
+QpSetup retries_in(std::uint32_t pair) { return {.ack_timeout = pair & 31U, .retry_count = pair >> 8U & 7U}; }
 
 // Even a call of no interest yields an event, or its failure would be laid on the thread's call before it.
 void qp_moved(const Fields& fields, Hit& hit) {
@@ -89,6 +96,10 @@ void qp_moved(const Fields& fields, Hit& hit) {
   if (move.to == QpState::rtr && (mask & kSetsRemote) != 0 && (mask & kSetsPath) != 0) {
     move.remote = fields.uint32({"remote"});
     read_path(fields, hit);
+  }
+  if (move.to == QpState::rts && (mask & kSetsRetries) == kSetsRetries) {
+    hit.setup = retries_in(fields.uint32({"retries"}));
+    if (!has_btf(fields)) hit.setup_with_8_bit_ports = retries_in(fields.uint32({"retries8"}));
   }
   // A fetch through a null pointer leaves its field as it was.
   if (move.to == QpState::rts && fields.uint64({.name = "bound", .optional = true}) != 0)
@@ -145,6 +156,9 @@ void firmware_command(const Fields& fields, Hit& hit) {
     hit.event.destination = peer == Gid{} ? "lid-" + std::to_string(word("lid") & 0xffffU) : format_gid(peer);
     if (peer != Gid{}) hit.setup.gid_index = static_cast<std::uint8_t>(word("index") >> 16U);
     hit.port = static_cast<std::uint8_t>(word("port") >> 16U);
+  } else if (move.to == QpState::rts) {
+    hit.setup.ack_timeout = word("index") >> 27U;
+    hit.setup.retry_count = word("retries") >> 16U & 7U;
   }
   hit.event.payload = std::move(move);
 }
@@ -171,8 +185,9 @@ std::string move_by_btf() {
   const std::string own_gid = "+{ib_qp.av_sgid_attr}(" + argument(1) + ")";
   return which_by_btf() + call_arguments() + attribute("state", "qp_state", "u32") +
          attribute("mtu", "path_mtu", "u32") + attribute("remote", "dest_qp_num", "u32") +
-         attribute("flags", "ah_attr.ah_flags", "u8") + attribute("port", "ah_attr.port_num", "u8") +
-         attribute("lid", "ah_attr.ib.dlid", "u16") + attribute("index", "ah_attr.grh.sgid_index", "u8") +
+         attribute("retries", "timeout", "x16") + attribute("flags", "ah_attr.ah_flags", "u8") +
+         attribute("port", "ah_attr.port_num", "u8") + attribute("lid", "ah_attr.ib.dlid", "u16") +
+         attribute("index", "ah_attr.grh.sgid_index", "u8") +
          attribute("peer0", "ah_attr.grh.dgid.global.subnet_prefix", "x64") +
          attribute("peer1", "ah_attr.grh.dgid.global.interface_id", "x64") + " bound=" + own_gid +
          ":x64 own0=+{ib_gid_attr.gid.global.subnet_prefix}(" + own_gid +
@@ -188,7 +203,8 @@ std::string move_without_btf() {
   const auto& field = in_second_argument;
   return fetch_qp_head(argument(1)) + call_arguments() + field("state", 0, "u32") + field("mtu", 8, "u32") +
          field("remote", 28, "u32") + field("peer0", 72, "x64") + field("peer1", 80, "x64") + field("index", 92, "u8") +
-         field("ah96", 96, "x64") + field("ah104", 104, "x64") + field("lid", 112, "u16");
+         field("ah96", 96, "x64") + field("ah104", 104, "x64") + field("lid", 112, "u16") +
+         field("retries8", 170, "x16") + field("retries", 192, "x16");
 }
 
 // struct mlx5_core_dev begins with a pointer to its struct device, and that with its name.
@@ -208,7 +224,8 @@ Signal firmware_kprobe(const char* name, const char* function) {
           .arguments = {"bus=" + at(0, at(0, at(0, argument(1)))) + ":string" + field("opcode", 0, "x16") +
                         field("context", 2, "x16") + field("qp", 8, "x32") + field("mtu", 32, "x32") +
                         field("remote", 44, "x32") + field("lid", 52, "x32") + field("index", 56, "x32") +
-                        field("peer0", 64, "x64") + field("peer1", 72, "x64") + field("port", 84, "x32")}};
+                        field("peer0", 64, "x64") + field("peer1", 72, "x64") + field("port", 84, "x32") +
+                        field("retries", 136, "x32")}};
 }
 
 }  // namespace

@@ -20,11 +20,15 @@ struct Hit {
   std::uint64_t device_address = 0;  // a struct ib_device
   std::uint64_t caller_address = 0;  // code in the calling module
   std::string bus_address{};         // of an mlx5 function, as sysfs names it
-  QpSetup setup{};                   // of a move to RTR; the probe adds what sysfs says of the GID
-  std::uint8_t port = 0;             // that the GID is of
-  bool misread = false;              // a kernel structure is not laid out as we expect
-  bool anonymous = false;            // its thread is not its owner, or nobody needs to know
-  bool wanted = true;                // false if it says nothing that we know of
+  QpSetup setup{};                   // of a move to RTR or RTS; the probe adds what sysfs says of the GID
+  // Without BTF, only a move with a path shows whether the kernel's port numbers have 8 bits or 32, which moves the
+  // retries of a later move.
+  std::optional<bool> has_8_bit_ports{};
+  std::optional<QpSetup> setup_with_8_bit_ports{};
+  std::uint8_t port = 0;   // that the GID is of
+  bool misread = false;    // a kernel structure is not laid out as we expect
+  bool anonymous = false;  // its thread is not its owner, or nobody needs to know
+  bool wanted = true;      // false if it says nothing that we know of
 };
 
 struct Signal {

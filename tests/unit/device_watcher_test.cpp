@@ -87,6 +87,19 @@ TEST(Mlx5, WithoutItsRetryCountersOnlyAckTimeoutsHintAtADeadPeer) {
   EXPECT_THAT(device.watch.limit, HasSubstr("does not count exceeded retries"));
 }
 
+TEST(Mlx5, TheLastCountedTimeoutIsAWholeTryBeforeTheError) {
+  const auto cause = [](std::uint8_t ack_timeout, int seconds) {
+    WrittenDevice device(kMlx5Old);
+    device.ack_timeout = ack_timeout;
+    device.look({{"local_ack_timeout_err", 7}});
+    for (int waited = 2; waited < seconds; waited += 2) device.look();
+    return device.look({{"req_cqe_error", 1}}).begin()->first;
+  };
+  EXPECT_EQ(cause(0, 6), QpFailure::ack_timeouts) << "NCCL's default is 4.3 s";
+  EXPECT_EQ(cause(23, 36), QpFailure::ack_timeouts) << "34 s";
+  EXPECT_EQ(cause(20, 36), QpFailure::other);
+}
+
 TEST(Mlx5, InSwitchdevModeTheDevicesOwnCountersCountAndNoPortsDo) {
   std::string names;
   const std::string sample = read_file(CMWATCH_TEST_DATA "/hardware/switchdev-counters.txt").or_throw();

@@ -24,6 +24,11 @@ TEST(QpLister, ADeviceThatNobodyUsesIsNotDumped) {
   EXPECT_TRUE(knows_all(device));
 }
 
+TEST(Usage, TheDriversOwnQpsAndAnOpenContextOrAListenerAreNoUse) {
+  EXPECT_FALSE((rdma_netlink::Usage{.qps = 5, .users = 1}).has_users_qps(1));
+  EXPECT_TRUE((rdma_netlink::Usage{.qps = 6, .users = 1, .memory_regions = 1}).has_users_qps(1));
+}
+
 TEST(QpLister, AFailureIsLookedForByNumberOnEveryKernel) {
   for (const bool has_fix : {true, false}) {
     WrittenDevice device(kKnownDriver);

@@ -55,6 +55,15 @@ TEST_F(Moves, OfAWholeLifeTwoAreForwarded) {
   EXPECT_THAT(forwarded(), ElementsAre("5:99 rtr>rts 192.0.2.1>192.0.2.2 0", "5:0 rts>err > 0"));
 }
 
+TEST(MoveFilter, TheOneEventOfAConnectionHasItsPathAndItsRetries) {
+  QpMoveFilter filter;
+  Event rtr{.payload = QpMoved{.qp = 5, .remote = 9, .to = QpState::rtr, .setup = "4096 3 v2"}};
+  Event rts{.payload = QpMoved{.qp = 5, .to = QpState::rts, .setup = "0 - - 20/7"}};
+  EXPECT_FALSE(filter.admit(rtr));
+  EXPECT_TRUE(filter.admit(rts));
+  EXPECT_EQ(rts.as<QpMoved>()->setup, "4096 3 v2 20/7");
+}
+
 TEST_F(Moves, AFailureBelongsToItsOwnThreadAndConnectsNothing) {
   move(5, QpState::init);
   move(5, QpState::rtr);

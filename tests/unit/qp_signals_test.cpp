@@ -5,6 +5,7 @@
 #include <cstring>
 #include <regex>
 
+#include "probes/kernel/device_names.h"
 #include "probes/signals/kprobe_arguments.h"
 #include "probes/signals/signal.h"
 
@@ -66,11 +67,11 @@ class Call {
 
 struct Tree {
   const char* name;
-  std::size_t real_qp, qp_num, ah_port, ah_flags, ah_type, dlid;
+  std::size_t real_qp, qp_num, ah_port, ah_flags, ah_type, dlid, timeout;
 };
-constexpr std::array kTrees{Tree{"Linux 5.10", 128, 176, 98, 99, 100, 104},
-                            Tree{"RHEL 8.10", 128, 176, 100, 104, 108, 112},
-                            Tree{"OFED 25.10", 160, 216, 100, 104, 108, 112}};
+constexpr std::array kTrees{Tree{"Linux 5.10", 128, 176, 98, 99, 100, 104, 170},
+                            Tree{"RHEL 8.10", 128, 176, 100, 104, 108, 112, 192},
+                            Tree{"OFED 25.10", 160, 216, 100, 104, 108, 112, 192}};
 
 Call move_to_rtr(const Tree& tree, bool roce) {
   Call call;
@@ -101,9 +102,39 @@ TEST(QpSignals, WithoutBtfEachTreeGivesTheQpAndItsPeer) {
   }
 }
 
+TEST(QpSignals, WithoutBtfTheMoveToRtrShowsWhereTheRetriesAre) {
+  for (const Tree& tree : kTrees) {
+    Call call = move_to_rtr(tree, true);
+    kernel::DeviceNames names;
+    const auto setup = [&] {
+      Hit hit = call.hit(qp_kprobes().back());
+      hit.device_address = 0;
+      names.complete(hit);
+      return hit.event.as<QpMoved>()->setup;
+    };
+    EXPECT_EQ(setup(), "4096 3 -");
+    std::array<std::uint8_t, 200> uninitialised{};
+    uninitialised.fill(0x55);
+    call.write(2, 0, uninitialised);
+    call.write(2, 0, 3);
+    call.write_bytes(2, tree.timeout, {20, 7});
+    call.registers[2] = 0x12e01;
+    EXPECT_EQ(setup(), "0 - - 20/7") << tree.name;
+    call.registers[2] = 0x10001;
+    EXPECT_EQ(setup(), "") << "UC has no retries";
+  }
+}
+
+TEST(QpSetup, ReadsWhatEachReleaseStored) {
+  for (const char* text : {"1024 - -", "4096 3 v2 devx", "4096 3 v2 0/7", "4096 3 v2 14/0 devx"})
+    EXPECT_EQ(QpSetup::in(text).text(), text);
+  EXPECT_FALSE(QpSetup::in("4096 3 v2 devx").ack_timeout);
+  EXPECT_EQ(QpSetup::in("4096 3 v2 14/7 devx").retry_count, 7);
+}
+
 TEST(QpSignals, AStructureOfAnotherShapeGivesNoQp) {
-  for (const Tree& tree :
-       {Tree{"no real_qp", 300, 176, 100, 104, 108, 112}, Tree{"a number too soon", 128, 144, 100, 104, 108, 112}}) {
+  for (const Tree& tree : {Tree{"no real_qp", 300, 176, 100, 104, 108, 112, 192},
+                           Tree{"a number too soon", 128, 144, 100, 104, 108, 112, 192}}) {
     const Hit hit = move_to_rtr(tree, true).hit(qp_kprobes().back());
     EXPECT_TRUE(hit.misread) << tree.name;
     EXPECT_FALSE(hit.event.as<QpMoved>()->to) << tree.name;
@@ -130,6 +161,11 @@ TEST(DevxSignals, ACommandGivesTheQpItsPeerAndItsFunction) {
   EXPECT_EQ(*hit.event.as<QpMoved>(), (QpMoved{.qp = 0x010203, .remote = 0x1020, .to = QpState::rtr}));
   EXPECT_EQ(std::tuple(hit.event.destination, hit.bus_address, hit.port, hit.setup.text()),
             std::tuple("192.0.2.47", "0000:3b:00.1", 1, "1024 5 - devx"));
+
+  call.write_bytes(2, 0, {0x05, 0x04});
+  call.write_bytes(2, 56, {20 << 3});
+  call.write_bytes(2, 136, {0x80, 4 << 5 | 6, 7 << 5});
+  EXPECT_EQ(call.hit(signal).setup.text(), "0 - - 20/6 devx");
 
   call.write_bytes(2, 0, {0x05, 0x01});
   EXPECT_EQ(*call.hit(signal).event.as<QpDestroyed>(), (QpDestroyed{.qp = 0x010203, .devx = true}));

@@ -62,6 +62,8 @@ class WrittenDevice final : public WatchedDevice {
     return {followed.begin(),
             std::next(followed.begin(), static_cast<std::ptrdiff_t>(std::min(most, followed.size())))};
   }
+  std::uint8_t longest_ack_timeout() override { return ack_timeout; }
+  std::uint8_t ack_timeout = 0;
   void await_kprobes() override {}
   bool kernel_guards_queries() override { return kernel_has_fix; }
   bool is_quiet() override { return quiet; }

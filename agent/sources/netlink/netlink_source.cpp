@@ -126,7 +126,8 @@ Result<> NetlinkSource::add_device(std::uint32_t index, const std::string& devic
   const auto ids = rdma_netlink::cm_ids(index);
   if (!ids) return ids.error();
   const std::uint32_t ports = rdma_netlink::device_info(index).value_or({}).ports;
-  const bool has_qps = rdma_netlink::usage(index).value_or({}).has_users_qps(ports);
+  const bool has_qps = std::ranges::any_of(*ids, [](const rdma_netlink::CmId& id) { return id.qp.has_value(); }) ||
+                       rdma_netlink::usage(index).value_or({}).has_users_qps(ports);
   inventory.ids.add({.origin = Origin::netlink, .device = device, .payload = DeviceListed{index, has_qps}});
   read_qps(index, ports, *ids, force, inventory);
   const auto state_of = [&](const rdma_netlink::CmId& id) -> std::optional<IdState> {

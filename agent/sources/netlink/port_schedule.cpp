@@ -71,7 +71,7 @@ class PortSchedule::Lister {
     if (gate) gate->spend(Query::port, answer.size(), now);
     const bool switchdev = path_exists("/sys/class/infiniband/" + device + "/hw_counters/req_cqe_error");
     std::vector<PortListed> ports;
-    for (const auto& [number, state, interface] : answer) {
+    for (const auto& [number, state, interface, lid] : answer) {
       // In switchdev mode, the port of a function that has no representor yet has no interface.
       const PortRole role = interface.empty() && (state == IBV_PORT_INIT || state == IBV_PORT_ARMED)
                                 ? PortRole::awaits_manager
@@ -79,7 +79,8 @@ class PortSchedule::Lister {
                             : switchdev && number > 1 ? PortRole::representor
                                                       : PortRole::link;
       if (number <= UINT8_MAX)
-        ports.push_back({.port = static_cast<std::uint8_t>(number), .up = state >= IBV_PORT_ACTIVE, .role = role});
+        ports.push_back(
+            {.port = static_cast<std::uint8_t>(number), .up = state >= IBV_PORT_ACTIVE, .role = role, .lid = lid});
     }
     if (std::exchange(last, {now, ports}).ports == ports && !always) return;
     for (const PortListed& port : ports)

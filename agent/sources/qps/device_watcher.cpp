@@ -6,6 +6,10 @@
 namespace cmwatch {
 namespace {
 
+constexpr std::uint8_t kNcclAckTimeout = 20;  // also stands for the QPs whose move to RTS was not seen
+constexpr std::uint8_t kLongestAckTimeout = 24;
+constexpr std::int64_t kUsualRetries = 7;
+
 // Of the values that are nearest to no change, so that a reading taken between two increments does no harm.
 std::uint32_t confirmed(std::uint32_t before, std::uint32_t first, std::uint32_t second) {
   const std::int32_t one = rise(before, first);
@@ -99,9 +103,7 @@ Result<bool> DeviceWatcher::count_errors() {
   levels_ = now;
   if (rise(before.traffic, now.traffic) > 0) device_.heard_peers(since);
 
-  // The last timeout comes with the error, so it is in this reading or in the one before.
-  if (rise(before.ack_timeouts, now.ack_timeouts) > 0) last_ack_timeout_ = began;
-  const bool unanswered = last_ack_timeout_ >= since && rise(before.answered, now.answered) <= 0;
+  const bool unanswered = follows_ack_timeouts(before, now, since);
   sample_loss(before, now);
   bool rose = false;
   for (const auto& [cause, level] : {std::pair{QpFailure::retry_exceeded, &ErrorLevels::retry_exceeded},
@@ -119,6 +121,21 @@ Result<bool> DeviceWatcher::count_errors() {
   const Nanos time = device_.now();
   device_.yield(
       {.time = time, .origin = Origin::netlink, .payload = QpErrorsCounted{index_, QpFailure::other, 0, time - since}});
+  return true;
+}
+
+// The timeout that exhausts a QP's retries is not counted, so its error comes one try after the last that is. An
+// adapter may stretch a try to four times the QP's timeout.
+bool DeviceWatcher::follows_ack_timeouts(const ErrorLevels& before, const ErrorLevels& now, Nanos since) {
+  const Nanos timeout = Nanos{4096} << std::clamp(device_.longest_ack_timeout(), kNcclAckTimeout, kLongestAckTimeout);
+  if (since - last_ack_timeout_ > 4 * timeout) unexplained_timeouts_ = 0;
+  if (const std::int32_t timeouts = rise(before.ack_timeouts, now.ack_timeouts); timeouts > 0) {
+    unexplained_timeouts_ += timeouts;
+    last_ack_timeout_ = levels_read_;
+  }
+  if (unexplained_timeouts_ == 0 || rise(before.answered, now.answered) > 0) return false;
+  unexplained_timeouts_ -=
+      std::clamp<std::int64_t>(kUsualRetries * rise(before.other, now.other), 0, unexplained_timeouts_);
   return true;
 }
 

@@ -20,6 +20,7 @@ class DeviceWatcher {
   Result<> try_look();
   Result<std::optional<ErrorLevels>> read_levels();
   Result<bool> count_errors();
+  bool follows_ack_timeouts(const ErrorLevels& before, const ErrorLevels& now, Nanos since);
   void sample_loss(const ErrorLevels& before, const ErrorLevels& now);
   void announce(std::string trouble);
 
@@ -30,6 +31,7 @@ class DeviceWatcher {
   std::optional<ErrorLevels> levels_;
   Nanos levels_read_ = 0;
   Nanos last_ack_timeout_ = -kLatestTime;
+  std::int64_t unexplained_timeouts_ = 0;
   Nanos last_loss_ = -kLatestTime;
   std::optional<std::uint32_t> sent_;
   bool driver_unknown_ = false;

@@ -52,6 +52,16 @@ void DeviceWorker::connected(std::uint32_t number, std::uint32_t remote, std::si
   if (known_.size() < limit) known_[number] = remote;
 }
 
+void DeviceWorker::uses_ack_timeout(std::uint8_t timeout) {
+  const std::lock_guard lock(mutex_);
+  longest_ack_timeout_ = known_.empty() ? timeout : std::max(longest_ack_timeout_, timeout);
+}
+
+std::uint8_t DeviceWorker::longest_ack_timeout() {
+  const std::lock_guard lock(mutex_);
+  return longest_ack_timeout_;
+}
+
 void DeviceWorker::ended(std::uint32_t number) {
   const std::lock_guard lock(mutex_);
   known_.erase(number);

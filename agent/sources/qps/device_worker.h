@@ -26,6 +26,7 @@ class DeviceWorker final : public WatchedDevice {
   void disturbed(Nanos time);
   void renamed(const std::string& name);
   void connected(std::uint32_t number, std::uint32_t remote, std::size_t limit);
+  void uses_ack_timeout(std::uint8_t timeout);
   void ended(std::uint32_t number);
   void heard_kprobes_until(Nanos time);
   void stop();
@@ -39,6 +40,7 @@ class DeviceWorker final : public WatchedDevice {
   PortCounters device_counters() override;
   std::optional<std::uint32_t> packets_sent() override;
   KnownQps known_qps(std::size_t most) override;
+  std::uint8_t longest_ack_timeout() override;
   void await_kprobes() override;
   Result<std::vector<rdma_netlink::Qp>> ask_for(std::span<const std::uint32_t> numbers) override;
   Result<> dump(const QpBatch& batch) override { return rdma_netlink::qps(index_, batch); }
@@ -61,6 +63,7 @@ class DeviceWorker final : public WatchedDevice {
   Mail mail_;
   std::string name_;
   KnownQps known_;
+  std::uint8_t longest_ack_timeout_ = 0;
   std::optional<std::int64_t> abilities_;
   Nanos disturbed_ = -kLatestTime;
   Nanos heard_until_ = 0;

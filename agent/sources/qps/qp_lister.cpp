@@ -32,7 +32,7 @@ void QpLister::set_device(std::uint32_t ports, bool driver_is_known) {
 
 bool QpLister::has_qps() {
   const auto usage = device_.usage();
-  return usage && usage->has_users_qps(ports_);
+  return usage && usage->may_have_connections(ports_);
 }
 
 bool QpLister::may_ask_by_number() {

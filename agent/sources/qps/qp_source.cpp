@@ -45,7 +45,12 @@ void QpSource::follow_qps(const Event& event) {
     if (device == nullptr || !device->worker) return;
     remote != 0 ? device->worker->connected(qp.qp, remote, options_.max_qps) : device->worker->ended(qp.qp);
   };
-  if (const auto* move = event.as<QpMoved>(); move != nullptr && move->error == 0 && !QpSetup::is_devx(move->setup)) {
+  if (const auto* move = event.as<QpMoved>(); move != nullptr && move->error == 0) {
+    const QpSetup setup = QpSetup::in(move->setup);
+    if (const Device* device = setup.ack_timeout ? device_at(move->device_index) : nullptr;
+        device != nullptr && device->worker)
+      device->worker->uses_ack_timeout(*setup.ack_timeout);
+    if (setup.devx) return;
     if (move->remote != 0 || move->to == QpState::reset) tell(*move, move->to == QpState::reset ? 0 : move->remote);
   } else if (const auto* listed = event.as<QpListed>()) {
     tell(*listed, listed->remote);

@@ -27,6 +27,8 @@ class WatchedDevice {
   // For a driver whose counters lack them: the packets that its first port has sent. It is one more question.
   virtual std::optional<std::uint32_t> packets_sent() = 0;
   virtual KnownQps known_qps(std::size_t most) = 0;
+  // The longest among the QPs that have lately connected, as QpSetup has it.
+  virtual std::uint8_t longest_ack_timeout() = 0;
   // Returns once known_qps() has the QPs that were connected before the call.
   virtual void await_kprobes() = 0;
   virtual Result<std::vector<rdma_netlink::Qp>> ask_for(std::span<const std::uint32_t> numbers) = 0;
