@@ -143,7 +143,9 @@ Json conclusion_json(const Conclusion& conclusion) {
           {"culprits", culprits_json(conclusion.culprits)},
           {"drain", conclusion.drain},
           {"hosts_seen", conclusion.hosts_seen},
-          {"blind", conclusion.blind}};
+          {"blind", conclusion.blind},
+          {"reason", conclusion.reason ? Json(name(*conclusion.reason)) : Json()},
+          {"job", conclusion.job ? Json{{"id", conclusion.job->id}, {"state", conclusion.job->state}} : Json()}};
 }
 
 Json timeline_json(const Timeline& timeline) {

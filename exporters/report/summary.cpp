@@ -107,6 +107,9 @@ std::vector<Detail> describe_conclusion(const Conclusion& conclusion) {
         details, "culprit",
         conclusion.culprits.empty() ? "no host, port or process can be named" : describe_culprits(conclusion.culprits));
   }
+  if (conclusion.reason) add_detail(details, "reason", std::string(name(*conclusion.reason)));
+  if (const auto& job = conclusion.job)
+    add_detail(details, "job", job->id + ", which the scheduler has as " + job->state);
   add_detail(details, "action", "drain " + (conclusion.drain.empty() ? "nothing" : some_of(conclusion.drain)));
   const std::size_t hosts = conclusion.hosts_seen + conclusion.blind.size();
   if (hosts > 0)
