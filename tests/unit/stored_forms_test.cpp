@@ -106,7 +106,8 @@ TEST(StoredRecord, NamesItsFieldsForAPerson) {
 
 TEST(Checkpoints, OfVersion1Open) {
   FileTree directory;
-  for (const std::string file : {"checkpoint-kernel.json", "checkpoint-lttng.json"}) {
+  for (const std::string file :
+       {"checkpoint-kernel.json", "checkpoint-lttng.json", "checkpoint-connections.json", "checkpoint-qps.json"}) {
     std::string text = data("checkpoint-v1/" + file);
     directory.write(file, text.replace(text.find("BOOT"), 4, read_line("/proc/sys/kernel/random/boot_id")));
   }
@@ -117,6 +118,8 @@ TEST(Checkpoints, OfVersion1Open) {
   EXPECT_TRUE(lttng.recording);
   EXPECT_EQ(lttng.processes, (std::set<ProcessKey>{{4026532175, 45}}));
   EXPECT_EQ(lttng.positions.size(), 4U);
+  EXPECT_TRUE(load_connections_checkpoint(directory.path()).or_throw().established.empty());
+  EXPECT_EQ(load_qp_checkpoint(directory.path()).or_throw(), (QpCheckpoint{{0, 1}}));
 }
 
 }  // namespace
