@@ -35,10 +35,13 @@
   X(watched, context)             /* status: the bits of `sight`; value: 1 from an agent */ \
   X(booted, context) X(has_address, context) \
   X(agent_absent, context)        /* it was asked; status: 1 if nothing at all came from its host */ \
-  X(collective_timed_out, effect) \
+  X(collective_timed_out, effect) /* value: 1 if every rank had entered it */ \
   X(packets_missed, effect)       /* on their way here */ \
   X(nothing_lost, success) \
-  X(connected_with, context)      /* value: the QP's MTU; status: its GID's type, plus 1 */
+  X(connected_with, context)      /* value: the QP's MTU; status: its GID's type, plus 1 */ \
+  X(no_transport, failure) X(module_hot, failure) \
+  X(rank_stalled, failure)        /* the peer is the rank that the others wait for */ \
+  X(firmware_reported, state)     /* a health report that asks for no reset; it is closed at once */
 
 /* Best first. `inferred`: the likely reading of what was seen. `claimed`: an unprivileged program said so. */
 #define CMWATCH_GRADES(X) X(traced) X(counted) X(probed) X(logged) X(inferred) X(claimed)

@@ -32,6 +32,10 @@
     "Check the cable's lanes, the switch port's speed and each link of a bond. To accept the rate, see draining.md.") \
   X(paused, local_device, "The link of {device} is paused by PFC most of the time.", \
     "Follow the pauses from the switch port to the host that sends them (`ethtool -S`), and check its PCIe link and load.") \
+  X(module_hot, local_device, "The transceiver of {device} is too hot.", \
+    "Check its temperature (`ethtool -m`), the airflow and the fans. Replace it if its neighbours are cool.") \
+  X(no_transport, local_setup, "A library found no way to use RDMA, and the job did not start.", \
+    "Run `ibv_devinfo`, and `ucx_info -d` or `fi_info`, where the job runs, and compare them with the job's settings.") \
   X(no_device, local_setup, "A program finds no RDMA device, or cannot open one.", \
     "Give the job or its container /dev/infiniband and a matching provider library. `cmwatch doctor` or `ibv_devinfo` inside it shows what is missing.") \
   X(version_mismatch, local_setup, "A module or library was built for another RDMA stack than this host's.", \
@@ -88,6 +92,8 @@
     "Check the error and discard counters of the switch ports on that path, then PFC and ECN. Jobs run on, slowly.") \
   X(process_ended, peer_application, "{target} ended first, and the QPs that led to it failed.", \
     "Read that process's own output. The network is not to blame, and no host needs draining.") \
+  X(rank_stalled, peer_application, "The job's other ranks wait for {target}.", \
+    "Read that rank's own output, and take its stack (`py-spy dump`, `gdb -p`). No host needs draining.") \
   X(no_listener, peer_application, "Nobody listens on {target}; that host's kernel answers.", \
     "Check that the server runs there, on that port and device (`rdma resource show cm_id`).") \
   X(refused, peer_application, "The server on {target} keeps refusing connections.", \

@@ -47,9 +47,10 @@ bool is_chatter(std::string_view message, std::string_view lower) {
   const auto head =
       message.substr(0, std::min({message.find("WARN "), message.find("ERROR "), message.find(" failed")}));
   return is_glog_info || contains_any(head, {"DEBUG", "TRACE", " DIAG ", "INFO"}) ||
-         has_any(lower,
-                 "<info>|<debug>|<trace>|[debug]|[info]|[trace]|level=debug|level=info|retrying|, trying |will retry|"
-                 "try again with|falling back|fall back|fallback");
+         (!has_any(lower, "no fallback|without fallback|without a fallback|fallback failed|cannot fall back") &&
+          has_any(lower,
+                  "<info>|<debug>|<trace>|[debug]|[info]|[trace]|level=debug|level=info|retrying|, trying |will retry|"
+                  "try again with|falling back|fall back|fallback"));
 }
 
 std::string_view device_in(std::string_view message) {
@@ -76,6 +77,11 @@ std::optional<int> completion_named(std::string_view message, std::string_view l
   for (const WcStatus status : all<WcStatus>()) {
     const auto at = lower.find(name(status));
     if (at == std::string_view::npos || status == WcStatus::success) continue;
+    // "IBV_WC_RETRY_EXC_ERR=0" is a counter.
+    const auto rest = lower.substr(at + name(status).size());
+    if ((rest.starts_with('=') || rest.starts_with(": ") || rest.starts_with("\":")) &&
+        leading_number(trim(rest.substr(rest.starts_with('"') ? 2 : 1))) == 0)
+      continue;
     const auto before = lower.substr(0, at);
     // Without its prefix, "general_err" or "fatal_err" may be anybody's.
     const bool stands_alone = !before.ends_with('_') && contains_any(name(status), {"retry_", "rem_", "loc_", "flush"});

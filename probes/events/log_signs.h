@@ -39,13 +39,21 @@
   X(process_ended)           /* status: as wait() gives it */ \
   X(process_stopped)         /* the same, by its launcher */ \
   X(process_out_of_memory) \
-  X(collective_timed_out) \
+  X(collective_timed_out)    /* status: 1 if every rank had entered it */ \
   X(has_address) \
   X(peer_lacks_gid) \
   X(fell_back)               /* to TCP */ \
   X(device_limit_reached) \
   X(device_unusable)         /* there is none, or it cannot be opened */ \
-  X(versions_disagree)
+  X(versions_disagree) \
+  X(no_transport)            /* a library finds no transport, provider or context */ \
+  X(module_hot) \
+  X(firmware_reported)       /* a health report that asks for no reset */ \
+  X(sends_stalled)           /* IPoIB's, so the port's */ \
+  X(rank_stalled)            /* the peer is the rank that the others wait for */ \
+  X(ended_by_exception)      /* this and the next nine: what ended a process or a job; status: as wait() gives it */ \
+  X(ended_by_crash) X(ended_by_abort) X(ended_by_gpu_memory) X(ended_by_host_memory) X(ended_by_gpu_error) \
+  X(ended_by_time_limit) X(ended_by_cancelled) X(ended_by_preempted) X(ended_by_node_failure)
 // clang-format on
 
 namespace cmwatch {
@@ -54,6 +62,13 @@ CMWATCH_NAMED_ENUM(Sign, CMWATCH_SIGNS);
 
 constexpr bool is_attempt(Sign sign) { return sign <= Sign::attempt_refused_by_firmware; }
 constexpr bool is_stack(Sign sign) { return sign >= Sign::destroy_in_handler && sign <= Sign::blocked_in_core; }
+constexpr bool gives_reason(Sign sign) {
+  return sign >= Sign::ended_by_exception && sign <= Sign::ended_by_node_failure;
+}
+constexpr bool is_schedulers(Sign sign) { return gives_reason(sign) && sign >= Sign::ended_by_time_limit; }
+constexpr bool is_end(Sign sign) {
+  return gives_reason(sign) || (sign >= Sign::process_ended && sign <= Sign::process_out_of_memory);
+}
 
 // Each line of stored facts begins so.
 inline constexpr std::string_view kFactsMark = R"({"cmwatch_facts":)";

@@ -74,8 +74,25 @@ Answer outcome_of(const Fault& fault, const Conclusion& conclusion, const Verdic
                                                                                             : Answer::rdma_fault;
 }
 
+// In the order of EndReason.
+std::string describe_reason(const Fact& end) {
+  constexpr std::array kWords{" raised an exception",
+                              " crashed",
+                              " aborted",
+                              " ran out of GPU memory",
+                              " ran out of memory",
+                              " met a GPU error",
+                              "The job reached its time limit",
+                              "The job was cancelled",
+                              "The job was pre-empted",
+                              "The scheduler lost one of the job's nodes"};
+  const std::string words = kWords[static_cast<std::size_t>(end.reason.value_or(EndReason{}))];
+  return words.starts_with(' ') ? describe_process(end) + words : words;
+}
+
 // The verdict quotes it in full.
 std::string describe_first(const Fact& fact) {
+  if (fact.reason && !fact.words.empty()) return fact.words.text();
   if (fact.kind == FactKind::process_ended) return fact.subject().owner() + " " + describe_end(fact);
   std::string what(fact.kind == FactKind::retold ? name(to_enum<FaultCause>(fact.status)) : name(fact.kind));
   std::ranges::replace(what, '_', ' ');
@@ -102,8 +119,11 @@ void conclude_from(const Verdict& verdict, const Fault& fault, Conclusion& concl
   const Fact& first = first_of(verdict);
   const bool is_end = first.kind == FactKind::process_ended;
   conclusion.outcome = outcome_of(fault, conclusion, verdict);
+  conclusion.reason = first.reason;
+  if (first.reason && first.grade != Grade::inferred) conclusion.outcome = Answer::application;
   conclusion.summary =
-      is_end ? describe_process(first) + " " + describe_end(first) + ", and the QPs that led to it then failed."
+      is_end ? (first.reason ? describe_reason(first) : describe_process(first) + " " + describe_end(first)) +
+                   ", and the QPs that led to it then failed."
              : fault.summary();
   if (fault.state == FaultState::over && !is_end)
     conclusion.summary.insert(conclusion.summary.size() - 1, "; that is over");
@@ -133,7 +153,11 @@ const Fact* first_death(Facts facts, const AnalysisOptions& options) {
                       end->order);
   };
   for (const Fact* end : facts) {
-    if (end->kind != FactKind::process_ended || end->status <= 0 || end->value == number(Ender::launcher)) continue;
+    if (end->kind != FactKind::process_ended) continue;
+    if (end->reason && end->grade != Grade::inferred && is_selected(*end, options) &&
+        (first == nullptr || !first->reason || end->last < first->last))
+      first = end;
+    if (end->status <= 0 || end->value == number(Ender::launcher) || (first != nullptr && first->reason)) continue;
     const int signal = WIFSIGNALED(end->status) ? WTERMSIG(end->status) : 0;
     const bool was_asked_to = signal == SIGTERM || signal == SIGINT || signal == SIGHUP;
     const bool is_of_job = contains(job_of(end->owner).text(), ":") || end->is_from_log();
@@ -157,6 +181,16 @@ Conclusion conclude(const Verdict* worst, std::span<const Fault> faults, Facts f
   if (worst != nullptr) {
     conclude_from(*worst, faults.front(), conclusion);
     if (faults.size() > 1) conclusion.summary += " See below for " + counted(faults.size() - 1, "more fault") + ".";
+  } else if (death != nullptr && death->reason) {
+    const bool by_scheduler = death->value == number(Ender::launcher);
+    const bool is_clear = saw_all && death->reason != EndReason::node_failure;
+    conclusion.outcome = !by_scheduler ? Answer::application : is_clear ? Answer::no_rdma_fault : Answer::unknown;
+    conclusion.reason = death->reason;
+    conclusion.summary = describe_reason(*death) + ", and no RDMA fault is known to have come before.";
+    conclusion.first = {death->last, by_scheduler ? "" : death->host.text(), describe_first(*death)};
+    if (!by_scheduler && !(death->host.empty() && death->owner.pid == 0 && death->owner.workload.empty()))
+      conclusion.culprits = {
+          {.host = death->host.text(), .pid = death->owner.pid, .workload = death->owner.workload.text()}};
   } else if (death != nullptr) {
     // A program also aborts when its QP fails.
     conclusion.outcome = is_struck(*death) || saw_all ? Answer::application : Answer::unknown;
@@ -172,11 +206,13 @@ Conclusion conclude(const Verdict* worst, std::span<const Fault> faults, Facts f
   } else if (inquiry.skipped_input) {
     conclusion.summary = "No RDMA fault was found, but some of the input was skipped or not understood.";
   } else if (!saw_all) {
-    const bool hung =
-        std::ranges::any_of(facts, [](const Fact* fact) { return fact->kind == FactKind::collective_timed_out; });
+    const auto hung = std::ranges::find(facts, FactKind::collective_timed_out, &Fact::kind);
     conclusion.summary =
-        hung ? "A collective timed out with no RDMA error in the logs, so look for a rank that was stuck."
-             : "The input shows no RDMA fault, and only an agent's facts or recording can rule one out.";
+        hung != facts.end() && (*hung)->value == 1
+            ? "Every rank timed out in the same collective, so none was late: suspect the network or its plugin."
+        : hung != facts.end()
+            ? "A collective timed out with no RDMA error in the logs, so look for a rank that was stuck."
+            : "The input shows no RDMA fault, and only an agent's facts or recording can rule one out.";
   } else {
     conclusion.outcome = Answer::no_rdma_fault;
     conclusion.summary = "No RDMA fault was seen on " + counted(conclusion.hosts_seen, "host") + ".";

@@ -101,6 +101,8 @@ std::optional<FactKind> kind_of(const Finding& finding) {
       return by_cause(finding,
                       {{"firmware", Is::firmware_failed},
                        {"command_timeout", Is::command_timed_out},
+                       {"module_hot", Is::module_hot},
+                       {"sends_stalled", Is::sends_overdue},
                        {"no_resources", Is::no_resources}},
                       Is::device_symptom);
     case send_error:
@@ -127,6 +129,7 @@ std::optional<FactKind> kind_of(const Finding& finding) {
                        {"gpu_memory", Is::memory_unpinnable},
                        {"bad_gid", Is::gid_unusable},
                        {"no_device", Is::device_unusable},
+                       {"no_transport", Is::no_transport},
                        {"version_mismatch", Is::versions_disagree}},
                       Is::device_symptom);
     case requests_stalled:

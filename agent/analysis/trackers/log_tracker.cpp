@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cerrno>
+#include <csignal>
 
 #include "agent/analysis/facts/from_finding.h"
 #include "probes/events/address.h"
@@ -35,6 +36,15 @@ VerbsMeaning meaning_of_stack(Sign sign) {
   }
 }
 
+std::optional<EndReason> reason_of(const LoggedSign& end) {
+  static_assert(number(Sign::ended_by_node_failure) - number(Sign::ended_by_exception) ==
+                number(EndReason::node_failure));
+  if (gives_reason(end.sign)) return to_enum<EndReason>(number(end.sign) - number(Sign::ended_by_exception));
+  if (end.sign == Sign::process_out_of_memory) return EndReason::host_memory;
+  const bool crashed = end.status == SIGSEGV || end.status == SIGBUS || end.status == SIGILL || end.status == SIGFPE;
+  return end.sign == Sign::process_ended && crashed ? std::optional(EndReason::crash) : std::nullopt;
+}
+
 bool is_recent(const Nanos* then, Nanos now, Nanos period) {
   return then != nullptr && std::abs(now - *then) <= period;
 }
@@ -49,7 +59,10 @@ void LogTracker::consume(const Event& event) {
   if (sign->sign == Sign::agent_line) return agent_.read(printable(words.quote, 4096));
   Logged logged{*sign, owned_connection_of(event), printable(words.quote, kLongestText),
                 printable(words.note, kLongestText), printable(words.advice, kLongestText)};
-  logged.subject.is_program = event.origin == Origin::log;
+  // The GPU's driver speaks of a job's process.
+  logged.subject.is_program = event.origin == Origin::log || is_end(sign->sign);
+  // A job's line without a time has that of the next dated line, and as its id that of the one before.
+  if (event.origin == Origin::log) logged.earliest = static_cast<Nanos>(event.id);
   weigh(logged);
 }
 
@@ -57,6 +70,7 @@ void LogTracker::weigh(const Logged& logged) {
   const Sign sign = logged.sign.sign;
   const Subject& subject = logged.subject;
   if (is_stack(sign)) return blocked_task(logged);
+  if (is_end(sign)) return process_ended(logged);
   Witness& witness = ledger_.witness();
   // The tracepoints and netlink see every connection. Only the drivers' own words are news.
   const bool traced = is_traced();
@@ -69,19 +83,24 @@ void LogTracker::weigh(const Logged& logged) {
       return driver_error(logged, "transmit_timeout");
     case Sign::command_refused:
       return driver_error(logged, "command_refused");
-    case Sign::process_ended:
-    case Sign::process_stopped:
-    case Sign::process_out_of_memory:
-      return process_ended(logged);
+    case Sign::module_hot:
+      return driver_error(logged, "module_hot");
+    case Sign::sends_stalled:
+      return driver_error(logged, traced ? "transmit_timeout" : "sends_stalled");
+    case Sign::firmware_reported:
+      return firmware_reported(logged);
+    case Sign::no_transport:
+      return call_failed(logged, {"no_transport", "the library finds no way to use RDMA"});
+    case Sign::rank_stalled:
+      return state(FactKind::rank_stalled, logged);
     case Sign::versions_disagree:
       return call_failed(logged, {"version_mismatch", "it was built for another RDMA stack"});
     case Sign::has_address:
       return witness.note(FactKind::has_address, subject);
     case Sign::collective_timed_out:
-      witness.state(witness.about(FactKind::collective_timed_out, subject, logged.quote));
-      return;
+      return state(FactKind::collective_timed_out, logged);
     case Sign::qp1_failed:
-      witness.open(FactKind::qp1_error, subject, ledger_.time(), logged.quote);
+      state(FactKind::qp1_error, logged);
       return driver_error(logged, "qp1");
     case Sign::device_recovered:
       if (logged.sign.status == 0) {
@@ -218,7 +237,7 @@ void LogTracker::async_event(const Logged& logged) {
                                                             : ": the device reported it"));
   }
   const bool is_port = type == AsyncEvent::port_err;
-  if (is_port) ledger_.witness().open(FactKind::link_down, subject, ledger_.time(), "the device said so");
+  if (is_port) state(FactKind::link_down, logged);
   if (is_recent(port_events_.find(subject.device + cause), ledger_.time(), kOneEvent)) return;
   port_events_.put(subject.device + cause, ledger_.time());
   report(logged, {.kind = FindingKind::port_down,
@@ -264,6 +283,7 @@ void LogTracker::blocked_task(const Logged& logged) {
 void LogTracker::report(const Logged& logged, Finding finding) {
   finding.subject = logged.subject;
   finding.status = logged.sign.status;
+  if (finding.kind == FindingKind::qp_failed) finding.asked = logged.earliest;
   add_words(logged, finding);
   if (!logged.subject.is_program || !is_traced()) return ledger_.report(std::move(finding));
   // The recording has counted it, and may yet lack what the line says.
@@ -275,14 +295,32 @@ void LogTracker::report(const Logged& logged, Finding finding) {
   }
 }
 
+Fact LogTracker::fact_of(FactKind kind, const Logged& logged) const {
+  Fact fact = ledger_.witness().about(kind, logged.subject, logged.quote);
+  if (logged.sign.is_guess) fact.grade = Grade::inferred;
+  if (logged.earliest != 0) fact.begin = std::min(fact.begin, logged.earliest);
+  if (!logged.advice.empty()) fact.advice = upper_case(logged.advice.substr(0, 1)) + logged.advice.substr(1) + ".";
+  if (kind == FactKind::collective_timed_out) fact.value = logged.sign.status;
+  return fact;
+}
+
+void LogTracker::state(FactKind kind, const Logged& logged) { ledger_.witness().state(fact_of(kind, logged)); }
+
+// The driver prints nothing when it has passed, so it is over unless it comes again.
+void LogTracker::firmware_reported(const Logged& logged) {
+  state(FactKind::firmware_reported, logged);
+  driver_error(logged, "health_report");
+  ledger_.witness().close({FactKind::firmware_reported}, logged.subject, "the firmware asked for no reset");
+}
+
 void LogTracker::process_ended(const Logged& logged) {
   const Sign sign = logged.sign.sign;
-  Fact fact = ledger_.witness().about(FactKind::process_ended, logged.subject, logged.quote);
-  if (logged.sign.is_guess) fact.grade = Grade::inferred;
+  Fact fact = fact_of(FactKind::process_ended, logged);
+  fact.reason = reason_of(logged.sign);
   fact.status = logged.sign.status;
-  fact.value = number(sign == Sign::process_stopped         ? Ender::launcher
-                      : sign == Sign::process_out_of_memory ? Ender::oom_killer
-                                                            : Ender::unknown);
+  fact.value = number(sign == Sign::process_stopped || is_schedulers(sign) ? Ender::launcher
+                      : sign == Sign::process_out_of_memory                ? Ender::oom_killer
+                                                                           : Ender::unknown);
   ledger_.witness().state(std::move(fact));
 }
 

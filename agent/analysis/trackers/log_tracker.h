@@ -21,15 +21,20 @@ class LogTracker {
     std::string quote;
     std::string note;
     std::string advice;
+    Nanos earliest = 0;  // of a line without a time
 
     // The program's own advice is the better.
     Logged advised(std::string_view general) const {
-      return {sign, subject, quote, note, advice.empty() ? std::string(general) : advice};
+      return {sign, subject, quote, note, advice.empty() ? std::string(general) : advice, earliest};
     }
   };
 
   bool is_traced() const { return ledger_.authority().at(Source::tracefs, ledger_.time()); }
+  // A fact that is no finding, with the line's grade, words and interval.
+  Fact fact_of(FactKind kind, const Logged& logged) const;
+  void state(FactKind kind, const Logged& logged);
   void process_ended(const Logged& logged);
+  void firmware_reported(const Logged& logged);
   void weigh(const Logged& logged);
   void attempt(const Logged& logged);
   void transition_failed(const Logged& logged);
