@@ -114,6 +114,11 @@ def export(tag: str, path: Path, writable: bool) -> list[str]:
     return ["-virtfs", f"local,path={qemu_path(path)},mount_tag={tag},security_model=none,multidevs=remap{access}"]
 
 
+def cable(here: Path, there: Path) -> str:
+    """QEMU's back end for a network card whose frames are datagrams between two Unix sockets."""
+    return f"dgram,local.type=unix,local.path={qemu_path(here)},remote.type=unix,remote.path={qemu_path(there)}"
+
+
 @contextlib.contextmanager
 def running_qemu(command: list[str]) -> Iterator[subprocess.Popen[bytes]]:
     # QEMU must not outlive us, however we die.
@@ -163,6 +168,8 @@ class Guest:
     iwarp: bool = False  # makes `modprobe siw` work
     count_instructions: bool = False  # one processor, whose clock advances a nanosecond for each instruction
     cpus: int = 2
+    name: str = "lab"
+    cards: dict[str, str] = field(default_factory=dict)  # further ones, as _cards() gives them
     memory_mib: int = 3072
 
     def _shares(self, also_writable: list[Path]) -> list[tuple[Path, bool]]:
@@ -191,16 +198,15 @@ class Guest:
 
     def _cards(self, pair: Path, node: int) -> dict[str, str]:
         """{name in boot/start: QEMU's back end}"""
-        cards = {}
+        cards = dict(self.cards)
         if self.forwards:
             cards["forwards"] = "user,restrict=on,ipv6=off" + "".join(
                 f",hostfwd=tcp:127.0.0.1:{host}-{GUEST_ADDRESS}:{port}" for host, port in self.forwards.items())
         if self.pair:
-            here, there = (qemu_path(pair / f"cable{end}") for end in (node, 3 - node))
-            cards["cable"] = f"dgram,local.type=unix,local.path={here},remote.type=unix,remote.path={there}"
+            cards["cable"] = cable(pair / f"cable{node}", pair / f"cable{3 - node}")
         return cards
 
-    def _prepare(self, control: Path, script: str, pair: Path, node: int) -> list[str]:
+    def prepare(self, control: Path, script: str, pair: Path, node: int) -> list[str]:
         """Fills the control directory, and returns QEMU's command line. A is node 1, and B node 2."""
         kernel = cached_kernel(self.kernel)
         if self.iwarp:
@@ -215,7 +221,7 @@ class Guest:
                    "-D", str(control / "interrupts"),
                    "-kernel", str(kernel.image), "-initrd", str(kernel.initramfs), "-append", options,
                    *export("control", control, True), *export("kernel", kernel.tree, False)]
-        machine = f"name={'lab' if node == 1 else peer.HOSTNAME} node={node}\n"
+        machine = f"name={self.name} node={node}\n"
         for number, (name, back_end) in enumerate(self._cards(pair, node).items(), 1):
             mac = f"02:00:00:00:0{number}:0{node}"
             command += ["-netdev", f"{back_end},id={name}",
@@ -252,9 +258,9 @@ class Guest:
                 for needed in "commands", "shared", "control":
                     (pair / needed).mkdir(parents=True)
                 # With one processor, B cannot meet an EmulatorFault.
-                b = replace(self, forwards={}, system=None, cpus=1, memory_mib=1024)
-                stack.enter_context(power_supply(pair, b._prepare(pair / "control", "tests/lab/boot/serve", pair, 2)))
-            yield Machine(stack.enter_context(running_qemu(self._prepare(control, script, pair, 1))), control)
+                b = replace(self, forwards={}, system=None, cpus=1, memory_mib=1024, name=peer.HOSTNAME)
+                stack.enter_context(power_supply(pair, b.prepare(pair / "control", "tests/lab/boot/serve", pair, 2)))
+            yield Machine(stack.enter_context(running_qemu(self.prepare(control, script, pair, 1))), control)
 
     def run(self, script: str, timeout: float) -> int:
         """Runs `script` to its end, with its output on ours."""

@@ -13,7 +13,7 @@ def await_condition(condition: Callable[[], object], seconds: float, what: str) 
     deadline = time.monotonic() + seconds
     while not condition():
         if time.monotonic() > deadline:
-            raise TimeoutError(f"guest B: no {what} after {seconds:g} s")
+            raise TimeoutError(f"no {what} after {seconds:g} s")
         time.sleep(0.1)
 
 
@@ -26,6 +26,7 @@ class Command:
         self._path.with_suffix(".log").touch()
         self._path.write_text(script)
         self._path.rename(self._path.with_suffix(".waiting"))
+        peer.wake()
 
     def _number(self, suffix: str) -> int | None:
         path = self._path.with_suffix(suffix)
@@ -61,6 +62,9 @@ class Peer:
         self._switch = self.directory / "on"
         self._ready = self.directory / "ready"
         self._spawned: list[Command] = []
+
+    def wake(self) -> None:
+        """A command is waiting. Guest B polls for those."""
 
     def power_on(self, wait: bool = True) -> None:
         self._switch.touch()

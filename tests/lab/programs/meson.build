@@ -8,3 +8,4 @@ shared_module('cm_plugin', 'cm_plugin.cpp', include_directories: root, dependenc
 executable('qp_user', 'qp_user.cpp', include_directories: root, dependencies: [rdmacm, ibverbs])
 shared_module('finite_retries', 'finite_retries.cpp', dependencies: ibverbs.partial_dependency(compile_args: true))
 executable('mpi_ring', 'mpi_ring.cpp', dependencies: dependency('ompi-c', include_type: 'system'))
+executable('rank', 'rank.cpp', include_directories: root, dependencies: ibverbs)
