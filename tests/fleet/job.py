@@ -1,20 +1,27 @@
 """A simulated GPU job with a planted fault: which QP fails when, and which rank ends how. It has no rule of ours."""
 import heapq
+import itertools
 import random
+from collections import defaultdict
 from dataclasses import dataclass, field
 
-KINDS = ["dead host", "rack", "adapter", "link", "rail", "one-way loss", "mtu hole", "dead rank", "aborts spread",
-         "two faults", "old trouble", "nothing"]
-FEWEST_HOSTS = {"rack": 8, "adapter": 4, "rail": 4, "aborts spread": 8, "two faults": 8}
-ONSET = 4000.0  # seconds after the hosts booted
-KILLED, SEGFAULTED, ABORTED = 9, 11, 6
+from fleet.sites import Site
 
-Rank = tuple[int, int]  # a host and a rail: each rank has one adapter
+KINDS = ["dead host", "rack", "adapter", "link", "rail", "one-way loss", "mtu hole", "dead rank", "aborts spread",
+         "two faults", "old trouble", "nothing", "leaf", "spine", "later fault", "cancelled"]
+FEWEST_HOSTS = {"rack": 8, "adapter": 4, "rail": 4, "aborts spread": 8, "two faults": 8, "leaf": 8, "spine": 12,
+                "later fault": 8}
+# What a rank does at its first error. The lab has as many runs of the first as of the last.
+REACTIONS = {"aborts": 4, "watchdog": 2, "waits": 4}
+ONSET = 4000.0  # seconds after the hosts booted
+KILLED, SEGFAULTED, ABORTED, TERMINATED, EXITED_WITH_1 = 9, 11, 6, 15, 1 << 8  # as wait() gives them
+
+Rank = tuple[int, int]  # a host and a GPU
 
 
 @dataclass
 class Planted:
-    what: str  # "host", "port", "rail", "path" or "process"
+    what: str  # "host", "port", "switch", "rail", "path", "spine" or "process"
     hosts: set[int]
     rail: int | None = None
 
@@ -22,110 +29,181 @@ class Planted:
 @dataclass
 class End:
     time: float
-    signal: int
-    by_launcher: bool = False
+    status: int
+    by: str = "unknown"  # or "launcher", or "oom_killer"
 
 
 @dataclass
 class Job:
     kind: str
-    hosts: int
-    rails: int
+    site: Site
     all_to_all: bool
+    reaction: str
+    ack_timeout: int
     planted: list[Planted] = field(default_factory=list)
     failures: list[tuple[float, Rank, int]] = field(default_factory=list)  # when whose QP to which host ran out
     ends: dict[Rank, End] = field(default_factory=dict)
-    dead: set[int] = field(default_factory=set)
-    link_events: list[tuple[float, Rank, bool]] = field(default_factory=list)  # whether it is then up
+    dead: dict[int, float] = field(default_factory=dict)  # when each lost its power
+    link_events: list[tuple[float, int, int, bool]] = field(default_factory=list)  # a host, a rail, and if it is up
+    cancelled: float | None = None  # when the scheduler began to end it
     over: float = ONSET + 100
 
+    @property
+    def gpus(self) -> range:
+        return range(self.site.rails * (1 + self.site.is_bonded))
+
+    def rail_of(self, rank: Rank) -> int:
+        return rank[1] % self.site.rails
+
     def peers(self, host: int) -> list[int]:
-        around = range(self.hosts) if self.all_to_all else [(host - 1) % self.hosts, (host + 1) % self.hosts]
-        return sorted(set(around) - {host})
+        hosts = self.site.hosts
+        return sorted(set(range(hosts) if self.all_to_all else [(host - 1) % hosts, (host + 1) % hosts]) - {host})
+
+    def pid(self, rank: Rank) -> int:
+        return 20_000 + rank[0] % 97 * 20 + rank[1]
 
 
-def plant(job: Job, dice: random.Random) -> list[tuple[Rank, int]]:
-    """Returns the connections that break, each as one end and the other end's host."""
-    host, rail = dice.randrange(job.hosts), dice.randrange(job.rails)
+Cut = tuple[float, int, int, int]  # from when two hosts cannot talk on a rail
 
-    def power_off(*hosts: int) -> list[tuple[Rank, int]]:
-        job.dead |= set(hosts)
-        job.planted.append(Planted("host", set(hosts)))
-        return [((gone, each), peer) for gone in hosts for each in range(job.rails) for peer in job.peers(gone)]
 
-    def cut_port(owner: int, says_so: bool) -> list[tuple[Rank, int]]:
-        job.planted.append(Planted("port", {owner}, rail))
-        job.link_events += [(ONSET, (owner, rail), False)] * says_so
-        return [((owner, rail), peer) for peer in job.peers(owner)]
+def plant(job: Job, dice: random.Random) -> list[Cut]:
+    hosts, rails = job.site.hosts, range(job.site.rails)
+    host, rail = dice.randrange(hosts), dice.choice(rails)
+    far = (host + hosts // 2) % hosts
+    pairs = [(one, other) for one in range(hosts) for other in job.peers(one) if one < other]
 
-    far = (host + job.hosts // 2) % job.hosts
+    def power_off(*gone: int, time: float = ONSET) -> list[Cut]:
+        job.dead |= dict.fromkeys(gone, time)
+        job.planted.append(Planted("host", set(gone)))
+        return [(time, one, peer, each) for one in gone for each in rails for peer in job.peers(one)]
+
+    def cut_ports(what: str, *owners: int, says_so: bool = True, time: float = ONSET) -> list[Cut]:
+        job.planted.append(Planted(what, set(owners), rail))
+        job.link_events += [(time + dice.uniform(0, 0.3), owner, rail, False) for owner in owners if says_so]
+        return [(time, owner, peer, rail) for owner in owners for peer in job.peers(owner)]
+
+    def neighbours() -> list[int]:
+        count = dice.randint(2 + (job.kind == "leaf"), max(3, min(16, hosts // 3)))
+        return [(host + each) % hosts for each in range(count)]
+
     if job.kind == "old trouble":
-        job.link_events += [(ONSET - 3000, (far, rail), False), (ONSET - 2996, (far, rail), True)]
+        job.link_events += [(ONSET - 3000, far, rail, False), (ONSET - 2996, far, rail, True)]
     if job.kind in ("dead host", "aborts spread", "old trouble"):
         return power_off(host)
     if job.kind == "rack":
-        return power_off(*((host + each) % job.hosts for each in range(dice.randint(2, min(16, job.hosts // 3)))))
+        return power_off(*neighbours())
     if job.kind in ("adapter", "link"):
-        return cut_port(host, says_so=job.kind == "link")
-    if job.kind == "two faults":
-        return power_off(host) + cut_port(far, says_so=True)
+        return cut_ports("port", host, says_so=job.kind == "link")
+    if job.kind == "leaf":
+        return cut_ports("switch", *neighbours())
+    if job.kind in ("two faults", "later fault"):
+        later = dice.uniform(10, 60) * (job.kind == "later fault")
+        return power_off(host) + cut_ports("port", far, time=ONSET + later)
     if job.kind == "rail":
         job.planted.append(Planted("rail", set(), rail))
-        return [((one, rail), other) for one in range(job.hosts) for other in job.peers(one) if one < other]
+        return [(ONSET, *pair, rail) for pair in pairs]
+    if job.kind == "spine":  # of the connections between leaves, it carries some on every rail
+        job.planted.append(Planted("spine", set()))
+        crossing = [(ONSET, *pair, each) for pair in pairs for each in rails if pair[0] // 4 != pair[1] // 4]
+        return dice.sample(crossing, max(3, len(crossing) // 4))
     if job.kind == "dead rank":
         job.planted.append(Planted("process", {host}))
-        job.ends[host, rail] = End(ONSET, dice.choice([KILLED, SEGFAULTED]))
+        job.ends[host, dice.choice(job.gpus)] = dice.choice(
+            [End(ONSET, KILLED), End(ONSET, SEGFAULTED), End(ONSET, KILLED, "oom_killer"), End(ONSET, EXITED_WITH_1)])
+    elif job.kind == "cancelled":
+        job.cancelled = ONSET
     elif job.kind != "nothing":
         other = dice.choice(job.peers(host))
         job.planted.append(Planted("path", {host, other}))
-        return [((host, rail), other)]
+        return [(ONSET, host, other, rail)]
     return []
 
 
-def run(job: Job, broken: list[tuple[Rank, int]], dice: random.Random) -> None:
-    """A QP fails only if it has something to send. Its rank then aborts or hangs, and a launcher ends the others."""
-    retries = dice.uniform(7, 34)
-    aborts = 1 if job.kind == "aborts spread" else dice.choice([0, 0.5, 1])
-    has_launcher = dice.random() < 0.7
-    job.over = ONSET + 3.5 * retries + 20
-    due: list[tuple[float, Rank, int]] = []
+class Aftermath:
+    """A QP fails only once it has something to send. Its rank then aborts or waits, and a launcher ends the others."""
 
-    def fail(since: float, rank: Rank, peer: int) -> None:
-        heapq.heappush(due, (since + retries + dice.uniform(0, 2), rank, peer))
+    def __init__(self, job: Job, dice: random.Random) -> None:
+        self._job = job
+        self._dice = dice
+        # Eight tries, and an adapter may take longer for each than it is told.
+        self._retries = 8 * 4.096e-6 * 2 ** job.ack_timeout * dice.uniform(1, 1.5)
+        self._step = dice.choices([0.2, 2, 15], [5, 3, 2])[0]  # within which a QP next sends
+        self._kills = dice.choices(["nothing", "the host", "the job"], [3, 4, 3])[0]  # when a rank has failed
+        self._due: list[tuple[float, int, Rank, int | End]] = []
+        self._order = itertools.count()
+        job.over = ONSET + 3.5 * (self._retries + self._step) + 90
 
-    def end(rank: Rank, how: End, peers_send: float) -> None:
-        job.ends[rank] = how
+    def _expect(self, time: float, rank: Rank, what: int | End) -> None:
+        """A rank's end, or the failure of its QP to a host."""
+        heapq.heappush(self._due, (time, next(self._order), rank, what))
+
+    def _lose(self, since: float, rank: Rank, peer: int) -> None:
+        self._expect(since + self._dice.uniform(0, self._step) + self._retries, rank, peer)
+
+    def _stop(self, hosts: range, time: float) -> None:
+        """Some programs catch SIGTERM, and take their time."""
+        lingers = self._dice.choice([0, 0, 10])
+        for rank in itertools.product(hosts, self._job.gpus):
+            end = End(time + self._dice.uniform(0, 0.3 + lingers), EXITED_WITH_1 if lingers else TERMINATED, "launcher")
+            self._expect(end.time, rank, end)
+
+    def _end(self, rank: Rank, end: End, is_first: bool) -> None:
+        job = self._job
+        job.ends[rank] = end
         for peer in job.peers(rank[0]):
-            if dice.random() < peers_send:
-                fail(how.time, (peer, rank[1]), rank[0])
-        for sibling in ((rank[0], rail) for rail in range(job.rails) if has_launcher and not how.by_launcher):
-            if sibling not in job.ends:
-                end(sibling, End(how.time + dice.uniform(1, 5), KILLED, True), 0.7)
+            # Later on, most ranks only wait to receive.
+            if is_first or self._dice.random() < 0.7:
+                self._lose(end.time, (peer, rank[1]), rank[0])
+        if end.by == "launcher" or self._kills == "nothing":
+            return
+        if self._kills == "the host":
+            self._stop(range(rank[0], rank[0] + 1), end.time + self._dice.uniform(1, 5))
+        elif job.cancelled is None:
+            # Only Slurm can be asked about a job in which no QP has failed.
+            patience = 0 if job.failures or job.site.scheduler == "slurm" else self._retries + self._step
+            job.cancelled = end.time + patience + self._dice.uniform(1, 30)
+            self._stop(range(job.site.hosts), job.cancelled)
 
-    for rank, how in list(job.ends.items()):
-        end(rank, how, 1)
-    for (host, rail), peer in broken:
-        ends = [((host, rail), peer), ((peer, rail), host)]
-        # A receiver sends too, when it asks for the next data.
-        for rank, other in ends if host in job.dead or dice.random() < 0.8 else [dice.choice(ends)]:
-            fail(ONSET, rank, other)
-    failed = set()
-    while due:
-        time, rank, peer = heapq.heappop(due)
-        if time > job.over - 10 or rank[0] in job.dead or (rank, peer) in failed or (
-                rank in job.ends and job.ends[rank].time < time):
-            continue
-        failed.add((rank, peer))
-        job.failures.append((time, rank, peer))
-        if rank not in job.ends and dice.random() < aborts:
-            end(rank, End(time + dice.uniform(1, 10), ABORTED), 0.7)
+    def _cut(self, cuts: list[Cut]) -> None:
+        job = self._job
+        for time, one, other, rail in cuts:
+            for gpu in job.gpus[rail::job.site.rails]:
+                ends = [((one, gpu), other), ((other, gpu), one)]
+                # A receiver sends too, when it asks for the next data.
+                for rank, peer in ends if one in job.dead or self._dice.random() < 0.8 else [self._dice.choice(ends)]:
+                    self._lose(time, rank, peer)
+
+    def run(self, cuts: list[Cut]) -> None:
+        job = self._job
+        self._cut(cuts)
+        if job.cancelled is not None:
+            self._stop(range(job.site.hosts), job.cancelled)
+        for rank, end in list(job.ends.items()):
+            self._end(rank, end, True)
+        lost: dict[Rank, set[int]] = defaultdict(set)
+        while self._due:
+            time, _, rank, what = heapq.heappop(self._due)
+            if time > job.over - 10 or time >= job.dead.get(rank[0], job.over) or rank in job.ends:
+                continue
+            if isinstance(what, End):
+                self._end(rank, what, False)
+            elif what not in lost[rank]:
+                lost[rank].add(what)
+                job.failures.append((time, rank, what))
+                if job.reaction != "waits":
+                    time += self._dice.uniform(*((0.002, 0.1) if job.reaction == "aborts" else (1, 10)))
+                    self._expect(time, rank, End(time, ABORTED))
 
 
-def make_job(seed: int, most_hosts: int = 1000) -> Job:
+def make_job(seed: int, most_hosts: int = 1000, fewest_hosts: int = 2) -> Job:
     dice = random.Random(seed)
     kind = KINDS[seed % len(KINDS)]
     size = dice.choices([(2, 8), (8, 48), (48, 128), (128, 1000)], [30, 62, 7, 1])[0]
-    hosts = max(FEWEST_HOSTS.get(kind, 2), min(most_hosts, dice.randint(*size)))
-    job = Job(kind, hosts, dice.choice([1, 2, 4, 8]), hosts <= 16 and kind != "aborts spread" and dice.random() < 0.5)
-    run(job, plant(job, dice), dice)
+    hosts = max(FEWEST_HOSTS.get(kind, 2), fewest_hosts, min(most_hosts, dice.randint(*size)))
+    site = Site(hosts, dice.choice([1, 2, 4, 8]), dice, needs_roce=kind == "mtu hole")
+    spreads = kind == "aborts spread"
+    job = Job(kind, site, all_to_all=hosts <= 16 and not spreads and dice.random() < 0.5,
+              reaction="aborts" if spreads else dice.choices(list(REACTIONS), list(REACTIONS.values()))[0],
+              ack_timeout=dice.choices([15, 17, 18, 20, 22, 23], [1, 1, 3, 3, 1, 1])[0])  # 1 s to 4.6 minutes
+    Aftermath(job, dice).run(plant(job, dice))
     return job

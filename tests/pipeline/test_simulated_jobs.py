@@ -1,11 +1,11 @@
 """The judge on simulated fleets whose culprit is known. tests/fleet/score runs 1,000 of them."""
 import random
-import shutil
 
 import pytest
-from fleet.job import KINDS, make_job
-from fleet.outputs import host_name, write_log, write_recordings
-from fleet.scoring import score, score_report
+from fleet.agents import Agent
+from fleet.job import KINDS, ONSET, make_job
+from fleet.scoring import Scorer, score, write_inputs
+from fleet.sites import host_name
 from reports import analyze
 from support import CMWATCH, cmwatch
 
@@ -17,37 +17,39 @@ def verdicts(report):
     return [[fault[member] for member in members] for fault in report["faults"]]
 
 
+@pytest.mark.new_judge
 def test_97_in_100_are_located_and_no_healthy_host_is_accused():
-    scores = {seed: score(CMWATCH, seed, MOST_HOSTS) for seed in range(10 * len(KINDS))}
+    scores = {seed: score(CMWATCH, seed, MOST_HOSTS) for seed in range(8 * len(KINDS))}
     assert [seed for seed, each in scores.items() if each["events"].accused or each["logs"].accused] == []
     missed = [seed for seed, each in scores.items() if not each["events"].located]
     assert len(missed) <= 0.03 * len(scores), missed
 
 
 @pytest.mark.parametrize("seed", range(len(KINDS)), ids=KINDS)
-def test_order_filters_bystanders_and_the_jobs_own_log_change_no_verdict(seed, tmp_path):
+def test_the_order_of_the_inputs_and_idle_hosts_change_no_verdict(seed, tmp_path):
     job = make_job(seed, 16)
-    write_recordings(job, seed, tmp_path / "job")
-    hosts = sorted((tmp_path / "job").iterdir())
+    write_inputs(job, seed, tmp_path)
+    hosts = sorted((tmp_path / "recordings").iterdir())
     expected = verdicts(analyze(*hosts))
     random.Random(seed).shuffle(hosts)
-    assert verdicts(analyze(*hosts)) == verdicts(analyze("--job", "4711", *hosts)) == expected
+    assert verdicts(analyze(*hosts)) == expected
 
-    idle = make_job(KINDS.index("nothing"), 2)
-    idle.hosts = 40
-    write_recordings(idle, 0, tmp_path / "idle")
-    for host in range(job.hosts + 2):
-        shutil.rmtree(tmp_path / "idle" / host_name(host), ignore_errors=True)
+    idle = make_job(KINDS.index("nothing"), fewest_hosts=40)
+    for host in range(job.site.hosts + 2, 40):
+        Agent(idle, host).save(ONSET + 2000, tmp_path / "idle" / host_name(host))
     assert verdicts(analyze(tmp_path / "idle", *hosts)) == expected
 
-    write_log(job, seed, tmp_path / "job/slurm-4711.out")
-    both = analyze(tmp_path / "job")
-    assert score_report(job, both).located and len(both["faults"]) == len(expected)
+
+@pytest.mark.new_judge
+@pytest.mark.parametrize("seed", range(len(KINDS)), ids=KINDS)
+def test_the_jobs_own_log_spoils_no_verdict(seed, tmp_path):
+    job = make_job(seed, 16)
+    inputs = write_inputs(job, seed, tmp_path)
+    alone, both = (Scorer(job).score(analyze(*inputs["events"], *log)) for log in ([], inputs["logs"]))
+    assert both.located >= alone.located and not both.accused
 
 
 def test_the_conclusion_of_512_hosts_takes_five_lines(tmp_path):
-    job = make_job(0)
-    job.hosts = 512
-    write_recordings(job, 1, tmp_path)
-    conclusion = cmwatch("analyze", tmp_path).stdout.split("\n\n")[0]
-    assert len(conclusion.splitlines()) == 5 and host_name(*job.dead) in conclusion
+    job = make_job(KINDS.index("link"), fewest_hosts=512)
+    conclusion = cmwatch("analyze", *write_inputs(job, 1, tmp_path)["events"]).stdout.split("\n\n")[0]
+    assert len(conclusion.splitlines()) == 5 and host_name(*job.planted[0].hosts) in conclusion
