@@ -165,7 +165,8 @@ def write_recordings(job: Job, seed: int, directory: Path) -> None:
     """
     dice = random.Random(f"agents {seed}")
     is_patchy, returns = dice.random() < 0.2, dice.random() < 0.5
-    absent: dict[int, bool] = {}  # whether not even its kernel answers
+    is_told = job.site.scheduler == "slurm" and dice.random() < 0.7  # Slurm takes five minutes to lose a host
+    facts: list[dict[str, object]] = []
     directory.mkdir(exist_ok=True)
     for host, agent in watch_job(job, dice).items():
         trouble = dice.choice(["no agent", "firewall", "loss"]) if is_patchy and dice.random() < 0.05 else None
@@ -173,15 +174,15 @@ def write_recordings(job: Job, seed: int, directory: Path) -> None:
             agent.out.lose(ONSET - 5, ONSET + 15)
             agent.out.add(ONSET + 15, "loss", "agent", code=1, text="the buffers were full")
         if host in job.dead and not returns:
-            absent[host] = True
+            facts.append({"kind": "agent_absent", "host": host_name(host), "status": 1})
+            facts += [{"kind": "lost_by_scheduler", "host": host_name(host)} for _ in range(is_told)]
         elif trouble in ("no agent", "firewall") and 0 < host < job.site.hosts:
-            absent[host] = trouble == "firewall"
+            facts.append({"kind": "agent_absent", "host": host_name(host), "status": int(trouble == "firewall")})
         elif host in job.dead:  # its last events never reached its disk
             agent.save(job.dead[host] - dice.uniform(0, 30), directory / host_name(host) / "before")
             Agent(job, host, job.over + 60).save(90, directory / host_name(host) / "after")
         else:
             agent.save(job.over + 150 * returns, directory / host_name(host))
-    if absent:
-        (directory / "absent.facts").write_text("".join(
-            json.dumps({"cmwatch_facts": 1, "kind": "agent_absent", "host": host_name(host), "status": int(is_silent)})
-            + "\n" for host, is_silent in absent.items()))
+    if facts:
+        lines = (json.dumps({"cmwatch_facts": 1, **fact}) + "\n" for fact in facts)
+        (directory / "asked.facts").write_text("".join(lines))

@@ -32,9 +32,11 @@ def analyze(program: str, *arguments: str | Path) -> Any:
 
 
 def inputs_of(run: Path, job: Json, with_log: bool) -> list[str | Path]:
-    """What `explain --job` would have. Of a host that is off, that is the fact that it does not answer."""
+    """What `explain --job` would have. Of a host that is off, that is that it does not answer, and Slurm lost it."""
     recordings = [run / host for host in HOSTS if (run / host).exists()]
-    facts = [{"kind": "agent_absent", "host": host, "status": 1} for host in HOSTS if run / host not in recordings]
+    off = [host for host in HOSTS if run / host not in recordings]
+    facts: list[Json] = [{"kind": "agent_absent", "host": host, "status": 1} for host in off]
+    facts += [{"kind": "lost_by_scheduler", "host": host} for host in off if job["state"] == "NODE_FAIL"]
     (run / "asked.facts").write_text("".join(json.dumps({"cmwatch_facts": 1, **fact}) + "\n" for fact in facts))
     return ["--job", job["id"], *recordings, *[run / "asked.facts"] * bool(facts),
             *[run / f"slurm-{job['id']}.out"] * with_log]
@@ -52,7 +54,7 @@ def is_located(planted: list[Json], report: Json) -> bool:
         verdict = (faults or [report["conclusion"]])[0]
         return [(each["host"], each["pid"]) for each in verdict["culprits"]] == [(*hosts, planted[0]["pid"])]
     if what == "loss" and faults and not named(*faults):  # with one sender, that cannot be told from the path
-        return bool(faults[0]["blame"] == "path" and planted[0]["host"] in faults[0]["summary"])
+        return bool("path" in faults[0]["blame"] and f"to {planted[0]['host']}" in faults[0]["summary"])
     causes = {"port": {"port_down", "switch"}, "gid": {"bad_gid"}}.get(what)
     return named(*faults) == hosts and all(
         fault["cause"] in causes if causes else "application" not in fault["blame"] for fault in faults)
