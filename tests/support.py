@@ -38,6 +38,18 @@ def cmwatch(*arguments, status=0, **options):
     return result
 
 
+def recipes():
+    """The blocks of code in the manual's recipes for babeltrace2."""
+    section = (ROOT / "docs/analyze.md").read_text().partition("## Recipes for babeltrace2")[2]
+    return re.findall(r"```(?:sh|python)\n(.*?)```", section, re.S)
+
+
+def kernel_recipes(traces):
+    """The lines that list requests, the ends of attempts, and destroy timeouts."""
+    return [subprocess.run(command, shell=True, env={**os.environ, "TRACES": str(traces)}, stdout=subprocess.PIPE,
+                           text=True, timeout=120).stdout.splitlines() for command in recipes()[0].splitlines()]
+
+
 class Metrics:
     """A Prometheus page. metrics("name", label=value) sums the matching series."""
 

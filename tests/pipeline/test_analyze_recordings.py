@@ -9,10 +9,9 @@ import tarfile
 
 import pytest
 from reports import LOGS, analyze, save
-from support import BUILD, DATA, ROOT, Metrics, cmwatch
+from support import BUILD, DATA, Metrics, cmwatch, kernel_recipes, recipes
 
 ATTEMPTS = {"active": {"established": 3, "rejected": 2, "abandoned": 1}, "passive": {"established": 3}}
-RECIPES = re.findall(r"```(?:sh|python)\n(.*?)```", (ROOT / "docs/analyze.md").read_text(), re.S)
 
 
 @pytest.fixture
@@ -132,8 +131,21 @@ def test_the_plugin_refuses_an_unknown_format(traces):
     assert "format must be" in failure.value.stderr
 
 
+def test_the_recipes_for_the_kernels_events(tmp_path):
+    """The kernel's own counters are in the recording. The storm in the lab has the kernel's timeouts."""
+    for name in "golden/host", "bundle-v1":
+        with tarfile.open(DATA / f"{name}.tar.xz") as archive:
+            archive.extractall(tmp_path / name)
+    traces = tmp_path / "golden/host/state/traces"
+    sent = dict(re.findall(r"group=cm_tx_msgs message=(\w+) total=(\d+)", run("babeltrace2", traces)))
+    requests, ends, timeouts = kernel_recipes(traces)
+    assert len(requests) == int(sent["req"]) == 6 and timeouts == []
+    assert len(ends) == 2 * int(sent["rtu"]) + int(sent["rej"])  # both ends are on that host
+    assert len(kernel_recipes(tmp_path / "bundle-v1")[2]) == 3
+
+
 def test_the_recipes(traces):
-    listing, trimming, counting = RECIPES
+    _, listing, trimming, counting = recipes()
     assert len(run("sh", "-c", listing, TRACES=traces).splitlines()) == 9
     assert run(sys.executable, "-c", counting, TRACES=traces).splitlines() == sorted(
         f"{side} {outcome} {count}" for side, outcomes in ATTEMPTS.items() for outcome, count in outcomes.items())
