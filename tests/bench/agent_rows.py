@@ -45,7 +45,7 @@ def latency() -> Iterator[Figure]:
             seen += [time.monotonic()] * (int(counted("rdma_cm_connects_total")) - len(seen))
         emitted = [int(line) / 1e9 for line in generator.communicate()[0].split()]
     delays = [end - start for start, end in zip(emitted, seen, strict=True)]
-    yield Figure("Event to /metrics from user space, p99", percentile(delays, 99), "s",
+    yield Figure("Event to /metrics from user space, p99", percentile(delays, 99), "s", at_most=2,
                  detail=f"median {statistics.median(delays):.2f} s, polled every 0.1 s")
 
 
@@ -53,23 +53,23 @@ def disk_bytes(agent: Agent) -> int:
     return int(output(["du", "--summarize", "--bytes", agent.state]).split()[0])
 
 
-def idle_after_a_job(name: str) -> Iterator[Figure]:
+def idle_after_a_job(name: str, max_percent: float) -> Iterator[Figure]:
     with running_agent() as agent:
         output(load(1, 10, 0.1))  # so that the buffers exist
         settled(agent, "rdma_cm_disconnects_total", 10)
         time.sleep(3)
         before = disk_bytes(agent)
-        yield Figure(f"{name}, daemons included", idle_percent(20), "% core")
+        yield Figure(f"{name}, daemons included", idle_percent(20), "% core", at_most=max_percent)
         yield Figure(f"{name}: disk growth in 20 s", disk_bytes(agent) - before, "bytes", at_most=0)
 
 
 def idle() -> Iterator[Figure]:
-    yield from idle_after_a_job("Idle")
+    yield from idle_after_a_job("Idle", 0.3)
     with scratch() as directory:
         (directory / "possible").write_text("0-255\n")
         output(["mount", "--bind", directory / "possible", POSSIBLE_CPUS])  # in our own mount namespace
         try:
-            yield from idle_after_a_job("Idle with 256 possible CPUs")
+            yield from idle_after_a_job("Idle with 256 possible CPUs", 2)
         finally:
             output(["umount", "--lazy", POSSIBLE_CPUS])
 
@@ -91,7 +91,7 @@ def scrape() -> Iterator[Figure]:
         size = f"{sum(not line.startswith('#') for line in page.splitlines())} series, {len(page) // 1024} KiB"
         for encoding in ("identity", "gzip"):
             median = statistics.median(scrape_seconds(agent, encoding) for _ in range(50))
-            yield Figure(f"Scrape at every label cap, {encoding}", 1000 * median, "ms", detail=size)
+            yield Figure(f"Scrape at every label cap, {encoding}", 1000 * median, "ms", at_most=20, detail=size)
 
 
 def soak() -> Iterator[Figure]:

@@ -40,7 +40,7 @@ def kernel_latency() -> Iterator[Figure]:
                 if time.monotonic() - start > 15:
                     raise RuntimeError(f"reject {count} was never counted")
             delays.append(1000 * (time.monotonic() - start))
-        yield Figure("Event to /metrics from the kernel, p99 (emulated)", percentile(delays, 99), "ms",
+        yield Figure("Event to /metrics from the kernel, p99 (emulated)", percentile(delays, 99), "ms", at_most=250,
                      detail=f"median {statistics.median(delays):.0f} ms")
         time.sleep(3)
         yield Figure("Idle with the kernel probe (emulated)", idle_percent(10), "% core")

@@ -16,7 +16,7 @@ def call_cost() -> tuple[float, float, float]:
 
 
 def wrapped_call() -> Iterator[Figure]:
-    yield Figure("Added to a wrapped call, no session", call_cost()[0], "ns")
+    yield Figure("Added to a wrapped call, no session", call_cost()[0], "ns", at_most=50)
     with running_agent() as agent:
         added, tracepoint, clock = call_cost()
         if losses(settled(agent, "rdma_cm_call_duration_seconds_count", EVENTS_OF_CALL_COST)):
@@ -28,4 +28,4 @@ def wrapped_call() -> Iterator[Figure]:
 def start_up() -> Iterator[Figure]:
     with running_agent():
         added = [seconds(["/bin/true"], env=PRELOADED) - seconds(["/bin/true"], env=os.environ) for _ in range(500)]
-    yield Figure("Start-up added to a process that never uses the CM", 1000 * statistics.median(added), "ms")
+    yield Figure("Start-up added to a process that never uses the CM", 1000 * statistics.median(added), "ms", at_most=1)
