@@ -21,19 +21,20 @@ ODD_USER = PROGRAMS / "odd_user"
 TRACEFS = Path("/sys/kernel/tracing")
 
 
-def rping_tripped(output):
-    """When it is done, rping closes its event channel under its own thread, which may then exit with 255.
+def succeeded(status, output):
+    """Whether a program ended well. Every check of an exit status that may be rping's goes through this.
 
-    rdma-core mends that in commit f3ae6534a, which Debian 12 lacks.
+    When it is done, rping closes its event channel under its own thread, which may then exit with 255. rdma-core mends
+    that in commit f3ae6534a, which Debian 12 lacks.
     """
-    return "DISCONNECT EVENT" in output and "rdma_get_cm_event: Bad file descriptor" in output
+    return status == 0 or (status == 255 and "rdma_get_cm_event: Bad file descriptor" in output)
 
 
 def run(*command, status=0, timeout=120, **options):
     """Runs a command to its end, and returns its standard output and error together."""
     result = subprocess.run(list(map(str, command)), stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True,
                             timeout=timeout, **options)
-    assert status is None or result.returncode == status or (status == 0 and rping_tripped(result.stdout)), \
+    assert status in (None, result.returncode) or (status == 0 and succeeded(result.returncode, result.stdout)), \
         f"{command}: status {result.returncode}\n{result.stdout}"
     return result.stdout
 

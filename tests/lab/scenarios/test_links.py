@@ -1,6 +1,5 @@
 """Links that go bad, and what a restart of the agent keeps."""
 import json
-import re
 import time
 
 import pytest
@@ -40,20 +39,32 @@ def test_loss_is_one_fault_with_its_job(agent, spawn, peer, port, faults, loss):
     assert_faults_replay(agent)
 
 
-@pytest.mark.matrix_only
-def test_full_load_is_no_fault(agent, spawn, peer, port):
+def counters_at_full_load(agent, spawn, peer, port):
+    """The kernel's counts of sequence errors and of packets sent, each second for 30 s."""
     watching(agent)
-    before = jobs.port_counter("rcvd_seq_err")
     start_at_full_load(spawn, peer, port)
-    time.sleep(30)
-    faults = agent.findings("fault")
-    assert jobs.port_counter("sent_pkts") > 5000
-    if faults and rig.KERNEL in ("5.10", "6.1"):  # their Soft-RoCE does lose about 0.1% at this load
-        (fault,) = faults
-        lost, sent = map(int, re.search(r"(\d+) sequence errors in (\d+) packets", fault["message"]).groups())
-        assert fault["cause"] == "lossy" and sent / 1000 <= lost <= jobs.port_counter("rcvd_seq_err") - before
-    else:
-        assert faults == []
+    readings = []
+    for _ in range(31):
+        readings.append((jobs.port_counter("rcvd_seq_err"), jobs.port_counter("sent_pkts")))
+        time.sleep(1)
+    assert readings[-1][1] - readings[0][1] > 5000
+    return readings
+
+
+@pytest.mark.matrix_only
+@pytest.mark.only_on("6.12", "newest")
+def test_full_load_is_no_fault(agent, spawn, peer, port):
+    counters_at_full_load(agent, spawn, peer, port)
+    assert agent.findings("fault") == []
+
+
+@pytest.mark.matrix_only
+@pytest.mark.only_on("5.10", "6.1")
+def test_full_load_is_lossy_only_if_the_kernel_counts_a_loss_of_one_in_1000(agent, spawn, peer, port):
+    """These kernels' Soft-RoCE does lose about that much at this load."""
+    readings = counters_at_full_load(agent, spawn, peer, port)
+    has_lost = any(1000 * (last[0] - first[0]) >= last[1] - first[1] > 0 for first, last in zip(readings, readings[5:]))
+    assert [fault["cause"] for fault in agent.findings("fault")] in ([], ["lossy"] * has_lost)
 
 
 @pytest.mark.matrix_only

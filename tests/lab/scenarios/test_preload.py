@@ -67,7 +67,7 @@ def test_stock_programs_work_and_count_as_the_kernel_does(start_agent, spawn, ne
         if program in ENDLESS_SERVERS:
             server.kill_group()
         else:
-            assert server.wait(60) == 0 or rig.rping_tripped(server.output()), server.output()
+            assert rig.succeeded(server.wait(60), server.output()), server.output()
         assert kernel_established() > earlier
 
     assert "return status 0" in rig.run(*RUN, "mckey", "-m", "239.1.1.1", "-b", ADDRESS, "-s", "-C", 1)

@@ -211,7 +211,7 @@ def test_a_user_cannot_pass_for_the_prober_or_a_driver_and_sees_only_their_own(a
 
 @pytest.mark.lengthy
 @pytest.mark.matrix_only
-def test_rdma_cores_own_tests_raise_no_fault_and_count_as_the_kernel_does(agent, tmp_path):
+def test_rdma_cores_own_tests_count_as_the_kernel_does_and_raise_only_faults_that_they_met(agent, tmp_path):
     shutil.copytree(RDMA_CORE_TESTS, tmp_path / "tests")
     rig.run("gunzip", "--recursive", tmp_path / "tests")
     # It looks for the interface under the device's PCI function, which Soft-RoCE lacks.

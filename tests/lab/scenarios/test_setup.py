@@ -74,22 +74,30 @@ def test_a_program_that_refuses_an_empty_gid_itself_is_read_from_its_output(spaw
     assert fault["blame"] == "local_setup" and "GID" in fault["next_check"]
 
 
-@in_matrix
-@pytest.mark.parametrize("program", [PERFTEST.replace("1048576", "4096") + " -R", jobs.STOCK["ucx_perftest"]],
-                         ids=["perftest", "ucx"])
-def test_a_peer_with_a_smaller_mtu(agent, spawn, peer, port, faults, program):
+def start_against_a_smaller_mtu(agent, spawn, peer, port, faults, program):
     peer.run("ip", "link", "set", rig.NETDEV, "mtu", 1000)
     faults.callback(peer.power_off)  # it has lost its IPv6 address
     watching(agent)
-    client, job = jobs.start_stock(program, spawn, peer, port, 50)
-    if rig.KERNEL == "6.1" and "ucx" in program:
-        # Soft-RoCE has no counter for this error, and before Linux 6.5 raises no event. UCX aborts at once.
-        assert client.wait(60) != 0
-        (fault,) = analyzed(client.log_path)["faults"]
-        assert agent.findings("fault") == []
-    else:
-        fault = the_fault(agent, client, job)
+    return jobs.start_stock(program, spawn, peer, port, 50)
+
+
+@in_matrix
+@pytest.mark.parametrize("program", [
+    pytest.param(PERFTEST.replace("1048576", "4096") + " -R", id="perftest"),
+    pytest.param(jobs.STOCK["ucx_perftest"], id="ucx", marks=pytest.mark.only_on("5.10", "6.12", "newest"))])
+def test_a_peer_with_a_smaller_mtu(agent, spawn, peer, port, faults, program):
+    fault = the_fault(agent, *start_against_a_smaller_mtu(agent, spawn, peer, port, faults, program))
     assert "MTU" in fault["next_check"].upper()
+
+
+@in_matrix
+@pytest.mark.only_on("6.1")
+def test_the_limit_that_only_ucxs_output_shows_a_smaller_mtu_on_linux_6_1(agent, spawn, peer, port, faults):
+    """Soft-RoCE has no counter for this error, and before Linux 6.5 raises no event. UCX aborts at once."""
+    client, _ = start_against_a_smaller_mtu(agent, spawn, peer, port, faults, jobs.STOCK["ucx_perftest"])
+    assert client.wait(60) != 0
+    (fault,) = analyzed(client.log_path)["faults"]
+    assert agent.findings("fault") == [] and "MTU" in fault["next_check"].upper()
 
 
 def test_doctor_tells_a_user_what_their_job_would_meet():
