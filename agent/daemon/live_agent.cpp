@@ -65,6 +65,7 @@ class LiveAgent {
     return {.applications = [this](std::span<const Event> events) { monitor_.consume_application_events(events); },
             .host = [this](const Event& event) { monitor_.consume_host_event(event); },
             .host_chunk_began = [this] { monitor_.begin_host_chunk(); },
+            .host_session_runs = [this] { monitor_.resume_recording(); },
             .warn = [this](const std::string& message) { log_.note(Severity::warning, message); }};
   }
 

@@ -76,15 +76,32 @@ void Monitor::remember(const Event& event) {
 }
 
 void Monitor::record(const Event& event) {
-  if (!recording_) return;
   if (std::exchange(chunk_is_new_, false)) {
     for (auto& [key, state] : standing_) {
       if (auto* boot = state.payload.as<Booted>()) boot->uptime += event.time - state.time;
       state.time = event.time;
-      runtime::record_host_event(state);
+      write(state);
     }
   }
-  runtime::record_host_event(event);
+  write(event);
+}
+
+void Monitor::write(const Event& event) {
+  constexpr std::size_t kMaxUnwritten = 4096;
+  if (recording_ && runtime::record_host_event(event)) return;
+  recording_ = false;
+  if (unwritten_.size() < kMaxUnwritten) return unwritten_.push_back(event);
+  if (!event.is<Tick>()) ++unrecorded_;
+}
+
+void Monitor::resume_recording() {
+  if (recording_ || !runtime::await_host_recording()) return;
+  const std::lock_guard lock(mutex_);
+  recording_ = true;
+  for (const Event& event : std::exchange(unwritten_, {})) write(event);
+  if (unrecorded_ == 0) return;
+  chunk_is_new_ = true;
+  record(loss_event(monotonic_now(), Source::lttng, std::exchange(unrecorded_, 0), "LTTng did not record the agent"));
 }
 
 void Monitor::consume_application_events(std::span<const Event> events) {
@@ -93,9 +110,9 @@ void Monitor::consume_application_events(std::span<const Event> events) {
 }
 
 void Monitor::begin_host_chunk() {
-  runtime::recording();  // loads LTTng, which may wait for the daemon: not under the lock
+  resume_recording();
   const std::lock_guard lock(mutex_);
-  recording_ = chunk_is_new_ = true;
+  chunk_is_new_ = true;
 }
 
 void Monitor::on_finding(const Finding& finding) {

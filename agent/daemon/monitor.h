@@ -2,6 +2,7 @@
 // from LTTng, recorded there.
 #pragma once
 
+#include <atomic>
 #include <map>
 #include <mutex>
 #include <span>
@@ -24,6 +25,8 @@ class Monitor : private Observer {
   void consume_application_events(std::span<const Event> events);
   // Each chunk starts with the sources' state, so that it can be read after older ones are pruned.
   void begin_host_chunk();
+  // LTTng drops events in silence until its daemon has taken this process into the session, so they wait for that.
+  void resume_recording();
   // Prints the summaries that are due.
   void flush_log(Nanos now);
   void finish();
@@ -48,6 +51,7 @@ class Monitor : private Observer {
   void on_incident(const Finding& first) override;
   void remember(const Event& event);
   void record(const Event& event);
+  void write(const Event& event);
   void close_windows(Nanos now);
 
   LogWriter& log_;
@@ -58,8 +62,10 @@ class Monitor : private Observer {
   MetricSet own_metrics_;
   std::function<void(const Incident&)> incident_handler_;
   std::map<std::string, Event> standing_;  // the boot, the latest coverage of each source, and each device and port
-  bool recording_ = false;
-  bool chunk_is_new_ = false;
+  std::atomic<bool> recording_ = false;
+  bool chunk_is_new_ = true;
+  std::vector<Event> unwritten_;
+  std::int64_t unrecorded_ = 0;
   std::string kernel_messages_;
 };
 

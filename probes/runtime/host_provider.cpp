@@ -4,6 +4,8 @@
 
 namespace cmwatch::runtime {
 
+bool records_host() { return lttng_ust_tracepoint_enabled(cmwatch, host_event); }
+
 void emit_host_event(const Event& event) {
   const v1::Record record = v1::flatten(event);
   v1::Description fields;

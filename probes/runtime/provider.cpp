@@ -17,6 +17,7 @@ extern "C" int lttng_ust_safe_close_fd(int fd, int (*close_descriptor)(int));
 
 namespace cmwatch::runtime {
 
+bool records_host();
 void emit_host_event(const Event& event);
 
 namespace {
@@ -73,6 +74,7 @@ void await_command() {
 }  // namespace cmwatch::runtime
 
 const cmwatch::runtime::Provider cmwatch_provider_1 = {
-    cmwatch::runtime::recording,       cmwatch::runtime::emit,        cmwatch::runtime::emit_host_event,
-    cmwatch::runtime::owns_descriptor, cmwatch::runtime::before_fork, cmwatch::runtime::after_fork,
-    cmwatch::runtime::await_command};
+    cmwatch::runtime::recording,       cmwatch::runtime::emit,
+    cmwatch::runtime::records_host,    cmwatch::runtime::emit_host_event,
+    cmwatch::runtime::owns_descriptor, cmwatch::runtime::before_fork,
+    cmwatch::runtime::after_fork,      cmwatch::runtime::await_command};

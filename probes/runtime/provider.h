@@ -9,7 +9,11 @@
 namespace cmwatch::runtime {
 
 // The version of the recording format, stored in every host event.
-inline constexpr int kRecordingVersion = 1;
+inline constexpr int kRecordingVersion = 2;
+
+// For an empty string, babeltrace 2.0.4 prints the value that the field had in an earlier event.
+inline constexpr std::string_view kNoText = "-";
+inline const char* never_empty(const char* text) { return *text != '\0' ? text : kNoText.data(); }
 
 // What names a connection in every event.
 struct Label {
@@ -47,6 +51,7 @@ struct Self {
 struct Provider {
   bool (*recording)();
   void (*emit)(const Self&, const Label&, const Record&);
+  bool (*records_host)();
   void (*emit_host_event)(const Event&);
   bool (*owns_descriptor)(int fd);
   void (*before_fork)();

@@ -30,16 +30,16 @@ CMWATCH_TRACE_ENUM(rdma_cm, cause, CMWATCH_CAUSES)
     LTTNG_UST_TP_FIELDS( \
       lttng_ust_field_enum(rdma_cm, origin, uint8_t, origin, static_cast<uint8_t>(label->origin)) \
       lttng_ust_field_integer(uint32_t, pid, self->pid) \
-      lttng_ust_field_string(process, self->name.c_str()) \
+      CMWATCH_TRACE_TEXT(process, self->name.c_str()) \
       lttng_ust_field_integer(uint64_t, id, label->id) \
-      lttng_ust_field_string(src, label->source.data()) \
-      lttng_ust_field_string(dst, label->destination.data()) \
-      lttng_ust_field_string(device, label->device.data()) \
+      CMWATCH_TRACE_TEXT(src, label->source.data()) \
+      CMWATCH_TRACE_TEXT(dst, label->destination.data()) \
+      CMWATCH_TRACE_TEXT(device, label->device.data()) \
       __VA_ARGS__))
 
 CMWATCH_CM_TRACEPOINT(connect_begin,
   lttng_ust_field_enum(rdma_cm, side, uint8_t, side, r->detail)
-  lttng_ust_field_string(workload, self->workload.c_str()))
+  CMWATCH_TRACE_TEXT(workload, self->workload.c_str()))
 
 CMWATCH_CM_TRACEPOINT(progress,
   lttng_ust_field_enum(rdma_cm, step, uint8_t, step, r->code)
@@ -88,7 +88,7 @@ CMWATCH_CM_TRACEPOINT(destroy_timeout,
   lttng_ust_field_integer(int64_t, waited_ns, r->value)
   lttng_ust_field_string(unacked_event, r->status < 0 ? "none" : cmwatch::name_of<cmwatch::CmEvent>(r->status).data())
   lttng_ust_field_integer(uint32_t, fetched_by, r->extra)
-  lttng_ust_field_string(workload, self->workload.c_str()))
+  CMWATCH_TRACE_TEXT(workload, self->workload.c_str()))
 
 CMWATCH_CM_TRACEPOINT(destroy_end,
   lttng_ust_field_integer(int64_t, duration_ns, r->value))

@@ -174,8 +174,18 @@ void emit(const Label& label, const Record& record) noexcept {
   s.provider->emit(s.self, label, record);
 }
 
-void record_host_event(const Event& event) noexcept {
-  if (const Provider* provider = state().provider) provider->emit_host_event(event);
+bool await_host_recording() noexcept {
+  const Provider* provider = state().provider;
+  if (provider == nullptr || !provider->records_host()) return false;
+  provider->await_command();
+  return true;
+}
+
+bool record_host_event(const Event& event) noexcept {
+  const Provider* provider = state().provider;
+  if (provider == nullptr || !provider->records_host()) return false;
+  provider->emit_host_event(event);
+  return true;
 }
 
 void pin_provider() { pinned_provider = open(find_module(kProviderModule).c_str(), O_RDONLY | O_CLOEXEC); }

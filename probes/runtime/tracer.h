@@ -8,7 +8,10 @@ namespace cmwatch::runtime {
 // Whether emit() would keep an event.
 CMWATCH_EXPORT bool recording() noexcept;
 CMWATCH_EXPORT void emit(const Label& label, const Record& record) noexcept;
-CMWATCH_EXPORT void record_host_event(const Event& event) noexcept;
+// False until the daemon has taken this process into the agent's session. It may wait for the daemon.
+CMWATCH_EXPORT bool await_host_recording() noexcept;
+// False if there is no such session any more.
+CMWATCH_EXPORT bool record_host_event(const Event& event) noexcept;
 // Opens the LTTng module now without loading it, for a process that is about to lose the right to.
 CMWATCH_EXPORT void pin_provider();
 // Whether the application must be kept from closing `fd`. Does not load LTTng.

@@ -14,6 +14,7 @@ struct LttngSinks {
   std::function<void(std::span<const Event>)> applications;
   EventSink host;  // coverage, losses, exits and ticks
   std::function<void()> host_chunk_began;
+  std::function<void()> host_session_runs;  // each second
   std::function<void(const std::string&)> warn;
 };
 

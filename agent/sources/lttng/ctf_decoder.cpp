@@ -152,7 +152,7 @@ void store_text(Record& event, Target slot, std::string_view text) {
   if (slot == Target::unacked_event) {
     const auto type = from_name<CmEvent>(text);
     event.status = type ? number(*type) : -1;
-  } else {
+  } else if (text != runtime::kNoText) {
     event.*kTexts[static_cast<std::size_t>(slot)] = text.substr(0, slot == Target::text ? 65536 : 256);
   }
 }
@@ -209,7 +209,7 @@ bool store(Record& event, const bt_field* structure, const std::vector<Binding>&
   for (const auto& [index, slot, is_signed] : bindings) {
     const bt_field* field = bt_field_structure_borrow_member_field_by_index_const(structure, index);
     if (slot < Target::version) {
-      // By length: for an empty string, babeltrace 2.0.4 returns an earlier event's value.
+      // By length: for version 1's empty strings, babeltrace 2.0.4 returns an earlier event's value.
       store_text(event, slot, {bt_field_string_get_value(field), bt_field_string_get_length(field)});
     } else if (!store_number(event, slot,
                              is_signed ? bt_field_integer_signed_get_value(field)

@@ -146,6 +146,7 @@ void LttngSource::cycle() {
   if (now >= next_tick_ || forced) {
     next_tick_ = now + kSecond;
     sinks_.host({.time = read_until_, .origin = Origin::preload});
+    if (host_.is_open()) sinks_.host_session_runs();
     rotate_host(forced);
   }
   flushes_done_ = flush;
