@@ -1,19 +1,60 @@
 #include "probes/engine/queue_pair.h"
 
-#include <algorithm>
+#include <linux/capability.h>
+#include <sys/resource.h>
+#include <sys/syscall.h>
 
+#include <algorithm>
+#include <array>
+#include <mutex>
+
+#include "probes/common/files.h"
+#include "probes/common/procfs.h"
 #include "probes/engine/system.h"
+#include "probes/events/text.h"
 
 namespace cmwatch::engine {
+namespace {
+
+// The capability counts only in the first user namespace, which maps every id.
+bool may_exceed_locked_limit() {
+  static const bool kInFirstNamespace = read_line("/proc/self/uid_map").ends_with(" 4294967295");
+  __user_cap_header_struct header{_LINUX_CAPABILITY_VERSION_3, 0};
+  std::array<__user_cap_data_struct, _LINUX_CAPABILITY_U32S_3> sets{};
+  return kInFirstNamespace && syscall(SYS_capget, &header, sets.data()) == 0 &&
+         (sets[0].effective & CAP_TO_MASK(CAP_IPC_LOCK)) != 0;
+}
+
+// RHEL 8's Soft-RoCE panics when a registration fails, so the kernel's check of the limit is made here first.
+ibv_mr* register_buffers(ibv_pd* domain, std::vector<char>& buffers) {
+  static std::mutex mutex;
+  std::unique_lock lock(mutex, std::defer_lock);
+  if (rlimit limit{};
+      getrlimit(RLIMIT_MEMLOCK, &limit) == 0 && limit.rlim_cur != RLIM_INFINITY && !may_exceed_locked_limit()) {
+    lock.lock();
+    const std::string status = read_file("/proc/self/status").value_or({});
+    const auto pinned = 1024 * leading_number<std::uint64_t>(trim(status_field(status, "VmPin"))).value_or(0);
+    const auto page = static_cast<std::uint64_t>(getpagesize());
+    const std::uint64_t pages =
+        (reinterpret_cast<std::uintptr_t>(buffers.data()) % page + buffers.size() - 1) / page + 1;
+    if (const std::uint64_t needed = pinned + pages * page; needed > limit.rlim_cur) {
+      throw_errno("cannot register message buffers: that takes " + format_size(static_cast<std::int64_t>(needed)) +
+                      " of locked memory, and `ulimit -l` is " + format_size(static_cast<std::int64_t>(limit.rlim_cur)),
+                  ENOMEM);
+    }
+  }
+  return require(ibv_reg_mr(domain, buffers.data(), buffers.size(), IBV_ACCESS_LOCAL_WRITE),
+                 "cannot register message buffers (see `ulimit -l`)");
+}
+
+}  // namespace
 
 QueuePair::QueuePair(std::shared_ptr<Device> device, std::uint64_t serial, InlineSizes sizes, std::uint32_t depth)
     : device_(std::move(device)),
       sizes_(sizes),
       depth_(depth),
       buffers_(std::size_t{depth} * (sizes.send + sizes.receive)),
-      region_(
-          require(ibv_reg_mr(device_->protection_domain(), buffers_.data(), buffers_.size(), IBV_ACCESS_LOCAL_WRITE),
-                  "cannot register message buffers (see `ulimit -l`)")),
+      region_(register_buffers(device_->protection_domain(), buffers_)),
       cq_(require(
           ibv_create_cq(device_->context(), static_cast<int>(2 * depth), as_context(serial), device_->completions(), 0),
           "cannot create a completion queue")) {
