@@ -66,6 +66,7 @@ class Analyzer::Parts {
   void finish() {
     applications_.advance();
     devices_.release_findings(kLatestTime);
+    sends_.finish();
     destroys_.finish();
     qps_.finish();
     logs_.finish();

@@ -48,4 +48,17 @@ void Departures::waits(const Subject& subject, Nanos asked) {
   ledger_.witness().state(std::move(fact));
 }
 
+void Departures::report_later(Finding abandoned) {
+  constexpr std::size_t kMaxHeld = 4096;
+  if (ledger_.replaying() || abandoned_.size() >= kMaxHeld) return ledger_.report(std::move(abandoned));
+  abandoned.time = ledger_.time();
+  abandoned.origin = Origin::tracefs;
+  abandoned_.push_back(std::move(abandoned));
+}
+
+void Departures::report_due(Nanos now) {
+  for (; !abandoned_.empty() && now - abandoned_.front().time >= kSendStall; abandoned_.pop_front())
+    ledger_.report(std::move(abandoned_.front()));
+}
+
 }  // namespace cmwatch

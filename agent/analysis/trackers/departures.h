@@ -1,6 +1,8 @@
-// Whether a request has left, on a kernel that shows completions of sends and no posts. There an unanswered request
-// stands in for its post.
+// Requests that may not have left this host. On a kernel that shows completions of sends and no posts, an unanswered
+// request stands in for its post.
 #pragma once
+
+#include <deque>
 
 #include "agent/analysis/ledger.h"
 
@@ -22,6 +24,10 @@ class Departures {
   bool is_in_doubt(const std::string& device, Nanos asked) const {
     return may_not_have_left(device, asked) || overdue_since(device);
   }
+  // Reports an attempt that was given up before its request had left, once a stall of the sends would be known.
+  void report_later(Finding abandoned);
+  void report_due(Nanos now);
+  bool waits_for_time() const { return !abandoned_.empty(); }
 
  private:
   struct Sent {
@@ -35,6 +41,7 @@ class Departures {
 
   Ledger& ledger_;
   std::map<std::string_view, Sent> sent_;  // the last, by device label
+  std::deque<Finding> abandoned_;
 };
 
 }  // namespace cmwatch

@@ -64,6 +64,7 @@ IdRef KernelIds::take_sender(const Event& event, std::uint32_t device_index, std
   KernelId* id = registry_.find(ref);
   if (id == nullptr) return {};
   id->subject.port = port;
+  id->message_posted = true;
   DeviceRegistry& devices = ledger_.known_devices();
   const std::string& device = devices.name_of(device_index);
   if (device.empty() && !id->subject.device.empty()) {

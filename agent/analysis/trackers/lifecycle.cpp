@@ -117,7 +117,20 @@ void Lifecycle::close_attempt(Connection& connection, Outcome outcome, int statu
     if (failure) count_failure(connection, outcome, failure->cause);
     if (established && request != 0) latency(subject, Phase::handshake, std::max<Nanos>(0, now - request));
   }
-  if (failure) ledger_.report(std::move(*failure));
+  if (!failure) return;
+  if (outcome != Outcome::abandoned || status != 0 || connection.side != Side::active || !is_unsent(connection))
+    return ledger_.report(std::move(*failure));
+  if (connection.message_posted) {
+    failure->reason += "; its request had not left this host";
+    failure->next_check = "see why the program gave up; if it happens again, check this host's link and kernel log";
+  }
+  departures_.report_later(std::move(*failure));
+}
+
+// A request for which the send queue has no room is not even posted.
+bool Lifecycle::is_unsent(const Connection& connection) const {
+  return view_ == View::kernel && connection.request != 0 && !connection.message_left && !connection.adopted &&
+         ledger_.authority().now(Source::tracefs, ability::kSendPosts | ability::kSendCompletions);
 }
 
 void Lifecycle::send_failed(Connection& connection, WcStatus status) {

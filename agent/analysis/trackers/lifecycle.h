@@ -49,6 +49,7 @@ class Lifecycle {
 
  private:
   void check_request_left(const Connection& connection);
+  bool is_unsent(const Connection& connection) const;
   bool may_blame_silence(const Connection& connection) const;
   void note_success(const Connection& connection);
   void part(Connection& connection, Parting parting);

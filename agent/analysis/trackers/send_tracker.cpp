@@ -119,7 +119,14 @@ void SendTracker::left(const MadCompleted& done, Message message) {
 
 void SendTracker::advance(Nanos now) {
   now_ = now;
-  if (now < next_due_) return;
+  if (now >= next_due_) check_stalls(now);
+  Departures& departures = ids_.lifecycle().departures();
+  if (!departures.waits_for_time()) return;
+  const bool is_stalled = std::ranges::any_of(ports_, [](const auto& port) { return port.second.stalled; });
+  departures.report_due(is_stalled ? now + kSendStall : now);
+}
+
+void SendTracker::check_stalls(Nanos now) {
   next_due_ = kLatestTime;
   // A trace of posts alone would look like one long stall.
   if (!ledger_.authority().now(Source::tracefs, ability::kSendCompletions)) return;
@@ -147,6 +154,7 @@ void SendTracker::distrust() {
 }
 
 void SendTracker::clear() {
+  finish();
   ports_.clear();
   exchanges_ = {};
 }

@@ -17,7 +17,8 @@ class SendTracker {
   void distrust();
   void clear();
   void advance(Nanos now);
-  bool waits_for_time() const { return next_due_ != kLatestTime; }
+  void finish() { ids_.lifecycle().departures().report_due(kLatestTime + kSendStall); }
+  bool waits_for_time() const { return next_due_ != kLatestTime || ids_.lifecycle().departures().waits_for_time(); }
   void describe(Snapshot& snapshot) const;
 
  private:
@@ -44,6 +45,7 @@ class SendTracker {
   Subject subject_of(const PortKey& key) const;
   void posted(const Event& event, const MadPosted& post);
   void completed(const MadCompleted& done);
+  void check_stalls(Nanos now);
   void left(const MadCompleted& done, Message message);
 
   Ledger& ledger_;
