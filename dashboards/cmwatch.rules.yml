@@ -18,7 +18,7 @@ groups:
 
       - alert: CmwatchBlind
         expr: |
-          cmwatch_coverage{signal=~"connections|destroy_timeouts"} == 0
+          cmwatch_coverage{signal=~"connections|destroy_timeouts|tracing"} == 0
           and on (job, instance) rdma_cm_device_info
         for: 5m
         labels:

@@ -20,6 +20,11 @@ class Authority {
   bool up(Source source, std::int64_t abilities, bool at_any_time) const {
     return at_any_time ? ever(source, abilities) : now(source, abilities);
   }
+  // It has said whether it is up.
+  bool is_heard(Source source) const { return !history(source).changes.empty(); }
+  bool is_forbidden(Source source) const {
+    return is_heard(source) && (history(source).changes.back().abilities & ability::kForbidden) != 0;
+  }
   const std::string& detail(Source source) const { return history(source).detail; }
 
   bool kprobe_counts_timeouts(Nanos time) const {

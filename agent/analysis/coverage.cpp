@@ -64,12 +64,12 @@ void describe_coverage(const Ledger& ledger, const Visibility& sight, Snapshot& 
   };
   const auto level = [](bool whole_host, bool partly) { return whole_host ? 2 : partly ? 1 : 0; };
   const bool applications = up(Source::lttng);
-  const Levels levels{.connections = level(up(Source::tracefs), applications),
-                      .destroy_timeouts = destroy_coverage(authority, whole_input),
-                      .applications = level(false, applications),
-                      .qp_events = level(up(Source::kprobe, ability::kQpEvents), applications),
-                      .listen_drops = level(up(Source::tracefs), false),
-                      .messages = level(up(Source::sysfs) && !sight.devices_hidden, up(Source::sysfs))};
+  Levels levels{.connections = level(up(Source::tracefs), applications),
+                .destroy_timeouts = destroy_coverage(authority, whole_input),
+                .applications = level(false, applications),
+                .qp_events = level(up(Source::kprobe, ability::kQpEvents), applications),
+                .listen_drops = level(up(Source::tracefs), false),
+                .messages = level(up(Source::sysfs) && !sight.devices_hidden, up(Source::sysfs))};
 
   const bool port_events = up(Source::kprobe, ability::kPortEvents);
   MetricSet& metrics = snapshot.metrics;
@@ -93,6 +93,8 @@ void describe_coverage(const Ledger& ledger, const Visibility& sight, Snapshot& 
         {"inventory", level(up(Source::netlink) && !sight.devices_hidden, up(Source::netlink))}}) {
     metrics.set(Metric::coverage, {signal}, value);
   }
+  const auto is_forbidden = [&](Source source) { return !up(source) && authority.is_forbidden(source); };
+  if (is_forbidden(Source::tracefs) || is_forbidden(Source::kprobe)) metrics.set(Metric::coverage, {"tracing"}, 0);
   for (const Source source : all<Source>()) {
     metrics.set(Metric::source_up, {source}, up(source) ? 1 : 0);
     metrics.at(Metric::events_lost, {source});
@@ -107,6 +109,8 @@ void describe_coverage(const Ledger& ledger, const Visibility& sight, Snapshot& 
   }
   metrics.at(Metric::incidents, {});
   if (up(Source::kprobe, ability::kProcessEnds)) metrics.at(Metric::process_deaths, {});
+  // Its operator counts on the whole host being seen, and no program has been traced in its place.
+  if (is_forbidden(Source::tracefs) && metrics.family(Metric::connects).empty()) levels.connections = 0;
   add_zeros(metrics, kUnknownLabel, levels);
   for (const std::string& device : ledger.labels().devices()) add_zeros(metrics, device, levels);
 }

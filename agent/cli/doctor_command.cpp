@@ -84,7 +84,10 @@ std::string tracepoint_remedy() {
          "or Oracle's RHCK have them";
 }
 
+constexpr const char* kLockdownRemedy = "boot with lockdown=integrity";
+
 void check_tracefs(Checklist& report, const Config& config) {
+  if (kernel::is_locked_down()) return report.warn("tracefs", kernel::kLockedDown, kLockdownRemedy);
   std::string top = "/sys/kernel/tracing/";
   if (!path_exists(top + "instances")) top = "/sys/kernel/debug/tracing/";
   if (::access((top + "instances").c_str(), W_OK) != 0) {
@@ -97,8 +100,6 @@ void check_tracefs(Checklist& report, const Config& config) {
   }
   if (!config.kprobes) {
     report.warn("kprobe", "switched off: destroy timeouts are a lower bound", "set kernel.kprobes to true");
-  } else if (contains(read_line("/sys/kernel/security/lockdown"), "[confidentiality]")) {
-    report.warn("kprobe", "forbidden by kernel lockdown", "boot with lockdown=integrity");
   } else if (!path_exists(top + "kprobe_events")) {
     report.warn("kprobe", "not in this kernel", "use a kernel with CONFIG_KPROBE_EVENTS");
   } else {
@@ -135,16 +136,20 @@ std::map<Source, Coverage> ask_probe(const std::string& socket) {
 std::string remedy_for(const Coverage& state) {
   const Source source = state.source;
   if (state.up) return "nothing on this host; the rest works, and kernel-probe.md says what each signal gives";
+  if (contains(state.why_down, "lockdown")) return kLockdownRemedy;
+  if (contains(state.why_down, "clock source")) return "use another, such as tsc, and see why the kernel gave that up";
+  if (contains(state.why_down, "do not fire")) return "set both to 1";
   if (source == Source::tracefs)
     return contains(state.why_down, "rdma_cm ") ? tracepoint_remedy() : "run the probe as root with tracefs writable";
   if (source == Source::kmsg) return "give the probe /dev/kmsg and CAP_SYSLOG";
-  return "set kernel.kprobes to true, on a kernel with CONFIG_KPROBE_EVENTS and no confidentiality lockdown";
+  return "set kernel.kprobes to true, on a kernel with CONFIG_KPROBE_EVENTS";
 }
 
 void check_kernel(Checklist& report, const Config& config) {
   if (!config.kernel) {
     return report.warn("kernel probe", "switched off: only traced applications are seen", "set kernel.enabled to true");
   }
+  bool kprobes_work = config.kprobes && !kernel::is_locked_down();
   if (const auto connection = connect_unix(config.kernel_socket); connection) {
     const auto coverage = ask_probe(config.kernel_socket);
     if (coverage.empty()) {
@@ -153,6 +158,7 @@ void check_kernel(Checklist& report, const Config& config) {
       report.ok("kernel probe", "serves " + config.kernel_socket);
     }
     for (const auto& [source, state] : coverage) {
+      if (source == Source::kprobe) kprobes_work = state.up;
       if (state.up && (state.abilities & ability::kSomeRefused) == 0) {
         report.ok(name(source), "delivering");
       } else {
@@ -166,13 +172,19 @@ void check_kernel(Checklist& report, const Config& config) {
                     : "start `cmwatch agent` as root, or `cmwatch kernel-probe` beside an unprivileged agent");
     if (is_root()) check_kernel_features(report, config);
   }
-  if (config.kprobes && kernel::kernel_has_function("cm_destroy_id")) {
+  if (kprobes_work && kernel::kernel_has_function("cm_destroy_id")) {
     report.ok("destroy timeouts", "a kprobe can time cm_destroy_id from entry to return");
   } else if (kernel::kernel_has_function("cm_destroy_id_wait_timeout")) {
     report.warn("destroy timeouts", "only the kernel's log shows a hang, on new kernels after 86 s",
-                "set kernel.kprobes to true");
+                config.kprobes ? "let kprobes work, as said above" : "set kernel.kprobes to true");
   } else {
-    report.warn("destroy timeouts", "the kernel has no cm_destroy_id to time, and logs no hang", "`modprobe ib_cm`");
+    report.warn("destroy timeouts", "no kprobe times cm_destroy_id, and the kernel logs no hang",
+                "`modprobe ib_cm`, and let kprobes work");
+  }
+  if (read_line("/proc/sys/kernel/kptr_restrict") == "2") {
+    report.warn("module names",
+                "kernel.kptr_restrict is 2, so a kernel connect that fails at once has an unknown module",
+                "set it to 1, which hides the kernel's addresses from all but root");
   }
   if (!kernel::in_host_pid_namespace()) {
     report.warn("owners", "inside a pid namespace: no jobs, pods or kernel stacks", "share the host's pid namespace");

@@ -41,7 +41,8 @@
   X(connected_with, context)      /* value: the QP's MTU; status: its GID's type, plus 1 */ \
   X(no_transport, failure) X(module_hot, failure) \
   X(rank_stalled, failure)        /* the peer is the rank that the others wait for */ \
-  X(firmware_reported, state)     /* a health report that asks for no reset; it is closed at once */
+  X(firmware_reported, state)     /* a health report that asks for no reset; it is closed at once */ \
+  X(pcie_slow, state)
 
 /* Best first. `inferred`: the likely reading of what was seen. `claimed`: an unprivileged program said so. */
 #define CMWATCH_GRADES(X) X(traced) X(counted) X(probed) X(logged) X(inferred) X(claimed)

@@ -85,7 +85,8 @@ void Fault::add_owner(const Subject& subject, std::uint64_t count) {
 int health_of(const Fault& fault) {
   if (fault.blame() != Blame::local_device || fault.certainty != Certainty::observed) return 0;
   return fault.cause == FaultCause::link_errors || fault.cause == FaultCause::link_slow ||
-                 fault.cause == FaultCause::paused || fault.cause == FaultCause::module_hot
+                 fault.cause == FaultCause::paused || fault.cause == FaultCause::module_hot ||
+                 fault.cause == FaultCause::pcie_slow
              ? 1
              : 2;
 }

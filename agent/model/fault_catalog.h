@@ -30,6 +30,8 @@
     "Clean or replace the cable and its transceivers at the next chance, and compare the switch port's counters.") \
   X(link_slow, local_device, "The link of {device} runs below the rate that it has had.", \
     "Check the cable's lanes, the switch port's speed and each link of a bond. To accept the rate, see draining.md.") \
+  X(pcie_slow, local_device, "A PCIe link of {device} runs below what both its ends can do.", \
+    "Compare LnkSta with LnkCap in `lspci -vv`. At the next chance, reseat the adapter and its riser, and check the slot's lanes and the BIOS.") \
   X(paused, local_device, "The link of {device} is paused by PFC most of the time.", \
     "Follow the pauses from the switch port to the host that sends them (`ethtool -S`), and check its PCIe link and load.") \
   X(module_hot, local_device, "The transceiver of {device} is too hot.", \

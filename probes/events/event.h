@@ -35,6 +35,7 @@ inline constexpr std::int64_t kQpsWithoutBtf = 2048;  // what the kprobes read i
 inline constexpr std::int64_t kSomeRefused = 4096;    // the coverage's text names the signals
 inline constexpr std::int64_t kProcessEnds = 8192;
 inline constexpr std::int64_t kVerbsFailures = 16384;
+inline constexpr std::int64_t kForbidden = 32768;  // of a source that is down: the host's settings keep it so
 }  // namespace ability
 
 #define CMWATCH_KIND_ENUMERATOR(number, label, ...) label = (number),

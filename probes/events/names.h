@@ -66,7 +66,8 @@
 /* Who ended a process. A launcher ends a job's other ranks when one fails, and all when the job is cancelled. */
 #define CMWATCH_ENDERS(X) X(unknown) X(launcher) X(oom_killer)
 #define CMWATCH_PROCESS_NEWS(X) X(exiting) X(signalled) X(chosen_by_oom_killer)
-#define CMWATCH_LINK_MEASURES(X) X(retransmissions) X(pause) X(physical_errors) X(rate) X(gaps) /* in what it received */
+#define CMWATCH_LINK_MEASURES(X) \
+  X(retransmissions) X(pause) X(physical_errors) X(rate) X(gaps) /* in what it received */ X(ack_timeouts) X(pcie)
 #define CMWATCH_VERBS_CALLS(X) \
   X(unknown) X(get_device_list) X(open_device) X(alloc_pd) X(reg_mr) X(create_cq) X(create_qp) X(create_srq) X(create_ah) \
   X(modify_qp) X(query_gid)

@@ -477,15 +477,19 @@ struct GidsListed {
   CMWATCH_STORED(GidsListed, CMWATCH_IN(value, port), CMWATCH_IN(text, entries))
 };
 
-// `amount` out of `whole`: packets sent again out of packets, or nanoseconds paused out of those since the last
-// sample. Errors are counted in the nanoseconds of `whole`, and a rate is in Mb/s.
+// `amount` out of `whole`: packets sent again out of packets; nanoseconds paused, or waited for ACKs in vain, out of
+// those since the last sample; or a PCIe link's MT/s on all lanes out of its best. Errors are counted in the
+// nanoseconds of `whole`, and a rate is in Mb/s.
 struct LinkSampled {
+  static constexpr std::int64_t kSaturated = -1;  // the counter of errors is at its maximum
+
   std::uint8_t port = 0;
   LinkMeasure measure = LinkMeasure::rate;
   std::int64_t amount = 0;
   std::int64_t whole = 0;
+  std::string hop{};  // the slowest PCIe link, in words
   CMWATCH_STORED(LinkSampled, CMWATCH_IN(detail, port), CMWATCH_IN(code, measure), CMWATCH_IN(value, amount),
-                 CMWATCH_IN(extra, whole))
+                 CMWATCH_IN(extra, whole), CMWATCH_IN(text, hop))
 };
 
 // What the port's history and the configuration say of it.

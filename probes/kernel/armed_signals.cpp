@@ -11,10 +11,19 @@
 namespace cmwatch::kernel {
 namespace {
 
+constexpr const char* kNotFiring =
+    "kprobes are armed and do not fire: kernel.ftrace_enabled or /sys/kernel/debug/kprobes/enabled is 0";
+
 std::string why_absent(const Signal& tracepoint) {
   const std::string module = tracepoint.module;
   if (module_generation(module) == 0) return module + " is not loaded";
   return module + " is loaded, and was built without the tracepoint " + tracepoint.system + ":" + tracepoint.name;
+}
+
+// With these, a send's completion on one CPU can seem to come before its post on another, which looks like a stall.
+std::string coarse_clock_source() {
+  const std::string source = read_line("/sys/devices/system/clocksource/clocksource0/current_clocksource");
+  return source.ends_with("jiffies") ? source : "";
 }
 
 }  // namespace
@@ -22,15 +31,19 @@ std::string why_absent(const Signal& tracepoint) {
 void ArmedSignals::refresh(const EventSink& losses) {
   bool interrupted = instance_.resume();
   for (const Signal& signal : signals::module_changes()) refresh_tracepoint(signal);
-  for (const Signal& signal : signals::tracepoints()) interrupted |= refresh_tracepoint(signal);
+  coarse_clock_ = coarse_clock_source();
+  for (const Signal& signal : signals::tracepoints()) {
+    if (coarse_clock_.empty()) interrupted |= refresh_tracepoint(signal);
+    if (!coarse_clock_.empty() && is_armed(signal)) suspend(signal);
+  }
   tracepoints_checked_ = monotonic_now();
   // The kernel also empties our buffer when a traced module goes.
   if (interrupted)
     losses(loss_event(tracepoints_checked_, Source::tracefs, 0, "a module was unloaded, or tracing was off"));
   if (kprobes_ == Kprobes::none) return;
 
-  count_missed_hits(losses);
-  interrupted = false;
+  interrupted = refresh_kprobe(signals::kprobe_self_test());
+  check_hits(losses);
   for (const Signal& signal : signals::kprobes()) interrupted |= refresh_kprobe(signal);
   if (kprobes_ == Kprobes::all) {
     for (const Signal& signal : signals::qp_kprobes()) interrupted |= refresh_kprobe(signal);
@@ -108,6 +121,7 @@ void ArmedSignals::disarm_kprobe(const Signal& signal) {
   instance_.remove_kprobe(signal);
   forget(signal);
   missed_.erase(signal.name);
+  if (&signal == &signals::kprobe_self_test()) self_test_hits_ = 0;
 }
 
 bool ArmedSignals::resume_kprobe(const Signal& signal) {
@@ -118,7 +132,7 @@ bool ArmedSignals::resume_kprobe(const Signal& signal) {
   return arm_kprobe(signal);
 }
 
-void ArmedSignals::suspend_kprobe(const Signal& signal) {
+void ArmedSignals::suspend(const Signal& signal) {
   instance_.disable(signal);
   forget(signal);
 }
@@ -140,18 +154,25 @@ void ArmedSignals::forget(const Signal& signal) {
     armed_.erase(type.mapped());
 }
 
-// Old kernels, 5.10 among them, count each read of a null pointer as a missed hit of every probe on that function,
-// and record the hit all the same. The entry of a function that no interrupt calls is never really missed.
-void ArmedSignals::count_missed_hits(const EventSink& losses) {
-  auto missed = instance_.missed_hits();
+void ArmedSignals::check_hits(const EventSink& losses) {
+  const Signal& self_test = signals::kprobe_self_test();
+  const bool is_tested = is_armed(self_test) && !read_line(signals::kSelfTestFile).empty();
+  auto hits = instance_.kprobe_hits();
+  const std::int64_t taken = hits[self_test.name].taken;
+  const bool fire = std::exchange(self_test_hits_, taken) != taken || !is_tested;
+  if (std::exchange(kprobes_fire_, fire) && !fire) losses(loss_event(monotonic_now(), Source::kprobe, 0, kNotFiring));
+
+  // Old kernels, 5.10 among them, count each read of a null pointer as a missed hit of every probe on that function,
+  // and record the hit all the same. The entry of a function that no interrupt calls is never really missed.
   for (const Signal& reader : signals::qp_kprobes()) {
     if (!reader.reads_null) continue;
-    const std::int64_t null_reads = missed[reader.name];
+    const std::int64_t null_reads = hits[reader.name].missed;
     for (const Signal& signal : signals::qp_kprobes()) {
-      if (std::string_view(signal.function) == reader.function) missed[signal.name] -= null_reads;
+      if (std::string_view(signal.function) == reader.function) hits[signal.name].missed -= null_reads;
     }
   }
-  for (const auto& [probe, total] : missed) {
+  for (const auto& [probe, counted] : hits) {
+    const std::int64_t total = counted.missed;
     std::int64_t& known = missed_[probe];
     if (total <= known) continue;
     losses(loss_event(monotonic_now(), Source::kprobe, total - known, "missed hits on " + probe));
@@ -165,6 +186,10 @@ const ArmedSignals::Armed* ArmedSignals::find(std::uint16_t type) const {
 }
 
 Event ArmedSignals::tracepoint_coverage() const {
+  if (!coarse_clock_.empty()) {
+    return coverage_event(tracepoints_checked_, Source::tracefs, false, ability::kForbidden,
+                          "the clock source " + coarse_clock_ + " is too coarse to put the CM's events in order");
+  }
   std::int64_t abilities = 0;
   std::string lacking;
   for (const Signal& signal : signals::tracepoints()) {
@@ -192,6 +217,7 @@ std::int64_t ArmedSignals::qp_abilities() const {
 }
 
 Event ArmedSignals::kprobe_coverage() const {
+  if (!kprobes_fire_) return coverage_event(monotonic_now(), Source::kprobe, false, ability::kForbidden, kNotFiring);
   bool any = false;
   std::int64_t abilities = qp_abilities();
   for (const Signal& signal : signals::kprobes()) {
@@ -209,7 +235,7 @@ Event ArmedSignals::kprobe_coverage() const {
   std::string why = fmt::format("{}", fmt::join(reasons, "; "));
   if (any) return coverage_event(monotonic_now(), Source::kprobe, true, abilities, why);
   if (refusals_.empty()) why = "ib_cm is not loaded";
-  return coverage_event(monotonic_now(), Source::kprobe, false, 0,
+  return coverage_event(monotonic_now(), Source::kprobe, false, refusals_.empty() ? 0 : ability::kForbidden,
                         kprobes_ == Kprobes::none ? "kernel.kprobes is false" : why);
 }
 

@@ -27,7 +27,7 @@ class ArmedSignals {
   // For a kprobe that is wanted for a moment only. It stays defined, because the kernel empties our buffer when an
   // event that was used in it is removed.
   bool resume_kprobe(const Signal& signal);
-  void suspend_kprobe(const Signal& signal);
+  void suspend(const Signal& signal);
 
   void give_up_on_qps(std::string why) { why_qps_are_unread_ = std::move(why); }
 
@@ -45,7 +45,7 @@ class ArmedSignals {
   bool refresh_tracepoint(const Signal& signal);
   bool refresh_kprobe(const Signal& signal);
   std::int64_t qp_abilities() const;
-  void count_missed_hits(const EventSink& losses);
+  void check_hits(const EventSink& losses);
 
   TraceInstance& instance_;
   Kprobes kprobes_;
@@ -57,6 +57,9 @@ class ArmedSignals {
   std::set<const Signal*> unsafe_;  // tracepoints that could harm this kernel
   std::map<const Signal*, std::string> refusals_;
   std::string why_qps_are_unread_;
+  std::string coarse_clock_;  // the clock source's name, if it is one
+  std::int64_t self_test_hits_ = 0;
+  bool kprobes_fire_ = true;
   Nanos tracepoints_checked_ = 0;  // their records flow while the slower kprobes are still being armed
 };
 

@@ -80,11 +80,13 @@ void KernelProbe::refresh() {
   if (!tracer_ && monotonic_now() >= next_tracer_start_) {
     auto started = Tracer::start(options_.tracer, hold_);
     if (started) tracer_ = std::move(*started);
-    tracer_error_ = started ? "" : started.error().message;
+    tracer_error_ = started ? "" : is_locked_down() ? kLockedDown : started.error().message;
     next_tracer_start_ = monotonic_now() + kTracerRetryPeriod;
   }
   if (tracer_) tracer_->refresh();
-  const auto down = [&](Source source) { return coverage_event(monotonic_now(), source, false, 0, tracer_error_); };
+  const auto down = [&](Source source) {
+    return coverage_event(monotonic_now(), source, false, ability::kForbidden, tracer_error_);
+  };
   const Event kprobe_coverage = tracer_ ? tracer_->signals().kprobe_coverage() : down(Source::kprobe);
   report(tracer_ ? tracer_->signals().tracepoint_coverage() : down(Source::tracefs));
   report(kprobe_coverage);
@@ -114,7 +116,7 @@ void KernelProbe::forward(Nanos limit) {
   merger_.release(limit, [this](std::span<Event*> events) {
     drop_healthy_pairs(events);
     for (Event* event : events) {
-      if (event != nullptr && owners_.admit(*event) && verbs_.admit(*event) && qp_moves_.admit(*event)) pass_on(*event);
+      if (event != nullptr && verbs_.admit(*event) && owners_.admit(*event) && qp_moves_.admit(*event)) pass_on(*event);
     }
   });
 }

@@ -4,6 +4,7 @@
 
 #include <fstream>
 
+#include "probes/common/files.h"
 #include "probes/events/text.h"
 
 namespace cmwatch::kernel {
@@ -22,6 +23,8 @@ bool kernel_has_function(std::string_view function) {
   }
   return false;
 }
+
+bool is_locked_down() { return contains(read_line("/sys/kernel/security/lockdown"), "[confidentiality]"); }
 
 ModuleMap::ModuleMap(std::string_view modules) {
   while (!modules.empty()) {

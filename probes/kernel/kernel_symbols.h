@@ -12,6 +12,9 @@ namespace cmwatch::kernel {
 std::uint64_t module_generation(std::string_view module);
 // True for a compiler's clone of the function too. Reads all of /proc/kallsyms, which is slow.
 bool kernel_has_function(std::string_view function);
+// So far that not even root may trace.
+bool is_locked_down();
+inline constexpr const char* kLockedDown = "lockdown=confidentiality forbids tracing";
 
 class ModuleMap {
  public:

@@ -116,16 +116,16 @@ void TraceInstance::remove_kprobe(const Signal& signal) {
   kprobe_command(std::string("-:") + signal.system + "/" + signal.name);
 }
 
-std::map<std::string, std::int64_t> TraceInstance::missed_hits() const {
-  std::map<std::string, std::int64_t> missed;
+std::map<std::string, TraceInstance::Hits> TraceInstance::kprobe_hits() const {
+  std::map<std::string, Hits> hits;
   const std::string profile = read_file(top_ + "kprobe_profile").value_or({});
   for (std::string_view lines = profile; !lines.empty();) {
     auto line = take_until(lines, '\n');
     const std::string probe(next_word(line));
-    next_word(line);  // hits
-    if (probe.starts_with(kTraceName)) missed[probe] = leading_number<std::int64_t>(next_word(line)).value_or(0);
+    const auto count = [&] { return leading_number<std::int64_t>(next_word(line)).value_or(0); };
+    if (probe.starts_with(kTraceName)) hits[probe] = {count(), count()};
   }
-  return missed;
+  return hits;
 }
 
 bool TraceInstance::resume() { return read_line(directory_ + "tracing_on") == "0" && write("tracing_on", "1"); }

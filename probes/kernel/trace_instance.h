@@ -36,7 +36,11 @@ class TraceInstance {
   Result<> define_kprobe(const Signal& signal, std::span<const std::string> alternatives);
   void remove_kprobe(const Signal& signal);
   // Hits that the kernel could not deliver, by the name of each of our kprobes.
-  std::map<std::string, std::int64_t> missed_hits() const;
+  struct Hits {
+    std::int64_t taken = 0;
+    std::int64_t missed = 0;
+  };
+  std::map<std::string, Hits> kprobe_hits() const;
   // True if something had switched the instance off.
   bool resume();
 

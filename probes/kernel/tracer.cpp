@@ -61,7 +61,7 @@ void Tracer::refresh() {
   if (!signals_.kprobe_coverage().as<Coverage>()->up || !devices_.has_new_devices()) return;
   if (!signals_.resume_kprobe(signals::device_lookup())) return;
   devices_.learn([this] { drain(); });
-  signals_.suspend_kprobe(signals::device_lookup());
+  signals_.suspend(signals::device_lookup());
 }
 
 void Tracer::accept_record(Nanos time, std::string_view data) {

@@ -11,6 +11,7 @@ namespace {
 
 // A cache of registrations makes room and tries again at once.
 constexpr Nanos kRetry = kSecond;
+constexpr Nanos kSoonAfter = 60 * kSecond;
 constexpr std::size_t kMaxHeld = 1024;
 
 void read_limits(std::uint32_t pid, VerbsFailed& call) {
@@ -25,13 +26,15 @@ void read_limits(std::uint32_t pid, VerbsFailed& call) {
 }  // namespace
 
 bool VerbsWatch::admit(const Event& event) {
+  if (const auto* sign = event.as<ProcessSign>(); sign != nullptr && sign->news == ProcessNews::exiting) {
+    for (auto [at, end] = held_.equal_range(sign->thread); at != end; ++at) at->second.ended_badly = sign->status != 0;
+  }
   const auto* call = event.as<VerbsFailed>();
   if (call == nullptr) return true;
   const auto [first, end] = held_.equal_range(event.pid);
   if (call->error == 0 && call->call == VerbsCall::reg_mr) {
     asked_.put(event.tid, call->asked);
-    for (auto at = first; at != end; ++at)
-      at->second.is_retried = at->second.is_retried || call->asked >= at->second.event.as<VerbsFailed>()->asked;
+    for (auto at = first; at != end; ++at) at->second.registered = std::max(at->second.registered, call->asked);
     return false;
   }
   const bool is_watched =
@@ -51,7 +54,13 @@ bool VerbsWatch::admit(const Event& event) {
     failure.locked_limit = opener->as<VerbsFailed>()->locked_limit;
   }
   if (call->call == VerbsCall::reg_mr) failure.asked = asked_.take(event.tid).value_or(-1);
-  for (auto at = first; at != end; ++at) at->second.is_retried = false;
+  for (auto at = first; at != end;) {
+    // One that waits for its process's end is replaced, so that no program can fill the room.
+    const bool waits =
+        at->second.event.as<VerbsFailed>()->error == EFAULT || event.time - at->second.event.time > kRetry;
+    at->second.registered = -1;
+    at = waits ? held_.erase(at) : std::next(at);
+  }
   held_.emplace(event.pid, Held{std::move(whole)});
   return false;
 }
@@ -59,12 +68,17 @@ bool VerbsWatch::admit(const Event& event) {
 void VerbsWatch::release(Nanos now, const EventSink& sink) {
   for (auto at = held_.begin(); at != held_.end();) {
     Held& held = at->second;
-    if (now - held.event.time < kRetry) {
+    const VerbsFailed& failure = *held.event.as<VerbsFailed>();
+    // UCX expects a merged range, or a protocol, to fail with EFAULT, and goes on with a smaller one or another.
+    const bool went_on = failure.asked >= 0 && held.registered >= 0;
+    const bool is_over = went_on && (failure.error == EFAULT || held.registered >= failure.asked);
+    const bool needs_bad_end = !is_over && (went_on || failure.error == EFAULT);
+    if (!held.ended_badly && now - held.event.time < (needs_bad_end ? kSoonAfter : kRetry)) {
       ++at;
       continue;
     }
     held.event.time = now;
-    if (!held.is_retried || held.event.as<VerbsFailed>()->asked < 0) sink(held.event);
+    if (!is_over && (held.ended_badly || !needs_bad_end)) sink(held.event);
     at = held_.erase(at);
   }
 }

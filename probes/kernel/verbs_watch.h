@@ -12,13 +12,14 @@ class VerbsWatch {
  public:
   // In time order. False for what it takes.
   bool admit(const Event& event);
-  // The failures that no success has followed.
+  // The failures that their programs have not got over.
   void release(Nanos now, const EventSink& sink);
 
  private:
   struct Held {
     Event event;
-    bool is_retried = false;  // for as much memory, and that has not failed
+    std::int64_t registered = -1;  // the most that its process has asked for since, without failing
+    bool ended_badly = false;
   };
 
   RecentMap<std::uint32_t, Event, 1024> openers_;       // by thread: who it was, and its limit, before it could exit

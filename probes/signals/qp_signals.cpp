@@ -208,20 +208,20 @@ std::string move_without_btf() {
 }
 
 // struct mlx5_core_dev begins with a pointer to its struct device, and that with its name.
-Signal firmware_kprobe(const char* name, const char* function) {
+Signal firmware_kprobe(const char* name, const char* function, const std::string& device, std::int64_t ability) {
   const auto& field = in_second_argument;
   return {.module = "mlx5_core",
           .name = name,
           .read = firmware_command,
           .optional = true,
           .names_thread = true,
-          .ability = ability::kDevxQps,
+          .ability = ability,
           .filter =
               "context != 0 && (opcode == 0x105 || opcode == 0x305 || opcode == 0x405 || opcode == 0x705 || "
               "opcode == 0xa05)",
           .probe_type = "p",
           .function = function,
-          .arguments = {"bus=" + at(0, at(0, at(0, argument(1)))) + ":string" + field("opcode", 0, "x16") +
+          .arguments = {"bus=" + at(0, at(0, at(0, device))) + ":string" + field("opcode", 0, "x16") +
                         field("context", 2, "x16") + field("qp", 8, "x32") + field("mtu", 32, "x32") +
                         field("remote", 44, "x32") + field("lid", 52, "x32") + field("index", 56, "x32") +
                         field("peer0", 64, "x64") + field("peer1", 72, "x64") + field("port", 84, "x32") +
@@ -265,8 +265,10 @@ std::span<const Signal> qp_kprobes() {
 // Destroys go through mlx5_cmd_exec, which may have mlx5_cmd_do inlined. Before Linux 5.18 all commands do.
 std::span<const Signal> devx_signals() {
   static const std::vector<Signal> signals{
-      firmware_kprobe("cmwatch_mlx5_do", "mlx5_cmd_do"),
-      firmware_kprobe("cmwatch_mlx5_exec", "mlx5_cmd_exec"),
+      firmware_kprobe("cmwatch_mlx5_do", "mlx5_cmd_do", argument(1), ability::kDevxQps),
+      firmware_kprobe("cmwatch_mlx5_exec", "mlx5_cmd_exec", argument(1), ability::kDevxQps),
+      // From OFED 25.01, for the QPs of a file that is closed. struct mlx5_async_ctx begins with the device.
+      firmware_kprobe("cmwatch_mlx5_async", "mlx5_cmd_exec_cb", at(0, argument(1)), 0),
       {.module = "mlx5_core",
        .system = "mlx5",
        .name = "mlx5_cmd",

@@ -69,5 +69,8 @@ std::span<const Signal> process_signals();
 // address of the device whose GID table is being read.
 std::span<const Signal> module_changes();
 const Signal& device_lookup();
+// Fires, and records nothing, when `kSelfTestFile` is read. A kprobe can be armed and never fire.
+const Signal& kprobe_self_test();
+inline constexpr const char* kSelfTestFile = "/proc/version";
 
 }  // namespace cmwatch::signals

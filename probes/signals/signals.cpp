@@ -372,4 +372,16 @@ const Signal& device_lookup() {
   return signal;
 }
 
+const Signal& kprobe_self_test() {
+  static const Signal signal{.module = "ib_core",
+                             .name = "cmwatch_self_test",
+                             .read = [](const Fields& /*fields*/, Hit& hit) { hit.wanted = false; },
+                             .optional = true,
+                             .filter = "common_pid < 0",
+                             .probe_type = "p",
+                             .function = "version_proc_show",
+                             .arguments = {""}};
+  return signal;
+}
+
 }  // namespace cmwatch::signals

@@ -100,6 +100,28 @@ TEST(Mlx5, TheLastCountedTimeoutIsAWholeTryBeforeTheError) {
   EXPECT_EQ(cause(20, 36), QpFailure::other);
 }
 
+TEST(Timeouts, AreLossOnlyIfTheyOutlastTheRetriesOfAPeerThatLives) {
+  const auto first_loss = [](std::string_view names, const PortCounters& usual, const PortCounters& each_round = {}) {
+    WrittenDevice device(names);
+    device.ack_timeout = 20;
+    for (int second = 2; second <= 200; second += 2) {
+      device.look(second % 36 == 0 && !each_round.empty() ? each_round : usual);
+      for (const LinkSampled& sample : device.yielded<LinkSampled>()) {
+        if (sample.measure == LinkMeasure::ack_timeouts) return second;
+      }
+    }
+    return 0;
+  };
+  const auto after_the_retries = testing::AllOf(testing::Gt(8 * 4.3), testing::Lt(80));
+  EXPECT_THAT(first_loss(kMlx5New, {{"local_ack_timeout_err", 4}}), after_the_retries);
+  EXPECT_EQ(first_loss(kMlx5New, {{"local_ack_timeout_err", 4}},
+                       {{"req_transport_retries_exceeded", 1}, {"req_cqe_error", 1}}),
+            0);
+  constexpr std::string_view kRxe = "retry_exceeded_err completer_retry_err rcvd_pkts sent_pkts";
+  EXPECT_THAT(first_loss(kRxe, {{"completer_retry_err", 4}, {"rcvd_pkts", 1}}), after_the_retries);
+  EXPECT_EQ(first_loss(kRxe, {{"completer_retry_err", 4}}), 0) << "a black hole";
+}
+
 TEST(Mlx5, InSwitchdevModeTheDevicesOwnCountersCountAndNoPortsDo) {
   std::string names;
   const std::string sample = read_file(CMWATCH_TEST_DATA "/hardware/switchdev-counters.txt").or_throw();

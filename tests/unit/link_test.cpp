@@ -83,6 +83,51 @@ TEST_F(Links, ARateBelowThePortsBestIsDegraded) {
   expect_degraded_then_well(FaultCause::link_slow, "symbol_error");
 }
 
+TEST_F(Links, AnErrorCounterAtItsMaximumEndsNoFault) {
+  pass(3, "symbol_error", 65535 / 3);
+  pass(100, "symbol_error", 0);
+  EXPECT_EQ(std::pair(opened.size(), ended.size()), std::pair(std::size_t{1}, std::size_t{0}));
+  levels_.counters["symbol_error"] = 0;
+  expect_degraded_then_well(FaultCause::link_errors, "symbol_error");
+}
+
+TEST_F(Links, EachPcieLinkIsWeighedAgainstTheLesserOfItsEnds) {
+  const FileTree sysfs;
+  const std::string root = "pci0000:00/0000:00:01.0";
+  const std::string upstream = root + "/0000:01:00.0";
+  const std::string downstream = upstream + "/0000:02:08.0";
+  const std::string adapter = downstream + "/0000:03:00.0";
+  const auto set = [&](const std::string& function, const std::string& which, const char* speed, const char* width) {
+    sysfs.write(function + "/" + which + "_link_speed", speed);
+    sysfs.write(function + "/" + which + "_link_width", width);
+  };
+  const auto sample = [&](int from) {
+    for (const int second : {from, from + 30}) {
+      LinkSampled sampled = sample_pcie(sysfs.path() + "/" + adapter).value_or(LinkSampled());
+      sampled.port = 1;
+      feed(about_device(second, sampled));
+      feed(tick(second + 5));
+    }
+  };
+  for (const std::string& function : {root, upstream, downstream}) set(function, "max", "16.0 GT/s PCIe\n", "16\n");
+  set(adapter, "max", "32.0 GT/s PCIe\n", "8\n");
+  set(adapter, "current", "16.0 GT/s PCIe\n", "8\n");
+  set(upstream, "current", "16.0 GT/s PCIe\n", "16\n");
+  sample(10);
+  EXPECT_THAT(opened, testing::IsEmpty());
+  set(upstream, "current", "2.5 GT/s PCIe\n", "16\n");
+  sample(70);
+  ASSERT_EQ(opened.size(), 1U);
+  EXPECT_EQ(std::pair(opened[0].cause, sum(Metric::device_health)), std::pair(FaultCause::pcie_slow, 1.0));
+  EXPECT_EQ(sample_pcie(sysfs.path() + "/" + adapter).value_or(LinkSampled()).hop,
+            "0000:01:00.0 runs at 2.5 GT/s x16, and both its ends can do 16 GT/s x16");
+  set(upstream, "current", "16.0 GT/s PCIe\n", "16\n");
+  sample(130);
+  EXPECT_EQ(ended.size(), 1U);
+  set(adapter, "current", "Unknown\n", "63\n");
+  EXPECT_FALSE(sample_pcie(sysfs.path() + "/" + adapter));
+}
+
 TEST(LinkLevels, ComeFromSysfsAndAResetInventsNothing) {
   const FileTree sysfs;
   sysfs.write("ib/rate", "400 Gb/sec (4X NDR)\n");

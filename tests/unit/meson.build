@@ -25,6 +25,8 @@ unit_sources = files(
   'stored_forms_test.cpp',
   'sysfs_source_test.cpp',
   'trace_record_test.cpp',
+  'unsent_test.cpp',
+  'verbs_watch_test.cpp',
 )
 
 unit_tests = executable('unit_tests', unit_sources,

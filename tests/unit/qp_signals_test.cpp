@@ -169,6 +169,12 @@ TEST(DevxSignals, ACommandGivesTheQpItsPeerAndItsFunction) {
 
   call.write_bytes(2, 0, {0x05, 0x01});
   EXPECT_EQ(*call.hit(signal).event.as<QpDestroyed>(), (QpDestroyed{.qp = 0x010203, .devx = true}));
+  call.write(1, 0, Call::page(4));  // a closing file's commands name the device through their context
+  call.write(4, 0, Call::page(5));
+  const Hit closing = call.hit(devx_signals()[2]);
+  EXPECT_EQ(std::pair(closing.bus_address, closing.event.as<QpDestroyed>()->qp),
+            std::pair(std::string("0000:3b:00.1"), 0x010203U));
+  call.write(1, 0, Call::page(5));
   call.write_bytes(2, 0, {0x05, 0x0b});
   EXPECT_FALSE(call.hit(signal).wanted) << "a query";
   call.write_bytes(2, 0, {0x05, 0x03, 0, 0});

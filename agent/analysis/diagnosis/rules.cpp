@@ -35,6 +35,7 @@ constexpr auto kRows = std::to_array<Row>({
   {C::sends_stuck, F::hung_task, device, F::sends_work, kSends, 30 * s, 3 * s, 0, 10 * s, true},
   {C::link_errors, F::link_errors, host, {}, {}, 0, 3 * s},
   {C::link_slow, F::link_slow, host, {}, {}, 0, 3 * s},
+  {C::pcie_slow, F::pcie_slow, host, {}, {}, 0, 3 * s},
   {C::paused, F::paused, host, {}, {}, 0, 3 * s},
   {C::module_hot, F::module_hot, host, {}, {}, 300 * s},
   {C::version_mismatch, F::versions_disagree, program, {}, {}, 300 * s},

@@ -19,9 +19,9 @@ struct Connection {
   bool resolved = false;  // it has an address; without a request it is only a look-up
   bool datagram = false;
   bool stalled = false;
+  bool message_posted = false;
   bool answered = false;      // the peer has replied to its request
   bool message_left = false;  // its request or reply is known to have left this host
-  bool message_posted = false;
   bool adopted = false;       // `request` is only when we first saw it
   bool retried = false;
   bool lost = false;  // its end is among the facts

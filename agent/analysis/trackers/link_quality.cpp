@@ -10,6 +10,7 @@ constexpr std::int64_t kFewestLosses = 3;
 // The losses of a wire-up, or of one burst into a full buffer, are over sooner.
 constexpr Nanos kLastingLoss = 10 * kSecond;
 constexpr Nanos kLossPause = 7 * kSecond;
+constexpr double kTimedOutShare = 0.2;
 constexpr double kPausedShare = 0.5;
 constexpr double kErrorsInAnHour = 120;
 constexpr Nanos kErrorsQuiet = 300 * kSecond;
@@ -31,18 +32,24 @@ void LinkQuality::sample(Witness& witness, const Subject& port, const LinkSample
   const LinkMeasure measure = sampled.measure;
   const double share =
       static_cast<double>(sampled.amount) / static_cast<double>(std::max<std::int64_t>(sampled.whole, 1));
-  const bool is_loss = measure == retransmissions || measure == gaps;
-  const bool is_bad = is_loss            ? sampled.amount >= kFewestLosses && share >= kLossyShare
-                      : measure == pause ? share >= kPausedShare
-                      : measure == rate  ? sampled.amount < best_rate
-                                         : share * 3600 * kSecond > kErrorsInAnHour;
+  const bool is_loss = measure == retransmissions || measure == gaps || measure == ack_timeouts;
   Streak& streak = streaks_[number(measure)];
+  const bool is_saturated = measure == physical_errors && sampled.amount == LinkSampled::kSaturated;
+  if (is_saturated && streak.samples == 0) return;
+  const bool is_bad = measure == pause          ? share >= kPausedShare
+                      : measure == ack_timeouts ? share >= kTimedOutShare
+                      : is_loss                 ? sampled.amount >= kFewestLosses && share >= kLossyShare
+                      : measure == rate         ? sampled.amount < best_rate
+                      : measure == pcie         ? sampled.amount < sampled.whole
+                                                : is_saturated || share * 3600 * kSecond > kErrorsInAnHour;
   if (!is_bad) {
     if (!is_loss) streak.samples = 0;
-    if (measure == retransmissions && share < kLossyShare && !witness.is_quiet())
+    const bool times_out = now - streaks_[number(ack_timeouts)].last <= kLossPause;
+    if (measure == retransmissions && share < kLossyShare && !times_out && !witness.is_quiet())
       witness.note(FactKind::nothing_lost, port);
     if (measure == pause) witness.close({FactKind::paused}, port, "the pauses have ended");
     if (measure == rate) witness.close({FactKind::link_slow}, port, "the link runs at its full rate");
+    if (measure == pcie) witness.close({FactKind::pcie_slow}, port, "its PCIe links run at their full rate");
     if (measure == physical_errors && now - streak.last >= kErrorsQuiet)
       witness.close({FactKind::link_errors}, port, "the errors have stopped");
     return;
@@ -54,9 +61,12 @@ void LinkQuality::sample(Witness& witness, const Subject& port, const LinkSample
   if (is_loss) {
     Fact fact = witness.about(
         measure == gaps ? FactKind::packets_missed : FactKind::packets_lost, port,
-        "the device counted " + counted(static_cast<std::uint64_t>(sampled.amount), "sequence error") + " in " +
-            counted(static_cast<std::uint64_t>(std::max<std::int64_t>(sampled.whole, 0)), "packet") + " (" +
-            percent(share) + ")");
+        measure == ack_timeouts
+            ? "its QPs waited " + format_duration(sampled.amount) + " in all, within " +
+                  format_duration(sampled.whole) + ", for acknowledgements that came late or not at all"
+            : "the device counted " + counted(static_cast<std::uint64_t>(sampled.amount), "sequence error") + " in " +
+                  counted(static_cast<std::uint64_t>(std::max<std::int64_t>(sampled.whole, 0)), "packet") + " (" +
+                  percent(share) + ")");
     fact.grade = Grade::counted;
     fact.begin = streak.since;
     witness.state(std::move(fact));
@@ -66,6 +76,11 @@ void LinkQuality::sample(Witness& witness, const Subject& port, const LinkSample
   } else if (measure == rate) {
     witness.open(FactKind::link_slow, port, streak.since,
                  "it runs at " + gigabits(sampled.amount) + ", and has had " + gigabits(best_rate));
+  } else if (measure == pcie) {
+    witness.open(FactKind::pcie_slow, port, streak.since, "the PCIe link of " + printable(sampled.hop));
+  } else if (is_saturated) {
+    witness.open(FactKind::link_errors, port, streak.since,
+                 "its count of errors rose to 65535 and stays there; `perfquery -R` resets it");
   } else {
     witness.open(FactKind::link_errors, port, streak.since,
                  "it counted " + counted(static_cast<std::uint64_t>(sampled.amount), "physical error") + " in " +

@@ -13,7 +13,7 @@ class LinkQuality {
  private:
   struct Streak {
     Nanos since = 0;  // the first bad sample of those in a row
-    Nanos last = 0;
+    Nanos last = -kLatestTime;
     int samples = 0;
   };
 

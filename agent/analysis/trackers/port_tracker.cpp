@@ -47,7 +47,7 @@ void PortTracker::forget(const Event& event) {
     if (known->second.ports.empty()) devices_.erase(known);
   }
   ledger_.witness().close({FactKind::link_down, FactKind::qp1_error, FactKind::sends_stuck, FactKind::no_manager,
-                           FactKind::link_errors, FactKind::link_slow, FactKind::paused},
+                           FactKind::link_errors, FactKind::link_slow, FactKind::paused, FactKind::pcie_slow},
                           {.device = device}, "the device was removed");
 }
 
@@ -84,6 +84,8 @@ void PortTracker::miss(const Subject& subject, Port& port) {
   if (port.missed_since == 0 || ledger_.time() - port.missed_since < kReturnWait) return;
   port.changed = std::exchange(port.missed_since, 0);
   if (port.is_out || port.role == PortRole::awaits_manager) return;
+  // A recording that lacks its beginning lists no device.
+  if (!ledger_.authority().is_heard(Source::sysfs) && !ledger_.authority().is_heard(Source::netlink)) return;
   const bool is_gone = !ledger_.known_devices().present().contains(subject.device);
   open_outage(subject, port, is_gone ? "the device is gone" : "port " + std::to_string(subject.port) + " is down",
               "it has carried RDMA before, or is expected");

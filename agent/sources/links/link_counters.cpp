@@ -1,12 +1,15 @@
 #include "agent/sources/links/link_counters.h"
 
+#include <fmt/core.h>
 #include <linux/ethtool.h>
 #include <linux/sockios.h>
 #include <net/if.h>
 #include <sys/ioctl.h>
 #include <sys/socket.h>
 
+#include <algorithm>
 #include <cstring>
+#include <filesystem>
 
 #include "probes/common/clock.h"
 #include "probes/common/files.h"
@@ -52,7 +55,45 @@ void add_ethtool_counters(const std::string& interface, PortCounters& counters) 
   }
 }
 
+// InfiniBand's have 16 bits, and stay at their maximum until they are reset.
+bool is_saturated(std::string_view counter, std::uint64_t value) {
+  return value == UINT16_MAX && (counter == "symbol_error" || counter == "port_rcv_errors");
+}
+
+struct PcieLink {
+  double speed = 0;  // in GT/s; 0: unknown
+  int width = 0;
+
+  std::int64_t transfers() const { return static_cast<std::int64_t>(speed * 1000) * width; }
+};
+
+// "16.0 GT/s PCIe" and "16"
+PcieLink read_pcie(const std::string& function, const std::string& which) {
+  const std::string files = function + "/" + which + "_link_";
+  return {std::clamp(std::strtod(read_line(files + "speed").c_str(), nullptr), 0.0, 1000.0),
+          leading_number<std::uint8_t>(read_line(files + "width")).value_or(0)};
+}
+
 }  // namespace
+
+// A link joins a function to the port above it. The next link begins above that port's switch.
+std::optional<LinkSampled> sample_pcie(const std::string& function) {
+  std::optional<LinkSampled> worst;
+  std::error_code absent;
+  for (auto below = std::filesystem::canonical(function, absent); below.has_relative_path();
+       below = below.parent_path().parent_path()) {
+    const PcieLink now = read_pcie(below, "current");
+    const PcieLink ours = read_pcie(below, "max");
+    const PcieLink theirs = read_pcie(below.parent_path(), "max");
+    const PcieLink best{std::min(ours.speed, theirs.speed), std::min(ours.width, theirs.width)};
+    if (now.transfers() == 0 || best.transfers() == 0) break;
+    if (worst && now.transfers() * worst->whole >= worst->amount * best.transfers()) continue;
+    worst = {0, LinkMeasure::pcie, std::min(now.transfers(), best.transfers()), best.transfers(),
+             fmt::format("{} runs at {:g} GT/s x{}, and both its ends can do {:g} GT/s x{}", below.filename().string(),
+                         now.speed, now.width, best.speed, best.width)};
+  }
+  return worst;
+}
 
 LinkLevels read_link(const std::string& port, const std::string& interfaces) {
   LinkLevels levels{.time = monotonic_now()};
@@ -84,6 +125,10 @@ std::vector<LinkSampled> compare_levels(const LinkLevels& before, const LinkLeve
     std::int64_t& amount = most[is_pause(counter) ? LinkMeasure::pause : LinkMeasure::physical_errors];
     amount = std::max(amount, is_pause(counter) ? risen * 1000 : risen);
   }
+  if (std::ranges::any_of(now.counters,
+                          [](const auto& counter) { return is_saturated(counter.first, counter.second); }) &&
+      most[LinkMeasure::physical_errors] <= 1)
+    most[LinkMeasure::physical_errors] = LinkSampled::kSaturated;
   std::vector<LinkSampled> samples;
   samples.reserve(most.size() + 1);
   for (const auto& [measure, amount] : most) samples.push_back({0, measure, amount, now.time - before.time});

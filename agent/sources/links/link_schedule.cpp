@@ -25,8 +25,10 @@ void LinkSchedule::Round::sample(const EventSink& sink) {
     const Nanos now = port.levels.time;
     gate->spend(Query::port, port.levels.counters.empty() ? 1 : kQueriesForSample, now);
     std::vector<LinkSampled> samples = compare_levels(before, port.levels);
+    if (auto pcie = sample_pcie("/sys/class/infiniband/" + key.first + "/device")) samples.push_back(std::move(*pcie));
     const auto shows_trouble = [](const LinkSampled& sample) {
-      return sample.measure != LinkMeasure::rate && sample.amount > 0;
+      if (sample.measure == LinkMeasure::pcie) return sample.amount < sample.whole;
+      return sample.measure != LinkMeasure::rate && sample.amount != 0;
     };
     if (before.time == 0 || before.rate != port.levels.rate || std::ranges::any_of(samples, shows_trouble))
       port.told_until = now + kToldAfterChange;

@@ -14,6 +14,7 @@ namespace cmwatch {
 namespace {
 
 constexpr Nanos kPortPeriod = 10 * kSecond;
+constexpr Nanos kSlowPortPeriod = 60 * kSecond;  // in case an event went unheard
 constexpr Nanos kFirstPatience = 500 * kMillisecond;
 
 }  // namespace
@@ -124,7 +125,7 @@ void PortSchedule::notice(const Event& event) {
 
 void PortSchedule::poll(Nanos now, const EventSink& sink) {
   // A port that goes from DOWN to INIT raises no event.
-  const Nanos pause = lister_->is_due() ? kSecond / 2 : hears_events_ && down_.empty() ? kLatestTime : kPortPeriod;
+  const Nanos pause = lister_->is_due() ? kSecond / 2 : hears_events_ && down_.empty() ? kSlowPortPeriod : kPortPeriod;
   if (!worker_.busy() && now - last_ >= pause) {
     worker_.start(false, last_ == 0 ? kFirstPatience : 20 * kMillisecond);
     last_ = now;

@@ -42,7 +42,8 @@ void InventorySchedule::notice(const Event& event) {
   if (event.is<Loss>() || (coverage != nullptr && coverage->source != Source::netlink)) {
     force_ = true;
     next_ = 0;
-  } else if (event.is<DeviceSeen>() || event.is<DeviceAdded>()) {
+  } else if (const auto* owner = event.as<KernelQpOwner>();  // kptr_restrict hides its module from the kprobe
+             event.is<DeviceSeen>() || event.is<DeviceAdded>() || (owner != nullptr && owner->module.empty())) {
     next_ = std::min(next_, event.time);
   } else if (event.is<IdAttached>() && event.destination.empty()) {
     next_ = std::min(next_, event.time + kSecond);

@@ -7,6 +7,7 @@ namespace cmwatch {
 namespace {
 
 constexpr std::uint8_t kNcclAckTimeout = 20;  // also stands for the QPs whose move to RTS was not seen
+constexpr std::uint8_t kUsualAckTimeout = 14;
 constexpr std::uint8_t kLongestAckTimeout = 24;
 constexpr std::int64_t kUsualRetries = 7;
 
@@ -103,8 +104,8 @@ Result<bool> DeviceWatcher::count_errors() {
   levels_ = now;
   if (rise(before.traffic, now.traffic) > 0) device_.heard_peers(since);
 
-  const bool unanswered = follows_ack_timeouts(before, now, since);
-  sample_loss(before, now);
+  const bool unanswered = (now.sight & QpWatch::kRetries) == 0 && follows_ack_timeouts(before, now, since);
+  sample_loss(before, now, since);
   bool rose = false;
   for (const auto& [cause, level] : {std::pair{QpFailure::retry_exceeded, &ErrorLevels::retry_exceeded},
                                      {QpFailure::rnr_retry_exceeded, &ErrorLevels::rnr_retry_exceeded},
@@ -139,17 +140,37 @@ bool DeviceWatcher::follows_ack_timeouts(const ErrorLevels& before, const ErrorL
   return true;
 }
 
+// How long QPs have waited in vain since the last reading. A dead peer brings timeouts too, so they count only once
+// they have outlasted two rounds of retries in which no QP failed. Soft-RoCE can retry for ever, so where the counters
+// have every packet, some must have arrived too.
+Nanos DeviceWatcher::lasting_timeouts(const ErrorLevels& before, const ErrorLevels& now) {
+  const std::uint8_t known = device_.longest_ack_timeout();
+  const Nanos timeout = Nanos{4096} << std::min(known != 0 ? known : kUsualAckTimeout, kLongestAckTimeout);
+  const std::int64_t count =
+      std::int64_t{rise(before.ack_timeouts, now.ack_timeouts)} - rise(before.resent, now.resent);
+  if (now.retry_exceeded != before.retry_exceeded || now.other != before.other) timeouts_seen_ = -kLatestTime;
+  if (now.traffic != before.traffic || !now.sent) peers_heard_ = levels_read_;
+  const Nanos lately = levels_read_ - 4 * std::max(timeout, kPeriod);
+  if (count <= 0 || peers_heard_ < lately) return 0;
+  if (std::exchange(timeouts_seen_, levels_read_) < lately) timeouts_began_ = levels_read_;
+  return levels_read_ - timeouts_began_ >= 2 * (kUsualRetries + 1) * timeout
+             ? std::min<std::int64_t>(count, UINT16_MAX) * timeout
+             : 0;
+}
+
 // A link without loss yields nothing, and is asked nothing more, until the minute after its last loss is over.
-void DeviceWatcher::sample_loss(const ErrorLevels& before, const ErrorLevels& now) {
-  const auto yield = [&](LinkMeasure measure, std::int32_t amount, std::uint32_t whole) {
+void DeviceWatcher::sample_loss(const ErrorLevels& before, const ErrorLevels& now, Nanos since) {
+  const auto yield = [&](LinkMeasure measure, std::int64_t amount, std::int64_t whole) {
     device_.yield({.time = device_.now(),
                    .origin = Origin::netlink,
-                   .payload = LinkSampled{0, measure, std::max(amount, 0), whole}});
+                   .payload = LinkSampled{0, measure, std::max<std::int64_t>(amount, 0), whole}});
   };
   if (const auto gaps = rise(before.gaps, now.gaps); gaps > 0)
     yield(LinkMeasure::gaps, gaps, now.traffic - before.traffic);
   const std::int32_t resent = rise(before.resent, now.resent);
-  if (resent > 0) last_loss_ = levels_read_;
+  const Nanos waited = lasting_timeouts(before, now);
+  if (waited > 0) yield(LinkMeasure::ack_timeouts, waited, levels_read_ - since);
+  if (resent > 0 || waited > 0) last_loss_ = levels_read_;
   const bool is_sampled = last_loss_ > levels_read_ - WatchedDevice::kLongestRest;
   const auto sent_before = std::exchange(sent_, now.sent || !is_sampled ? now.sent : device_.packets_sent());
   if (is_sampled && !now.sent) device_.pay(Query::counters, 1, 0);

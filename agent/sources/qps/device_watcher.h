@@ -21,7 +21,8 @@ class DeviceWatcher {
   Result<std::optional<ErrorLevels>> read_levels();
   Result<bool> count_errors();
   bool follows_ack_timeouts(const ErrorLevels& before, const ErrorLevels& now, Nanos since);
-  void sample_loss(const ErrorLevels& before, const ErrorLevels& now);
+  Nanos lasting_timeouts(const ErrorLevels& before, const ErrorLevels& now);
+  void sample_loss(const ErrorLevels& before, const ErrorLevels& now, Nanos since);
   void announce(std::string trouble);
 
   const std::uint32_t index_;
@@ -32,6 +33,9 @@ class DeviceWatcher {
   Nanos levels_read_ = 0;
   Nanos last_ack_timeout_ = -kLatestTime;
   std::int64_t unexplained_timeouts_ = 0;
+  Nanos peers_heard_ = -kLatestTime;
+  Nanos timeouts_began_ = 0;
+  Nanos timeouts_seen_ = -kLatestTime;
   Nanos last_loss_ = -kLatestTime;
   std::optional<std::uint32_t> sent_;
   bool driver_unknown_ = false;

@@ -38,17 +38,18 @@ constexpr std::array kDrivers{
            .hints = "resp_local_length_error resp_remote_access_errors",
            .traffic = "rx_write_requests rx_read_requests rx_atomic_requests",
            .resent = "packet_seq_err implied_nak_seq_err",
-           .gaps = "out_of_sequence",
+           .gaps = "out_of_sequence duplicate_request",
            .hides_qps = true},
     // bnxt_re
     Driver{.known_by = "max_retry_exceeded",
            .retry_exceeded = "max_retry_exceeded",
            .other = "bad_resp_err local_qp_op_err local_protection_err mem_mgmt_op_err remote_op_err "
                     "remote_invalid_req_err req_remote_invalid_request remote_access_err req_remote_access_errors",
+           .ack_timeouts = "to_retransmits local_ack_timeout_err",
            .hints = "unrecoverable_err res_length_mismatch resp_local_length_error res_cmp_err",
            .traffic = "rx_pkts",
            .resent = "seq_err_naks_rcvd",
-           .gaps = "oos_drop_count",
+           .gaps = "oos_drop_count dup_req duplicate_request",
            .sent = "tx_pkts"},
     // irdma counts no failures. It raises an asynchronous event for each, and answers a dump from memory.
     Driver{.known_by = "ip4InDiscards", .hints = "tcpRetransSegs RetransSegs RTO", .traffic = "ip4InPkts ip6InPkts"},
@@ -56,10 +57,11 @@ constexpr std::array kDrivers{
     Driver{.known_by = "retry_exceeded_err",
            .retry_exceeded = "retry_exceeded_err",
            .rnr_retry_exceeded = "retry_rnr_exceeded_err",
+           .ack_timeouts = "completer_retry_err",  // and the retries that a peer asked for
            .hints = "send_err",
            .traffic = "rcvd_pkts",
            .resent = "rcvd_seq_err",
-           .gaps = "out_of_seq_request",
+           .gaps = "out_of_seq_request duplicate_request",
            .sent = "sent_pkts"},
 };
 
@@ -76,20 +78,20 @@ std::uint32_t sum(const PortCounters& counters, std::string_view names) {
 std::optional<ErrorLevels> error_levels(const PortCounters& counters) {
   for (const Driver& driver : kDrivers) {
     if (!counters.contains(driver.known_by)) continue;
-    return ErrorLevels{
-        .retry_exceeded = sum(counters, driver.retry_exceeded),
-        .rnr_retry_exceeded = sum(counters, driver.rnr_retry_exceeded),
-        .other = sum(counters, driver.other) - sum(counters, driver.not_other),
-        .ack_timeouts = counters.contains(driver.retry_exceeded) ? 0 : sum(counters, driver.ack_timeouts),
-        .answered = sum(counters, driver.answered),
-        .hints = sum(counters, driver.hints),
-        .traffic = sum(counters, driver.traffic),
-        .resent = sum(counters, driver.resent),
-        .gaps = sum(counters, driver.gaps),
-        .sent = driver.sent.empty() ? std::nullopt : std::optional(sum(counters, driver.sent)),
-        .sight = (counters.contains(driver.retry_exceeded) ? QpWatch::kRetries : 0U) |
-                 (counters.contains(driver.rnr_retry_exceeded) ? QpWatch::kRnrRetries : 0U) |
-                 (driver.other.empty() ? 0U : QpWatch::kOtherErrors) | (driver.hides_qps ? 0U : QpWatch::kNoHiddenQps)};
+    return ErrorLevels{.retry_exceeded = sum(counters, driver.retry_exceeded),
+                       .rnr_retry_exceeded = sum(counters, driver.rnr_retry_exceeded),
+                       .other = sum(counters, driver.other) - sum(counters, driver.not_other),
+                       .ack_timeouts = sum(counters, driver.ack_timeouts),
+                       .answered = sum(counters, driver.answered),
+                       .hints = sum(counters, driver.hints),
+                       .traffic = sum(counters, driver.traffic),
+                       .resent = sum(counters, driver.resent),
+                       .gaps = sum(counters, driver.gaps),
+                       .sent = driver.sent.empty() ? std::nullopt : std::optional(sum(counters, driver.sent)),
+                       .sight = (counters.contains(driver.retry_exceeded) ? QpWatch::kRetries : 0U) |
+                                (counters.contains(driver.rnr_retry_exceeded) ? QpWatch::kRnrRetries : 0U) |
+                                (driver.other.empty() ? 0U : QpWatch::kOtherErrors) |
+                                (driver.hides_qps ? 0U : QpWatch::kNoHiddenQps)};
   }
   return std::nullopt;
 }

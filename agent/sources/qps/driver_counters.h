@@ -15,12 +15,12 @@ struct ErrorLevels {
   std::uint32_t retry_exceeded = 0;
   std::uint32_t rnr_retry_exceeded = 0;
   std::uint32_t other = 0;              // first errors, without the flushes that follow them
-  std::uint32_t ack_timeouts = 0;       // only where they alone show that retries ran out
+  std::uint32_t ack_timeouts = 0;       // each makes a QP send again
   std::uint32_t answered = 0;           // errors that prove that a peer answered
   std::uint32_t hints = 0;              // a rise is worth a look at the QPs, and is no failure by itself
   std::uint32_t traffic = 0;            // rises while peers are heard
   std::uint32_t resent = 0;             // a peer said that a packet was missing, so it is alive
-  std::uint32_t gaps = 0;               // a peer's packet was missing here
+  std::uint32_t gaps = 0;               // a peer's packet was missing here, or came twice
   std::optional<std::uint32_t> sent{};  // packets, where these counters have them
   std::uint32_t sight = 0;              // the bits of QpWatch::sight that the driver earns
 };

@@ -39,6 +39,19 @@ def test_loss_is_one_fault_with_its_job(agent, spawn, peer, port, faults, loss):
     assert_faults_replay(agent)
 
 
+@pytest.mark.matrix_only
+def test_a_throttled_link_is_lossy(agent, spawn, peer, port, faults):
+    watching(agent)
+    job = start_at_full_load(spawn, peer, port)
+    timeouts = jobs.port_counter("completer_retry_err")
+    rig.run("tc", "qdisc", "add", "dev", "cable", "root", "tbf", "rate", "128kbit", "burst", "4k", "limit", "40m")
+    faults.callback(rig.run, "tc", "qdisc", "delete", "dev", "cable", "root")
+    agent.expect(FAULTS, "cause", {"lossy": 1}, timeout=40)
+    (fault,) = agent.status()["faults"]
+    assert job in json.dumps(fault["owners"]) and "acknowledgements" in str(fault["evidence"])
+    assert jobs.port_counter("completer_retry_err") > timeouts
+
+
 def counters_at_full_load(agent, spawn, peer, port):
     """The kernel's counts of sequence errors and of packets sent, each second for 30 s."""
     watching(agent)

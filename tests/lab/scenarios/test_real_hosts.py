@@ -167,7 +167,7 @@ def test_the_devx_kprobes_arm_on_the_real_driver(start_agent, faults):
     rig.run("modprobe", "mlx5_core")
     agent = watching(start_agent())
     events = rig.TRACEFS / "instances/cmwatch/events/cmwatch"
-    for probe in ["cmwatch_mlx5_exec", *(["cmwatch_mlx5_do"] if rig.KERNEL != "5.10" else [])]:
+    for probe in ["cmwatch_mlx5_exec", "cmwatch_mlx5_async", *(["cmwatch_mlx5_do"] if rig.KERNEL != "5.10" else [])]:
         assert (events / probe / "enable").read_text() == "1\n"
         assert "opcode == 0x305" in (events / probe / "filter").read_text()
         assert "error" not in (events / probe / "filter").read_text()

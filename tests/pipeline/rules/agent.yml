@@ -65,6 +65,19 @@ tests:
         exp_samples:
           - {value: 1, labels: '{alertname="CmwatchBlind", instance="a"}'}
 
+  - name: a host forbids tracing
+    interval: 1m
+    input_series:
+      - series: rdma_cm_device_info{job="cmwatch", instance="a", device="mlx5_0"}
+        values: 1x40
+      - series: cmwatch_coverage{job="cmwatch", instance="a", signal="tracing"}
+        values: 0x30
+    promql_expr_test:
+      - expr: *firing
+        eval_time: 10m
+        exp_samples:
+          - {value: 1, labels: '{alertname="CmwatchBlind", instance="a"}'}
+
   - name: a host without RDMA is quiet
     interval: 1m
     input_series:
