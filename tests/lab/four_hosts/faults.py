@@ -127,8 +127,8 @@ class Run:
         self._cluster.fabric.loss.clear()
 
     def loss(self) -> None:
-        """The job survives it."""
-        job = self._start(bytes=65536 if self._options["shape"] == "ring" else 24576, step_ms=50)
+        """The job survives it. Soft-RoCE could use up fewer retries on the gaps in one message."""
+        job = self._start(bytes=65536 if self._options["shape"] == "ring" else 24576, step_ms=50, retries=7)
         self._cluster.fabric.loss[self._victim.number] = 0.05
         time.sleep(16)
         self._finish(job)
