@@ -18,16 +18,21 @@ groups:
             and on (job, instance) cmwatch_build_info offset 5m
           )
 
-      # Only observed faults lower a device's health. The second term is for one that fell between two scrapes, of the
-      # causes that are never mere suspicions.
+      # Devices whose symptoms need no alert of their own. The second term is for an outage too short to page.
       - record: instance_device:rdma_cm_device_fault:recent5m
         expr: |
           group without () (max_over_time(rdma_cm_device_health[5m]) == 2)
-          or group without (blame, cause) (instance_device_cause:rdma_cm_faults:recent5m{cause=~"port_down|firmware"})
+          or group without (blame, cause) (instance_device_cause:rdma_cm_faults:recent5m{cause="port_down"})
 
-      # It outlasts its fault by 5 minutes, as RdmaCmDestroyTimeout does, and so inhibits that to the end.
+      # The agent decides what pages. It outlasts its fault by 5 minutes, as RdmaCmDestroyTimeout does, and so inhibits
+      # that to the end. A missing subnet manager is one alert for the fleet.
       - alert: RdmaCmLocalDeviceFault
-        expr: instance_device:rdma_cm_device_fault:recent5m
+        expr: |
+          group without () (max_over_time(rdma_cm_device_health[5m]) == 2)
+          unless on (job, instance, device) (
+            max_over_time(rdma_cm_faults_active{cause="no_manager"}[5m]) > 0
+            unless on (job, instance, device) rdma_cm_faults_active{blame="local_device"} > 0
+          )
         labels:
           severity: critical
         annotations:
@@ -99,20 +104,21 @@ groups:
 
   - name: rdma-cm
     rules:
-      # A host whose own device failed loses its connections too, and is no witness.
+      # A host whose own device fails loses its connections too, and is no witness. A count stays in its window for 5
+      # minutes, so it is muted for that much longer, and does not alert late.
       - record: instance_device_peer:rdma_cm_peer:silent
         expr: |
-          (
-            rdma_cm_peer_silent > 0
-            or (
-              increase(rdma_cm_connections_lost_total[5m]) > 0
+          (rdma_cm_peer_silent{peer!="unknown"} > 0 unless on (job, instance, device) max_over_time(rdma_cm_device_health[1m]) == 2)
+          or (
+            (
+              increase(rdma_cm_connections_lost_total{peer!="unknown"}[5m]) > 0
               or (
-                (rdma_cm_connections_lost_total > 0 unless rdma_cm_connections_lost_total offset 5m)
+                (rdma_cm_connections_lost_total{peer!="unknown"} > 0 unless rdma_cm_connections_lost_total offset 5m)
                 and on (job, instance) cmwatch_build_info offset 5m
               )
             ) and on (job, instance) instance_device_cause:rdma_cm_faults:recent5m{blame="peer_or_path"}
+            unless on (job, instance, device) max_over_time(instance_device:rdma_cm_device_fault:recent5m[5m])
           )
-          unless on (job, instance, device) instance_device:rdma_cm_device_fault:recent5m
 
       # Whose each address is. A host that is down has stopped saying so, and an address that two hosts have is neither's.
       - record: instance_device_peer:rdma_cm_address:owner
@@ -129,27 +135,10 @@ groups:
             )
           )
 
-      # Addresses of hosts where a rank died. Ranks abort in turn, so this also takes the hosts that lost such an
-      # address, or a host that is down, from the next rule's last result.
-      - record: job_peer:rdma_cm_peer:ranks_ended
-        expr: |
-          group by (job, peer) (
-            instance_device_peer:rdma_cm_address:owner and on (job, instance) (
-              increase(rdma_cm_process_deaths_total[5m]) > 0
-              or instance_device_peer:rdma_cm_peer:accounted
-              or max_over_time(rdma_cm_peer_silent[5m]) > 0
-                and on (job, peer) (instance_device_peer:rdma_cm_address:owner and on (job, instance) up == 0)
-            )
-          )
-
-      # A rank's end fails only QPs. Where the CM or ARP gets no answer either, there is more to it.
       - record: instance_device_peer:rdma_cm_peer:accounted
         expr: |
           (max_over_time(rdma_cm_peer_silent[5m]) > 0 or instance_device_peer:rdma_cm_peer:silent)
-            and on (job, peer) job_peer:rdma_cm_peer:own_fault
-          or (max_over_time(rdma_cm_peer_silent[5m]) > 0 or instance_device_peer:rdma_cm_peer:silent)
-            and on (job, peer) job_peer:rdma_cm_peer:ranks_ended
-            unless on (job, instance, device) instance_device_cause:rdma_cm_faults:recent5m{cause=~"silent|no_neighbour"}
+          and on (job, peer) job_peer:rdma_cm_peer:own_fault
 
       - alert: RdmaCmPeerSilent
         expr: |
@@ -167,6 +156,7 @@ groups:
             ({{ . | first | label "device" }} of {{ . | first | label "instance" }}){{ end }} is silent, or lost its connections in the last 5 minutes. Hosts that say so: {{ $value }},
             such as {{ with printf "instance_device_peer:rdma_cm_peer:silent{peer=%q}" $labels.peer | query }}
             {{- . | sortByLabel "instance" | first | label "instance" }}{{ end }}.
+            It may only be a victim: `cmwatch explain` names the culprit.
           runbook_url: file:///usr/share/cmwatch/dashboards/runbooks/RdmaCmPeerSilent.md
           dashboard_url: /d/cmwatch-fleet
 
@@ -205,7 +195,7 @@ groups:
 
       - alert: RdmaCmLinkDegraded
         expr: |
-          max_over_time(rdma_cm_faults_active{cause=~"lossy|paused|link_errors|link_slow"}[1m]) > 0
+          max_over_time(rdma_cm_faults_active{cause=~"lossy|paused|link_errors|link_slow|pcie_slow|module_hot"}[1m]) > 0
           unless on (job, instance, device) instance_device:rdma_cm_device_fault:recent5m
         for: 3m
         labels:

@@ -77,6 +77,8 @@ nlohmann::ordered_json fault_json(const Fault& fault, Nanos clock_offset) {
           {"device", or_null(fault.device)},
           {"peer", or_null(fault.peer)},
           {"culprits", culprits_json(fault.culprits)},
+          {"candidates", fault.candidates},
+          {"device_unused", fault.is_unused},
           {"owners", fault.owners},
           {"begin", to_seconds(fault.begin + clock_offset)},
           {"end", fault.end ? Json(to_seconds(*fault.end + clock_offset)) : Json()},

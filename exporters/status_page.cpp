@@ -142,6 +142,7 @@ json status_json(const Snapshot& snapshot, Nanos now, bool with_stacks) {
                      {"known", snapshot.ports.known},
                      {"active", snapshot.ports.active},
                      {"awaiting_manager", snapshot.ports.awaiting_manager},
+                     {"awaited", snapshot.ports.awaited},
                      {"unchanged_seconds", (now - snapshot.ports.changed) / kSecond}};
   status["recent"] = json::array();
   for (const Fault& fault : snapshot.recent) status["recent"].push_back(json(fault_json(fault, wall_now() - now)));

@@ -1,7 +1,7 @@
 #include "agent/analysis/analyzer.h"
 
 #include "agent/analysis/coverage.h"
-#include "agent/analysis/diagnosis/fault_book.h"
+#include "agent/analysis/fault_book.h"
 #include "agent/analysis/trackers/application_tracker.h"
 #include "agent/analysis/trackers/kernel_tracker.h"
 #include "agent/analysis/trackers/log_tracker.h"
@@ -33,7 +33,9 @@ std::vector<PeerFailures> top_peers(const MetricSet& metrics) {
 
 class Analyzer::Parts {
  public:
-  Parts(AnalysisOptions options, Observer& observer) : ledger_(std::move(options), observer) {}
+  Parts(AnalysisOptions options, Observer& observer) : ledger_(std::move(options), observer) {
+    ledger_.witness().learn_use_from([this](const std::string& device) { return ports_.is_unused(device); });
+  }
 
   void consume(const Event& event) {
     ledger_.enter(event);
@@ -145,7 +147,8 @@ class Analyzer::Parts {
   // A connection names no port, and one that is established does not need the CM's messages.
   void name_users(const Fact& state) {
     const bool of_messages = state.kind == FactKind::qp1_error || state.kind == FactKind::sends_stuck;
-    if ((state.kind > FactKind::paused && state.kind != FactKind::packets_lost) || state.grade == Grade::claimed)
+    if ((state.kind > FactKind::paused && state.kind != FactKind::pcie_slow && state.kind != FactKind::packets_lost) ||
+        state.grade == Grade::claimed)
       return;
     if (state.port != 0 && ports_.has_several_ports(state.device.text())) return;
     constexpr std::size_t kMaxNamed = 256;
@@ -157,7 +160,7 @@ class Analyzer::Parts {
       const std::string_view peer = state.kind == FactKind::packets_lost ? host_of(row.subject.destination) : "";
       if (!named.insert(row.subject.owner().append(peer)).second) return;
       Fact fact = ledger_.witness().about(FactKind::uses_device, row.subject);
-      fact.value = number(state.kind);
+      fact.detail = state.kind;
       fact.service = 0;
       ledger_.witness().state(std::move(fact));
     });
@@ -166,7 +169,7 @@ class Analyzer::Parts {
   void process_ended(const Event& event, const ProcessEnded& ended) {
     Fact fact = ledger_.witness().about(FactKind::process_ended, owned_connection_of(event));
     fact.status = ended.status;
-    fact.value = number(ended.by);
+    fact.detail = ended.by;
     ledger_.witness().state(std::move(fact));
     if (ended.status != 0 && ended.by != Ender::launcher && ledger_.admits(owned_connection_of(event)))
       deaths_.push_back({event.pid, event.time});
@@ -177,8 +180,7 @@ class Analyzer::Parts {
     for (; !deaths_.empty() && now - deaths_.front().second >= kOwnerWait; deaths_.pop_front()) {
       const bool was_victim = std::ranges::any_of(ledger_.facts().current(), [&](const Fact& fact) {
         return fact.owner.pid == deaths_.front().first &&
-               (fact.finding == FindingKind::qp_failed ||
-                (fact.kind == FactKind::uses_device && fact.value <= number(FactKind::no_manager)));
+               (fact.finding == FindingKind::qp_failed || fact.lost_device());
       });
       if (!was_victim) ledger_.metrics().add(Metric::process_deaths, {});
     }
@@ -203,7 +205,7 @@ class Analyzer::Parts {
   }
 
   bool is_in_use(const std::string& device) {
-    bool used = qps_.has_ready_qps(device);
+    bool used = qps_.has_connected_qps(device);
     ids_.registry().for_each(
         [&](const KernelId& id) { used = used || (id.state != IdState::closed && id.subject.device == device); });
     return used;

@@ -3,8 +3,8 @@
 
 #include <memory>
 
-#include "agent/analysis/facts/fact_store.h"
 #include "agent/analysis/observer.h"
+#include "agent/facts/fact_store.h"
 #include "agent/model/connection_row.h"
 #include "agent/model/snapshot.h"
 

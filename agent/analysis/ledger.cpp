@@ -1,6 +1,6 @@
 #include "agent/analysis/ledger.h"
 
-#include "agent/analysis/facts/from_finding.h"
+#include "agent/analysis/from_finding.h"
 #include "probes/events/address.h"
 #include "probes/events/text.h"
 

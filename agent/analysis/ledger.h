@@ -4,8 +4,8 @@
 #include <utility>
 
 #include "agent/analysis/authority.h"
-#include "agent/analysis/facts/witness.h"
 #include "agent/analysis/labels.h"
+#include "agent/analysis/witness.h"
 
 namespace cmwatch {
 

@@ -4,8 +4,10 @@
 
 #include <algorithm>
 
-#include "agent/analysis/facts/stored_facts.h"
 #include "agent/cli/progress_line.h"
+#include "agent/facts/stored_facts.h"
+#include "probes/common/clock.h"
+#include "probes/events/address.h"
 #include "probes/events/text.h"
 
 namespace cmwatch {
@@ -15,6 +17,18 @@ std::string label_of(const AgentTarget& agent) {
   return agent.name.empty() ? std::string(after(agent.url, "://")) : agent.name;
 }
 
+// A name may have a domain after it, or a network's, as in gpu2-ib. An address says nothing of the name.
+bool may_be_called(const AgentTarget& agent, std::string_view own) {
+  const auto fits = [&](std::string_view asked) {
+    std::string a = upper_case(until_any(asked, ".:"));
+    std::string b = upper_case(until_any(own, "."));
+    if (a.size() < b.size()) std::swap(a, b);
+    return a == b || (a.starts_with(b + "-") && !leading_number(a.substr(b.size() + 1)));
+  };
+  return own.empty() || Address::of(agent.name).is_ip() || host_of(agent.name) == "localhost" || fits(agent.name) ||
+         fits(after(agent.url, "://"));
+}
+
 }  // namespace
 
 AgentQuery::AgentQuery(OfflineAnalysis& analysis, const AnalysisOptions& options, std::string credentials,
@@ -22,20 +36,31 @@ AgentQuery::AgentQuery(OfflineAnalysis& analysis, const AnalysisOptions& options
     : analysis_(analysis),
       credentials_(std::move(credentials)),
       ca_(std::move(ca_file)),
-      query_(fmt::format("/facts?since={}{}", options.since / kSecond,
-                         options.until == kLatestTime ? "" : fmt::format("&until={}", options.until / kSecond + 1))) {}
+      period_(options.since, options.until) {}
+
+std::string AgentQuery::url_of(const AgentTarget& agent) const {
+  const auto known = clocks_.find(agent.url);
+  const Nanos ahead = known != clocks_.end() ? known->second : 0;
+  const auto [since, until] = period_;
+  return fmt::format("{}/facts?since={}{}", agent.url, std::max<Nanos>(since + ahead, 0) / kSecond,
+                     until == kLatestTime ? "" : fmt::format("&until={}", (until + ahead) / kSecond + 1));
+}
 
 void AgentQuery::ask(const std::vector<AgentTarget>& agents, bool were_named) {
   std::vector<HttpCall> calls;
   for (const AgentTarget& agent : agents) {
-    calls.push_back({agent.url + query_, were_named || agent.url.starts_with("https:") ? credentials_ : "", ca_});
+    calls.push_back(
+        {url_of(agent), were_named || (agent.url.starts_with("https:") && !ca_.empty()) ? credentials_ : "", ca_});
     if (!agent.name.empty()) names_.insert(agent.name);
   }
   ProgressLine progress;
   std::size_t done = 0;
   std::map<std::string, std::vector<std::string>> problems;
+  std::vector<AgentTarget> again;
+  asked_at_ = wall_now();
   call_all(calls, [&](std::size_t index, HttpAnswer answer) {
     const AgentTarget& agent = agents[index];
+    if (answer.problem.empty() && has_other_clock(agent, answer.body)) return again.push_back(agent);
     if (answer.problem.empty()) answer.problem = take(agent, answer.body, were_named);
     if (!answer.problem.empty()) problems[answer.problem].push_back(label_of(agent));
     if (!answer.problem.empty() && were_named) note_absence(agent, answer);
@@ -51,13 +76,25 @@ void AgentQuery::ask(const std::vector<AgentTarget>& agents, bool were_named) {
       analysis_.log().notes.add(fmt::format(
           "Failures point at {}, which gave no facts ({}). If it has an agent, add it to --agents.", who, problem));
   }
+  if (!again.empty()) ask(again, were_named);
+}
+
+// Then it has answered for the wrong period. Lesser differences are left to the connections, which show them better.
+bool AgentQuery::has_other_clock(const AgentTarget& agent, std::string_view page) try {
+  constexpr Nanos kTolerated = 30 * kSecond;
+  const auto header = clocks_.contains(agent.url) ? std::nullopt : decode_fact(until_any(page, "\n")).header;
+  const Nanos ahead = header ? header->time - std::clamp(header->time, asked_at_, std::max(asked_at_, wall_now())) : 0;
+  if (std::abs(ahead) > kTolerated) clocks_[agent.url] = ahead;
+  return std::abs(ahead) > kTolerated;
+} catch (const std::invalid_argument&) {
+  return false;
 }
 
 // All of an answer or none, and only about the host that gave it. Returns what is wrong with it.
 std::string AgentQuery::take(const AgentTarget& agent, std::string_view page, bool was_named) try {
   const auto header = decode_fact(take_until(page, '\n')).header;
   if (!header) return "its answer is no page of facts";
-  std::vector<Fact> facts{presence_of(*header)};
+  std::vector<Fact> facts = facts_of(*header);
   while (!page.empty()) {
     if (auto fact = decode_fact(take_until(page, '\n')).fact) facts.push_back(std::move(*fact));
   }
@@ -65,6 +102,19 @@ std::string AgentQuery::take(const AgentTarget& agent, std::string_view page, bo
       agent.name.empty() && !header->host.empty() && names_.insert(header->host.text()).second;
   if (!was_named && !is_own_name_free) return {};  // it has answered under another address
   const Name host = is_own_name_free ? header->host : Name(label_of(agent));
+  const Nanos ahead = clocks_.contains(agent.url) ? clocks_.at(agent.url) : 0;
+  for (Fact& fact : facts) shift(fact, -ahead);
+  if (ahead != 0)
+    analysis_.log().warnings.add(fmt::format("The clock of {} is {} {} this host's. Its times are corrected for that.",
+                                             host.text(), format_duration(std::abs(ahead)),
+                                             ahead > 0 ? "ahead of" : "behind"));
+  if (!was_named) facts.push_back({.kind = FactKind::unverified, .status = kNotAskedFor});
+  if (!agent.name.empty() && !may_be_called(agent, header->host.text())) {
+    facts.push_back({.kind = FactKind::unverified});
+    analysis_.log().warnings.add(
+        fmt::format("{} answered as {}, so it is neither cleared nor named for draining. Check where that name leads.",
+                    agent.name, header->host.text()));
+  }
   for (Fact& fact : facts) {
     fact.host = host;
     analysis_.builder().add(std::move(fact));
@@ -79,7 +129,7 @@ void AgentQuery::note_absence(const AgentTarget& agent, const HttpAnswer& answer
   lacks_a_host_ = true;
   const Name host = label_of(agent);
   ReportBuilder& builder = analysis_.builder();
-  builder.add({.kind = FactKind::agent_absent, .host = host, .status = answer.host_is_silent ? 1 : 0});
+  builder.add({.kind = FactKind::agent_absent, .host = host, .status = answer.host_is_silent ? kHostIsSilent : 0});
   builder.add({.kind = FactKind::has_address, .host = host, .source = Address::of(after(agent.url, "://"))});
   for (const auto& [device, address] : agent.addresses)
     builder.add({.kind = FactKind::has_address,

@@ -14,17 +14,21 @@ class AgentQuery {
   AgentQuery(OfflineAnalysis& analysis, const AnalysisOptions& options, std::string credentials, std::string ca_file);
 
   // Any user can make a connection fail towards an address of their choice. So a peer that nobody named gets the
-  // password only over TLS, and its silence means little, since it may have no agent.
+  // password only with a certificate of `ca_file`, and its silence means little, since it may have no agent.
   void ask(const std::vector<AgentTarget>& agents, bool were_named);
 
  private:
+  std::string url_of(const AgentTarget& agent) const;
+  bool has_other_clock(const AgentTarget& agent, std::string_view page);
   std::string take(const AgentTarget& agent, std::string_view page, bool was_named);
   void note_absence(const AgentTarget& agent, const HttpAnswer& answer);
 
   OfflineAnalysis& analysis_;
   const std::string credentials_;
   const std::string ca_;
-  const std::string query_;
+  const std::pair<Nanos, Nanos> period_;
+  std::map<std::string, Nanos> clocks_;  // how far each is ahead, by its URL
+  Nanos asked_at_ = 0;
   std::set<std::string> names_;
   bool lacks_a_host_ = false;
 };

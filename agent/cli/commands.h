@@ -85,6 +85,11 @@ struct CheckArguments {
   bool dry_run = false;
 };
 
+struct AcceptArguments {
+  std::optional<std::string> state_dir;
+  std::string port;
+};
+
 struct DoctorArguments {
   std::optional<std::string> config;
   std::optional<std::string> state_dir;
@@ -126,6 +131,7 @@ int run_status(const StatusArguments& arguments);
 int run_connections(const ConnectionsArguments& arguments);
 int run_bundle(const BundleArguments& arguments);
 int run_check(const CheckArguments& arguments);
+int run_accept(const AcceptArguments& arguments);
 int run_doctor(const DoctorArguments& arguments);
 int run_analyze(const AnalyzeArguments& arguments);
 int run_explain(const ExplainArguments& given);

@@ -1,7 +1,7 @@
-#include "agent/analysis/facts/stored_facts.h"
 #include "agent/cli/agent_socket.h"
 #include "agent/cli/report_options.h"
 #include "agent/daemon/fact_keeper.h"
+#include "agent/facts/stored_facts.h"
 #include "probes/common/clock.h"
 #include "probes/common/files.h"
 #include "probes/events/text.h"

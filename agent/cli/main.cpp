@@ -56,6 +56,10 @@ void add_daemons(CLI::App& app, Action& chosen) {
   connections->add_option("--pid", c->pid, "Only this process")->type_name("PID");
   connections->add_option("--job", c->job, "Only this job, pod, unit or program")->type_name("NAME");
 
+  auto [accept, r] = add(app, chosen, "accept", "Let a repaired or removed port start afresh (needs root)", run_accept);
+  accept->add_option("--state-dir", r->state_dir, "The agent's")->type_name("DIR");
+  accept->add_option("port", r->port, "Such as mlx5_3/1")->type_name("DEVICE[/PORT]")->required();
+
   auto [bundle, b] = add(app, chosen, "bundle", "Pack the recording and this host's state into one file", run_bundle);
   bundle->add_option("--state-dir", b->state_dir, "The agent's")->type_name("DIR");
   bundle->add_option("--output", b->output, "The archive to make")->type_name("FILE.tar.gz")->required();

@@ -1,4 +1,5 @@
 cli_sources = files(
+  'accept_command.cpp',
   'agent_command.cpp',
   'agent_query.cpp',
   'agent_socket.cpp',

@@ -4,8 +4,8 @@
 
 #include <algorithm>
 
-#include "agent/analysis/facts/stored_facts.h"
 #include "agent/cli/progress_line.h"
+#include "agent/facts/stored_facts.h"
 #include "agent/sources/saved/inputs.h"
 #include "exporters/report/render.h"
 #include "probes/common/files.h"
@@ -38,17 +38,17 @@ void OfflineAnalysis::add_fact(std::string_view line, const std::string& file) {
     StoredLine stored = decode_fact(line);
     if (stored.fact) builder_.add(std::move(*stored.fact));
     // So that a host whose page is cut short counts as blind.
-    if (stored.header) builder_.add(presence_of(*stored.header));
-    if (!stored.fact && !stored.header)
-      log_.warnings.add(file + ": skipped facts of a kind that a later cmwatch added");
+    for (Fact& fact : stored.header ? facts_of(*stored.header) : std::vector<Fact>()) builder_.add(std::move(fact));
+    if (stored.is_of_unknown_kind) log_.warnings.add(file + ": skipped facts of a kind that a later cmwatch added");
   } catch (const std::invalid_argument& error) {
     log_.warnings.add(file + ": skipped facts, because " + error.what());
   }
 }
 
 Report OfflineAnalysis::finish(Inquiry inquiry) {
-  const bool skipped = std::ranges::any_of(log_.warnings.list(),
-                                           [](const std::string& warning) { return !warning.ends_with(" is empty"); });
+  const bool skipped = std::ranges::any_of(log_.warnings.list(), [](const std::string& warning) {
+    return !warning.ends_with(" is empty") && !warning.starts_with("The clock of ");
+  });
   inquiry.skipped_input = skipped || log_.unread.count() > 0;
   Report report = builder_.finish(inquiry);
   report.skipped_input = skipped;

@@ -1,7 +1,7 @@
 // From paths and stored facts to a report.
 #pragma once
 
-#include "agent/analysis/report/report_builder.h"
+#include "agent/report/report_builder.h"
 #include "agent/sources/saved/event_stream.h"
 
 namespace cmwatch {

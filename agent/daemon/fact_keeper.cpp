@@ -2,7 +2,7 @@
 
 #include <condition_variable>
 
-#include "agent/analysis/facts/stored_facts.h"
+#include "agent/facts/stored_facts.h"
 #include "agent/sources/saved/log_time.h"
 #include "probes/common/clock.h"
 #include "probes/common/files.h"
@@ -12,7 +12,6 @@
 namespace cmwatch {
 namespace {
 
-constexpr Nanos kKept = 24 * 3600 * kSecond;
 constexpr Nanos kQuietPeriod = 60 * kSecond;
 constexpr std::size_t kLargestFacts = std::size_t{64} << 20U;
 
@@ -47,6 +46,7 @@ void FactKeeper::load() {
               "some stored facts are left out, because " + problem + "; the file is kept as facts.jsonl.unread");
   }
   if (!header) return;
+  if (!problem.empty()) facts.push_back(unwatched({}, 0, header->time, "lost facts to a damaged file"));
   const bool same_boot = header->boot_id == boot_id();
   // A clock that was set back must not put the last boot into this one.
   const Nanos offset = same_boot ? header->clock_offset : std::max(wall_now() - monotonic_now(), header->time);
@@ -60,7 +60,7 @@ std::string FactKeeper::page(Nanos since, Nanos until) const {
   const Nanos offset = now - monotonic_now();
   for (Fact& fact : facts) shift(fact, offset);
   return encode_facts({printable(own_host_name()), now, boot_id(), offset}, std::move(facts),
-                      std::max(since, now - kKept), until);
+                      std::max(since, now - kFactsKept), until);
 }
 
 void FactKeeper::save() {

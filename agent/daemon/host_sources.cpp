@@ -11,13 +11,17 @@
 
 namespace cmwatch {
 
-HostSources::HostSources(const Config& config, std::string run_directory, Monitor& monitor)
+HostSources::HostSources(const Config& config, std::string run_directory, Monitor& monitor, LogWriter& log)
     : run_directory_(std::move(run_directory)), monitor_(monitor), sink_([this, &monitor](const Event& event) {
         for (const auto& source : sources_) source->notice(event);
         monitor.consume_host_event(event);
       }) {
   sources_.push_back(std::make_unique<SysfsSchedule>(config.kernel));
-  sources_.push_back(std::make_unique<PortHistory>(run_directory_ + "/ports", config.ports));
+  auto history = std::make_unique<PortHistory>(run_directory_ + "/ports", config.ports);
+  for (const std::string& file : history->damaged())
+    log.note(Severity::warning,
+             file + " is damaged, so the best rate of that port is forgotten; the port still counts as needed");
+  sources_.push_back(std::move(history));
   if (config.kernel) {
     auto kernel = std::make_unique<KernelSource>(config.kernel_socket, run_directory_, sink_);
     kernel_ = kernel.get();

@@ -11,7 +11,7 @@ namespace cmwatch {
 
 class HostSources {
  public:
-  HostSources(const Config& config, std::string run_directory, Monitor& monitor);
+  HostSources(const Config& config, std::string run_directory, Monitor& monitor, LogWriter& log);
 
   // Reads the probe's backlog, so that its coverage is known.
   void catch_up();

@@ -182,7 +182,7 @@ class LiveAgent {
   Recording recording_{state_.traces(), config_.recording_max_mib << 20, config_.recording_max_age};
   LttngSource lttng_{lttng_options(), recording_, lttng_sinks()};
   std::optional<IncidentRecorder> incidents_{std::in_place, config_, state_, monitor_, lttng_, recording_, log_};
-  HostSources host_{config_, state_.run(), monitor_};
+  HostSources host_{config_, state_.run(), monitor_, log_};
   UniqueFd presence_;
   std::list<StatusServer> pages_;
   std::optional<HttpServer> http_;

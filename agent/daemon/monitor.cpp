@@ -64,7 +64,7 @@ void Monitor::remember(const Event& event) {
   }
   if (event.is<DeviceListed>()) standing_[device_key() + "index"] = event;
   if (const auto* gids = event.as<GidsListed>()) standing_[device_key() + "gids" + std::to_string(gids->port)] = event;
-  if (const auto* known = event.as<PortKnown>())
+  if (const auto* known = event.as<PortKnown>(); known != nullptr && !known->is_accepted)
     standing_["~" + event.device + "/" + std::to_string(known->port)] = event;
   if (event.is<QpWatch>()) standing_[device_key() + "qps"] = event;
   if (const auto* port = event.as<PortListed>()) standing_[device_key() + std::to_string(port->port)] = event;

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <nlohmann/json.hpp>
 
-#include "agent/model/fault.h"
 #include "probes/events/text.h"
 
 namespace cmwatch {
@@ -11,16 +10,26 @@ namespace {
 
 using nlohmann::json;
 
+// As far as the gate reads it, and as if it had begun at time 0.
 std::optional<Fault> fault_in(const json& item) {
   const auto cause = from_name<FaultCause>(item.value("cause", ""));
   if (!cause) return std::nullopt;
-  return Fault{.cause = *cause,
-               .certainty = item.at("certainty") == "observed" ? Certainty::observed : Certainty::suspected};
+  const double seconds = item.value("end", json()).is_number() ? item.at("end").get<double>() - item.value("begin", 0.0)
+                                                               : item.value("seconds", 1e6);
+  Fault fault{.cause = *cause,
+              .certainty = item.at("certainty") == "observed" ? Certainty::observed : Certainty::suspected,
+              .end = static_cast<Nanos>(std::min(seconds, 1e6) * kSecond),
+              .is_unused = item.value("device_unused", false)};
+  const json effects = item.value("effects", json::object());
+  for (const auto& [effect, count] : effects.items()) {
+    if (const auto kind = from_name<FindingKind>(effect)) fault.effects[*kind] = count;
+  }
+  return fault;
 }
 
 Health health_in(const json& item) {
   const auto fault = fault_in(item);
-  return static_cast<Health>(fault ? health_of(*fault) : 0);
+  return fault ? health_of(*fault, 0) : Health::well;
 }
 
 std::string_view word_for(FaultCause cause) {
@@ -52,22 +61,23 @@ NodeHealth health_from(const json& status, Nanos wall) {
   }
   if (node.health == Health::failed) return node;
   const int active = ports.value("active", 0);
+  if (ports.value("awaited", 0) > 0)
+    return {Health::unknown, "not up yet", "An RDMA port that this host needs is not up yet.", "not_up_yet"};
+  if (node.health == Health::degraded) return node;
   const int sight = status.at("coverage").value("inventory", 0);
   // Where devices belong to network namespaces, the agent may see none of those that work.
   const bool has_none = ports.value("devices", -1) == 0 && sight != 1;
   if (has_none || (ports.value("known", 0) > 0 && active == 0 && sight == 2))
-    return {Health::failed, has_none ? "no device" : "no port up",
-            has_none                                 ? "This host has no RDMA device."
-            : ports.value("awaiting_manager", 0) > 0 ? "No RDMA port is active: no subnet manager has brought one up."
-                                                     : "No RDMA port is active.",
+    return {Health::unknown, has_none ? "no device" : "no port up",
+            has_none ? "This host has no RDMA device, and is not known to need one."
+                     : "No RDMA port is active, and none is known to be needed.",
             "no_active_port"};
-  if (node.health == Health::degraded) return node;
   if (active == 0 || status.at("coverage").value("ports", 0) == 0)
     return {Health::unknown, "blind", "The agent cannot see the state of any port.", "blind"};
   const json& faults = status.at("faults");
   const auto suspicion = std::find_if(faults.begin(), faults.end(), [](const json& item) {
     const auto fault = fault_in(item);
-    return fault && fault->blame() == Blame::local_device;
+    return fault && fault->blame() == Blame::local_device && !fault->is_unused;
   });
   node.summary = suspicion != faults.end()
                      ? "Suspected, and so no reason to drain yet: " + suspicion->at("summary").get<std::string>()

@@ -4,14 +4,12 @@
 #include <nlohmann/json_fwd.hpp>
 #include <string>
 
-#include "probes/events/event.h"
+#include "agent/health/act.h"
 
-#define CMWATCH_HEALTHS(X) X(well) X(degraded) X(failed) X(unknown)
 #define CMWATCH_CALLERS(X) X(nagios) X(npd) X(prolog) X(slurm) X(kubernetes)
 
 namespace cmwatch {
 
-CMWATCH_NAMED_ENUM(Health, CMWATCH_HEALTHS);
 CMWATCH_NAMED_ENUM(Caller, CMWATCH_CALLERS);
 
 struct NodeHealth {

@@ -33,4 +33,8 @@ class Address {
   Name label_;
 };
 
+struct AddressHash {
+  std::size_t operator()(const Address& address) const { return address.hash(); }
+};
+
 }  // namespace cmwatch

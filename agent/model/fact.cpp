@@ -10,7 +10,23 @@ bool is_about_own_listener(FactKind kind) {
   return kind == FactKind::backlog_overflowed || kind == FactKind::listener_accepts || kind == FactKind::rejected_here;
 }
 
+// "pod:ml/train" of "pod:ml/train-worker-3". An operator numbers a job's pods, and may name their roles.
+std::string_view stem_of_pod(std::string_view pod) {
+  const auto dash = pod.rfind('-');
+  if (dash != std::string_view::npos && dash > pod.find('/')) pod = pod.substr(0, dash);
+  for (const std::string_view role : {"-master", "-worker", "-launcher", "-head", "-chief"}) {
+    if (pod.ends_with(role)) return pod.substr(0, pod.size() - role.size());
+  }
+  return pod;
+}
+
 }  // namespace
+
+std::size_t QpList::size() const {
+  std::size_t qps = 0;
+  for (const OwnedQps& owned : owners) qps += owned.qps.size();
+  return qps;
+}
 
 Subject Fact::subject() const {
   const bool own = is_about_own_listener(kind);
@@ -45,7 +61,7 @@ Name job_of(const Owner& owner) {
   for (std::string_view words = owner.workload.text(); !words.empty();) {
     const std::string_view word = take_until(words, ' ');
     if (word.starts_with("slurm:") || (word.ends_with(".service") && !owner.is_program)) return word;
-    if (word.starts_with("pod:") && contains(word, "/")) return until_any(word, "/");
+    if (word.starts_with("pod:") && contains(word, "/")) return stem_of_pod(word);
   }
   return owner.process;
 }

@@ -1,7 +1,11 @@
 // Something that a host saw, with no word of whose fault it is. Facts are all that the judge gets.
 #pragma once
 
+#include <variant>
+#include <vector>
+
 #include "agent/model/address.h"
+#include "agent/model/fault_catalog.h"
 #include "agent/model/finding.h"
 
 // X(kind, sort). The names are stored: add, never change.
@@ -23,22 +27,26 @@
   X(memlock_reached, failure) X(memory_unpinnable, failure) X(gid_unusable, failure) X(peer_gid_empty, failure) \
   X(device_unusable, failure) X(versions_disagree, failure) \
   X(packets_lost, failure)        /* on their way to the peer, or to some of several */ \
-  X(retold, failure)              /* a fault in an agent's log; status: its cause */ \
+  X(retold, failure)              /* a fault in an agent's log; detail: its cause */ \
   X(peer_symptom, effect) X(device_symptom, effect) X(hang_symptom, effect) X(rejected_here, effect) \
-  X(connection_ended, effect)     /* without the peer's word; status: a Parting */ \
+  X(connection_ended, effect)     /* without the peer's word; detail: a Parting */ \
   X(uses_device, effect) X(gid_changed, effect) X(mra_arrived, effect) \
   X(answered, success)            /* the peer's kernel sent something */ \
   X(accepted, success)            /* by the peer's listener */ \
   X(request_heard, success) X(listener_accepts, success) X(data_flows, success) \
   X(sends_work, success) X(device_works, success) X(device_recovered, success) \
-  X(process_ended, context)       /* status: as wait() gives it, or kOnlyClosedQps; value: an Ender */ \
+  X(process_ended, context)       /* status: as wait() gives it, or kOnlyClosedQps; detail: an Ender */ \
   X(watched, context)             /* status: the bits of `sight`; value: 1 from an agent */ \
   X(booted, context) X(has_address, context) \
-  X(agent_absent, context)        /* it was asked; status: 1 if nothing at all came from its host */ \
+  X(agent_absent, context)        /* it was asked; status: kHostIsSilent, or 0 */ \
   X(collective_timed_out, effect) /* value: 1 if every rank had entered it */ \
   X(packets_missed, effect)       /* on their way here */ \
   X(nothing_lost, success) \
-  X(connected_with, context)      /* value: the QP's MTU; status: its GID's type, plus 1 */ \
+  X(connected_with, context)      /* value: the QPs' MTU; detail: their GID's type */ \
+  X(port_accepted, success)       /* by an operator, as it is now */ \
+  X(unwatched, context)           /* its facts of this time are gone, or only those of the owner's uid */ \
+  X(unverified, context)          /* that the host is the one that was meant; status: kNotAskedFor, or 0 */ \
+  X(has_qps, context) X(clock_checked, context) X(lost_by_scheduler, context) \
   X(no_transport, failure) X(module_hot, failure) \
   X(rank_stalled, failure)        /* the peer is the rank that the others wait for */ \
   X(firmware_reported, state)     /* a health report that asks for no reset; it is closed at once */ \
@@ -50,6 +58,7 @@
 #define CMWATCH_END_REASONS(X) \
   X(exception) X(crash) X(abort) X(gpu_memory) X(host_memory) X(gpu_error) X(time_limit) X(cancelled) X(preempted) \
   X(node_failure)
+#define CMWATCH_PARTINGS(X) X(silently) X(after_asking) X(qp_failed)
 #define CMWATCH_FACT_SORT(kind, sort) FactSort::sort,
 // clang-format on
 
@@ -60,6 +69,7 @@ template <>
 inline constexpr auto kNames<FactKind> = std::array{CMWATCH_FACT_KINDS(CMWATCH_FIRST_LABEL)};
 CMWATCH_NAMED_ENUM(Grade, CMWATCH_GRADES);
 CMWATCH_NAMED_ENUM(EndReason, CMWATCH_END_REASONS);
+CMWATCH_NAMED_ENUM(Parting, CMWATCH_PARTINGS);
 
 // A state lasts until it is closed. An effect is no evidence by itself.
 enum class FactSort : std::uint8_t { state, failure, effect, success, context };
@@ -73,8 +83,20 @@ constexpr bool is_hang_state(FactKind kind) {
          kind == FactKind::event_unacknowledged;
 }
 
-enum class Parting : std::uint8_t { silently, after_asking, qp_failed };
+// Whether the state keeps a device from carrying traffic, and does not just slow it.
+constexpr bool stops_device(FactKind kind) {
+  using enum FactKind;
+  return kind == firmware_failed || kind == device_fatal || kind == link_down || kind == qp1_error ||
+         kind == sends_stuck || kind == no_manager;
+}
+
 inline constexpr int kOnlyClosedQps = -1;
+inline constexpr int kHostIsSilent = 1;  // not even its kernel answered
+inline constexpr int kNotAskedFor = 1;   // only a failure pointed at it
+inline constexpr int kOutsidePage = 1;   // the status of a time that is unwatched only because it is too early or late
+// The status of a fault in an agent's log, unless it is over.
+inline constexpr int kStillActive = 1;
+inline constexpr int kWentStale = 2;
 inline constexpr int kWhileBooting = 1;  // the status of a link that goes down as its interface is set up
 
 namespace sight {
@@ -95,6 +117,30 @@ struct Owner {
   auto operator<=>(const Owner&) const = default;
 };
 
+// One end of a connection, as its own host knows it.
+struct QpRef {
+  Address peer{};
+  std::uint32_t number = 0;
+  std::uint32_t remote = 0;
+};
+
+struct OwnedQps {
+  Owner owner{};
+  std::vector<QpRef> qps{};
+  std::vector<std::uint32_t> connected{};  // of connected_with: when each was, in ms after the fact's begin
+};
+
+// Of a failure, the QPs among which are those that failed. Of a process, those that it connected, or had at its end.
+struct QpList {
+  std::vector<OwnedQps> owners{};
+  bool is_whole = false;  // no peer outside it can be meant
+
+  std::size_t size() const;
+};
+
+// Each is stored by its name. A FactKind is the state that `uses_device` met, and a Cause is what a hang waits for.
+using FactDetail = std::variant<std::monostate, FactKind, FaultCause, Ender, Parting, Cause, GidType>;
+
 struct Fact {
   FactKind kind = FactKind::peer_symptom;
   Grade grade = Grade::traced;
@@ -106,13 +152,17 @@ struct Fact {
   Address peer{};
   std::uint16_t service = 0;  // the listener's port, here or there
   Owner owner{};
+  FactDetail detail{};
   int status = 0;
   std::int64_t value = 0;  // tells states of one kind apart
   Nanos begin = 0;         // at the earliest: when the request left, or the counter was last read
   Nanos known = 0;
-  Nanos last = 0;     // of several alike; of a state that is closed, its end
-  Nanos age = 0;      // of the QP that failed, where that is known
-  bool open = false;  // a state that lasts
+  Nanos last = 0;        // of several alike; of a state that is closed, its end
+  Nanos age = 0;         // of the QP that failed, where that is known
+  Nanos retry_time = 0;  // how long that QP tries before it fails, by its timeout and retry count
+  std::shared_ptr<const QpList> qps{};
+  bool open = false;       // a state that lasts
+  bool is_unused = false;  // no job or storage client has used its device
   std::uint64_t count = 1;
   std::optional<FindingKind> finding{};  // what `count` counts
   std::optional<EndReason> reason{};     // of process_ended
@@ -124,18 +174,29 @@ struct Fact {
   std::uint64_t fault = 0;  // the id of the fault that its host gave for it
 
   bool is_from_log() const { return grade == Grade::logged || owner.is_program; }
+  template <typename Detail>
+  std::optional<Detail> get() const {
+    const auto* held = std::get_if<Detail>(&detail);
+    return held != nullptr ? std::optional(*held) : std::nullopt;
+  }
+  bool is(FactDetail what) const { return detail == what; }
+  // Its owner had QPs on a device as that stopped working.
+  bool lost_device() const { return kind == FactKind::uses_device && stops_device(get<FactKind>().value_or(kind)); }
   Subject subject() const;
 };
+
+inline constexpr Nanos kFactsKept = 24 * 3600 * kSecond;  // by an agent
 
 struct FactLimits {
   std::size_t current = 16'384;
   std::size_t troubles = 4096;  // in the history
   std::size_t successes = 4096;
+  std::size_t listed_qps = 131'072;
 };
 
 // A fact about the subject's device, owner and peer, at one instant.
 Fact fact_about(FactKind kind, const Subject& subject, Nanos time);
-// What its processes have in common on all their hosts: "slurm:4711", a pod's namespace, a unit, or the program.
+// What its processes have in common on all their hosts: "slurm:4711", the stem of a pod's name, a unit, or the program.
 Name job_of(const Owner& owner);
 
 }  // namespace cmwatch

@@ -42,7 +42,7 @@ std::string fill(std::string_view sentence, const Fault& fault) {
 }
 
 bool only_slows(const Fault& fault) {
-  return fault.cause == FaultCause::lossy || (health_of(fault) == 1 && fault.effects.empty());
+  return fault.cause == FaultCause::lossy || (only_degrades(fault.cause) && fault.effects.empty());
 }
 
 bool suggests_the_peer(FindingKind kind) {
@@ -82,13 +82,9 @@ void Fault::add_owner(const Subject& subject, std::uint64_t count) {
   if (has_room) uids[owner] = subject.uid;
 }
 
-int health_of(const Fault& fault) {
-  if (fault.blame() != Blame::local_device || fault.certainty != Certainty::observed) return 0;
-  return fault.cause == FaultCause::link_errors || fault.cause == FaultCause::link_slow ||
-                 fault.cause == FaultCause::paused || fault.cause == FaultCause::module_hot ||
-                 fault.cause == FaultCause::pcie_slow
-             ? 1
-             : 2;
+bool only_degrades(FaultCause cause) {
+  using enum FaultCause;
+  return cause == link_errors || cause == link_slow || cause == paused || cause == module_hot || cause == pcie_slow;
 }
 
 bool does_more_harm(const Fault& a, const Fault& b) {

@@ -42,8 +42,10 @@ struct Fault {
   std::string ending{};  // how we know that it is over
   std::vector<std::string> evidence{};
   std::map<FindingKind, std::uint64_t> effects{};
-  std::string advice{};     // takes the place of the cause's next check
-  bool is_resumed = false;  // an earlier run of the agent has announced it
+  std::string advice{};                   // takes the place of the cause's next check
+  std::vector<std::string> candidates{};  // where the evidence fits several culprits alike
+  bool is_unused = false;                 // no job or storage client has used its device
+  bool is_resumed = false;                // an earlier run of the agent has announced it
 
   Blame blame() const { return blame_of(cause); }
   bool is_local() const { return blame() <= Blame::local_application; }
@@ -55,8 +57,8 @@ struct Fault {
   void add_owner(const Subject& subject, std::uint64_t count);
 };
 
-// What an active fault makes of its device: 0 well, 1 degraded, 2 failed.
-int health_of(const Fault& fault);
+// A device that has such a fault works on, slowly.
+bool only_degrades(FaultCause cause);
 // What lasts, and what hit most, comes first.
 bool does_more_harm(const Fault& a, const Fault& b);
 // Makes `finding` an effect of `fault`, and takes out what it says against the verdict.

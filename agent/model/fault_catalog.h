@@ -3,19 +3,19 @@
 
 #include "agent/model/finding_catalog.h"
 
-// X(cause, blame, summary, next check). agent/analysis/diagnosis/rules.cpp says when each is given.
+// X(cause, blame, summary, next check). agent/judge/rules.cpp says when each is given.
 // In the sentences, {device} is "mlx5_0 port 1" or "the device", {peer} one or more addresses, and {target} a
 // listener, a process or the two ends of a path.
 // clang-format off
 #define CMWATCH_FAULT_CAUSES(X) \
   X(firmware, local_device, "The firmware or driver of {device} has failed.", \
-    "Drain this host, and read `devlink health show` and the kernel log.") \
+    "Read `devlink health show` and the kernel log.") \
   X(device_fatal, local_device, "The driver of {device} reported a fatal error.", \
-    "Drain this host, and read the kernel log for the driver's reset.") \
+    "Read the kernel log for the driver's reset.") \
   X(sends_stuck, local_device, "CM messages are posted on {device}, and their sends do not complete.", \
-    "Suspect this host's driver, firmware or a link paused by PFC, not the peer: read the kernel log, and drain this host if it lasts.") \
+    "Suspect this host's driver, firmware or a link paused by PFC, not the peer: read the kernel log.") \
   X(flapping, local_device, "The link of {device} keeps going down and up.", \
-    "Drain this host. Reseat or replace the cable and its transceivers, and read the switch port's log.") \
+    "Reseat or replace the cable and its transceivers, and read the switch port's log. Then run `cmwatch accept`.") \
   X(port_down, local_device, "The link of {device} went down.", \
     "Check `rdma link`, the interface, the cable and the switch port on this host's side.") \
   X(sends_fail, local_device, "CM messages fail inside {device}, before they leave this host.", \
@@ -29,7 +29,7 @@
   X(link_errors, local_device, "The link of {device} receives damaged frames.", \
     "Clean or replace the cable and its transceivers at the next chance, and compare the switch port's counters.") \
   X(link_slow, local_device, "The link of {device} runs below the rate that it has had.", \
-    "Check the cable's lanes, the switch port's speed and each link of a bond. To accept the rate, see draining.md.") \
+    "Check the cable's lanes, the switch port's speed and each link of a bond. To accept the rate, run `cmwatch accept`.") \
   X(pcie_slow, local_device, "A PCIe link of {device} runs below what both its ends can do.", \
     "Compare LnkSta with LnkCap in `lspci -vv`. At the next chance, reseat the adapter and its riser, and check the slot's lanes and the BIOS.") \
   X(paused, local_device, "The link of {device} is paused by PFC most of the time.", \
@@ -82,6 +82,8 @@
     "Give both interfaces and each switch port between them the same MTU: compare `active_mtu` in `ibv_devinfo`.") \
   X(rail, path, "The hosts cannot reach each other on the rail of {device}.", \
     "Check that rail's switches and their uplinks. Drain no host: leave the rail out of jobs until it is mended.") \
+  X(switch_, path, "The links of {target} went down together.", \
+    "Check the switch that they share: its log, power and uptime. The hosts are not to blame, and work when it does.") \
   X(silent, peer_or_path, "CM messages to {peer} get no answer.", \
     "Check that the peer is up and accepting, then the path: UDP 4791, GIDs, MTU and PFC.") \
   X(no_neighbour, peer_or_path, "ARP or neighbour discovery for {peer} gets no answer.", \
@@ -136,7 +138,11 @@ namespace cmwatch {
 CMWATCH_NAMED_ENUM(Blame, CMWATCH_BLAMES);
 enum class FaultCause : std::uint8_t { CMWATCH_FAULT_CAUSES(CMWATCH_FIRST_ENUMERATOR) };
 template <>
-inline constexpr auto kNames<FaultCause> = std::array{CMWATCH_FAULT_CAUSES(CMWATCH_FIRST_LABEL)};
+inline constexpr auto kNames<FaultCause> = [] {
+  std::array names{CMWATCH_FAULT_CAUSES(CMWATCH_FIRST_LABEL)};
+  names[static_cast<std::size_t>(FaultCause::switch_)] = "switch";
+  return names;
+}();
 CMWATCH_NAMED_ENUM(Certainty, CMWATCH_CERTAINTIES);
 CMWATCH_NAMED_ENUM(FaultState, CMWATCH_FAULT_STATES);
 

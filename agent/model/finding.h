@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
 #include <string>
 
 #include "agent/model/finding_catalog.h"
@@ -31,6 +32,8 @@ struct Subject {
   }
 };
 
+struct QpList;
+
 struct Finding {
   Nanos time = 0;
   FindingKind kind = FindingKind::destroy_timeout;
@@ -41,19 +44,21 @@ struct Finding {
   std::string reason{};      // decoded, with the evidence
   std::string next_check{};  // empty: the catalogue's
   bool incoming = false;
-  int status = 0;                // of a failed attempt
-  bool message_left = false;     // what went unanswered is known to have left this host
-  Nanos asked = 0;               // and when; or when a counter that rose was last read
-  Nanos connected = 0;           // when the QP that failed was
-  std::uint64_t count = 1;       // more when the kernel suppressed lines
-  bool inferred = false;         // its subject is the likely one, and may be wrong
-  bool lower_bound = false;      // counted from the kernel log
-  std::uint64_t fact = 0;        // the id of the fact that counts it
-  std::uint64_t fault = 0;       // the id of the fault that it is an effect of
-  bool overruled = false;        // by that fault, so that it says nothing more
-  bool begins_incident = false;  // it is the first timeout of a storm
-  std::string quote{};           // the log's own line
-  bool has_own_advice = false;   // its next check is particular to its program, and better than its fault's
+  int status = 0;                       // of a failed attempt
+  bool message_left = false;            // what went unanswered is known to have left this host
+  Nanos asked = 0;                      // and when; or when a counter that rose was last read
+  Nanos connected = 0;                  // when the QP that failed was
+  Nanos retry_time = 0;                 // how long that QP tries before it fails
+  std::shared_ptr<const QpList> qps{};  // among which are those that failed
+  std::uint64_t count = 1;              // more when the kernel suppressed lines
+  bool inferred = false;                // its subject is the likely one, and may be wrong
+  bool lower_bound = false;             // counted from the kernel log
+  std::uint64_t fact = 0;               // the id of the fact that counts it
+  std::uint64_t fault = 0;              // the id of the fault that it is an effect of
+  bool overruled = false;               // by that fault, so that it says nothing more
+  bool begins_incident = false;         // it is the first timeout of a storm
+  std::string quote{};                  // the log's own line
+  bool has_own_advice = false;          // its next check is particular to its program, and better than its fault's
 
   bool is_logged() const { return origin == Origin::kmsg || origin == Origin::log; }
   // "connect rejected (incoming)"

@@ -43,6 +43,7 @@ struct PortCounts {
   int known = 0;  // and not ignored
   int active = 0;
   int awaiting_manager = 0;
+  int awaited = 0;  // needed, and still given time to come up
   Nanos changed = 0;
 };
 

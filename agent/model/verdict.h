@@ -1,6 +1,8 @@
 // What the judge makes of facts. It points into them, so it lasts only until they change.
 #pragma once
 
+#include <set>
+
 #include "agent/model/fact.h"
 #include "agent/model/fault.h"
 
@@ -13,15 +15,17 @@ struct Entity {
   Address address{};
   Owner process{};
   bool lasts = true;
-  bool was_down = false;  // the whole host, as its boot or its silence shows
+  bool was_down = false;  // its peers lost it, and it booted since or its scheduler lost it too
+  bool is_guess = false;  // so would it be, but that the address is only taken to be its own
+  bool rebooted = false;
 
   auto operator<=>(const Entity&) const = default;
 };
 
 struct Verdict {
   FaultCause cause = FaultCause::unexplained;
-  Certainty certainty = Certainty::observed;
-  FaultState state = FaultState::active;
+  Certainty certainty = Certainty::suspected;
+  FaultState state = FaultState::over;
   std::vector<Entity> culprits{};
   std::vector<const Fact*> evidence{};  // in the order in which they were known
   std::vector<const Fact*> effects{};
@@ -30,12 +34,16 @@ struct Verdict {
   std::uint8_t port = 0;
   Address peer{};
   std::string target{};  // see Fault
-  Nanos begin = 0;
-  Nanos known = 0;
-  Nanos end = 0;                // unless it is active
+  Nanos begin = kLatestTime;
+  Nanos known = kLatestTime;
+  Nanos end = -kLatestTime;     // unless it is active
   Nanos changes = kLatestTime;  // when the passing of time alone ends it
   std::string ending{};
   std::vector<std::string> reasons{};  // what the judge concluded from several facts
+  std::set<std::string> candidates{};  // where the evidence fits several culprits alike
+  std::string caveat{};                // what it had to assume
+  std::vector<std::size_t> jobs{};     // whose work it ended, by their numbers in Placed
+  bool is_harmless = false;            // its QPs failed only because their job was ending
 
   template <typename Visit>
   void for_each_fact(Visit visit) const {

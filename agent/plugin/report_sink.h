@@ -6,7 +6,7 @@
 #include <set>
 #include <string>
 
-#include "agent/analysis/report/report_builder.h"
+#include "agent/report/report_builder.h"
 #include "agent/sources/lttng/ctf_decoder.h"
 
 namespace cmwatch {

@@ -498,8 +498,9 @@ struct PortKnown {
   bool is_needed = false;  // it has carried RDMA, or is expected
   bool is_ignored = false;
   std::int64_t best_rate = 0;
+  bool is_accepted = false;  // just now, by an operator
   CMWATCH_STORED(PortKnown, CMWATCH_IN(detail, port), CMWATCH_IN(code, is_needed), CMWATCH_IN(status, is_ignored),
-                 CMWATCH_IN(value, best_rate))
+                 CMWATCH_IN(value, best_rate), CMWATCH_IN(extra, is_accepted))
 };
 
 // A control call of the header's process. The sizes are in bytes, and -1 where they are unknown.

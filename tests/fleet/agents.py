@@ -10,6 +10,7 @@ from fleet.recording import Recording
 from fleet.sites import BOOTED, host_name
 
 STARTED = ONSET - 3500
+BYSTANDER = 7000  # its pid
 ENDERS = {"unknown": 0, "launcher": 1, "oom_killer": 2}
 ABILITIES = [0, 96, 25503 + 1024, 1, 0, 0]  # of each source; the lab's, and DEVX
 RETRY_EXCEEDED, ACK_TIMEOUTS = 1, 4
@@ -91,8 +92,8 @@ class Agent:
     def run_bystander(self, peer: int, ended: float, status: int) -> None:
         """Another job's process, which has one QP, and nothing to send on it."""
         workload = self._site.workload(self._host, is_other=True)
-        self._connect(Qp(9000, 9000, STARTED - 200), 0, peer, 7000, "notebook", workload, False)
-        self.out.add(ended, "process_end", "kprobe", 7000, status=status, process="notebook", workload=workload)
+        self._connect(Qp(9000, 9000, STARTED - 200), 0, peer, BYSTANDER, "notebook", workload, False)
+        self.out.add(ended, "process_end", "kprobe", BYSTANDER, status=status, process="notebook", workload=workload)
         self.out.add(ended + 0.001, "qp_destroy", "kprobe", value=9000)
 
     def read_counters(self, failures: list[tuple[float, Rank, Qp]], phase: float, devx: bool) -> None:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from fleet.agents import write_recordings
+from fleet.agents import BYSTANDER, write_recordings
 from fleet.job import Job, Planted, make_job
 from fleet.job_log import heard_link_events, write_log
 from fleet.sites import JOB_ID, host_name, socket_address
@@ -27,6 +27,12 @@ def analyze(program: str, *arguments: str | Path) -> Any:
                                      capture_output=True).stdout)
 
 
+def culprits_of(verdict: Fault) -> list[Fault]:
+    """But for a bystander that did crash, which a conclusion on all jobs rightly names where none has a fault."""
+    return [each for each in verdict["culprits"] if each["pid"] != BYSTANDER or verdict.get("reason") != "crash"
+            or "no RDMA fault" not in verdict["summary"]]
+
+
 class Scorer:
     def __init__(self, job: Job, source: str = "events") -> None:
         self._job = job
@@ -41,7 +47,7 @@ class Scorer:
 
     def named(self, verdict: Fault) -> set[int]:
         """A culprit that has no host's name is the job's host that has its address."""
-        names = (culprit["host"] or culprit["address"] for culprit in verdict["culprits"])
+        names = (culprit["host"] or culprit["address"] for culprit in culprits_of(verdict))
         return {self._hosts[name] for name in names if name in self._hosts}
 
     def _locates(self, fault: Fault, planted: Planted) -> bool:
@@ -63,7 +69,7 @@ class Scorer:
     def _is_located(self, report: Any) -> bool:
         faults, conclusion = report["faults"], report["conclusion"]
         if not self._planted:
-            return not faults and not conclusion["culprits"]
+            return not faults and not culprits_of(conclusion)
         if self._job.kind == "dead rank" and not faults:  # the job was ended before a QP had failed
             return conclusion["outcome"] == "application" and self.named(conclusion) == self._planted[0].hosts
         return all(any(self._locates(fault, each) for fault in faults[:len(self._planted)]) for each in self._planted)

@@ -14,7 +14,9 @@ CALLERS = "nagios", "npd", "prolog"
     (WELL, (0, 0, 0)), (with_fault("port_down"), (2, 1, 1)), (with_fault("flapping"), (2, 1, 1)),
     (with_fault("paused"), (1, 0, 0)), (with_fault("link_errors"), (1, 0, 0)), (with_fault("link_slow"), (1, 0, 0)),
     (with_fault("qp_failures", "suspected"), (0, 0, 0)), (with_fault("silent"), (0, 0, 0)),
-    (with_fault("memlock"), (0, 0, 0)), (WELL | {"ports": {"devices": 1, "known": 1, "active": 0}}, (2, 1, 1)),
+    (with_fault("memlock"), (0, 0, 0)), (WELL | {"ports": {"devices": 1, "known": 1, "active": 0}}, (3, 2, 0)),
+    (WELL | {"ports": {"devices": 0}}, (3, 2, 0)), (WELL | {"ports": WELL["ports"] | {"awaited": 1}}, (3, 2, 0)),
+    (with_fault("qp_failures"), (0, 0, 0)),
     (WELL | {"coverage": {}}, (3, 2, 0))])
 def test_only_an_observed_fault_of_a_device_fails_it(tmp_path, status, expected):
     with agent_with_status(tmp_path, status):

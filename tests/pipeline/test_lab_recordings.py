@@ -22,7 +22,6 @@ def runs(tmp_path_factory):
     return {run.name: run for run in unpack(tmp_path_factory.mktemp("runs"))}
 
 
-@pytest.mark.new_judge
 @pytest.mark.parametrize("with_log", [False, True], ids=["agents", "agents and srun"])
 @pytest.mark.parametrize("name", RUNS)
 def test_the_planted_culprit_comes_first_and_alone(runs, name, with_log):

@@ -17,7 +17,6 @@ def verdicts(report):
     return [[fault[member] for member in members] for fault in report["faults"]]
 
 
-@pytest.mark.new_judge
 def test_97_in_100_are_located_and_no_healthy_host_is_accused():
     scores = {seed: score(CMWATCH, seed, MOST_HOSTS) for seed in range(8 * len(KINDS))}
     assert [seed for seed, each in scores.items() if each["events"].accused or each["logs"].accused] == []
@@ -40,7 +39,6 @@ def test_the_order_of_the_inputs_and_idle_hosts_change_no_verdict(seed, tmp_path
     assert verdicts(analyze(tmp_path / "idle", *hosts)) == expected
 
 
-@pytest.mark.new_judge
 @pytest.mark.parametrize("seed", range(len(KINDS)), ids=KINDS)
 def test_the_jobs_own_log_spoils_no_verdict(seed, tmp_path):
     job = make_job(seed, 16)

@@ -8,7 +8,9 @@ ROOT = Path(__file__).resolve().parents[2]
 TOPS = ("agent/", "exporters/", "probes/")
 BASE = ("probes/events/", "probes/common/")
 TRACED = (*BASE, "probes/runtime/")
-BELOW_CLI = ("probes/", "exporters/", "agent/model/", "agent/sources/", "agent/analysis/")
+MODEL = ("probes/events/", "agent/model/")
+BELOW_CLI = ("probes/", "exporters/", "agent/model/", "agent/sources/", "agent/analysis/", "agent/facts/",
+             "agent/report/")
 # Besides its own files. The first directory that fits counts.
 MAY_INCLUDE: dict[str, tuple[str, ...]] = {
     "probes/events/": (),
@@ -22,13 +24,14 @@ MAY_INCLUDE: dict[str, tuple[str, ...]] = {
     "agent/model/": ("probes/events/",),
     "exporters/": (*BASE, "agent/model/"),
     "agent/sources/": ("probes/",),
-    "agent/analysis/facts/": ("probes/events/", "agent/model/"),
-    "agent/analysis/trackers/": ("probes/events/", "agent/model/", "agent/analysis/identity/", "agent/analysis/facts/",
-                                 "agent/analysis/ledger.h", "agent/analysis/sweep.h"),
-    "agent/analysis/diagnosis/": ("probes/events/", "agent/model/", "agent/analysis/facts/", "agent/analysis/ledger.h",
-                                  "agent/analysis/observer.h"),
+    "agent/health/act.": MODEL,
     "agent/health/": (*BASE, "agent/model/", "agent/sources/agents/"),
-    "agent/analysis/": ("probes/events/", "agent/model/"),
+    "agent/facts/": MODEL,
+    "agent/judge/": (*MODEL, "agent/facts/"),
+    "agent/analysis/trackers/": (*MODEL, "agent/analysis/identity/", "agent/analysis/from_finding.h",
+                                 "agent/analysis/ledger.h", "agent/analysis/sweep.h"),
+    "agent/analysis/": (*MODEL, "agent/facts/", "agent/judge/", "agent/health/act.h"),
+    "agent/report/": (*MODEL, "agent/facts/", "agent/judge/", "agent/health/act.h", "agent/analysis/"),
     "agent/daemon/": BELOW_CLI,
     "agent/prober/": (*BELOW_CLI, "agent/daemon/"),
     "agent/cli/": TOPS,

@@ -1,4 +1,4 @@
-#include "agent/analysis/report/connection_join.h"
+#include "agent/report/connection_join.h"
 
 #include <gtest/gtest.h>
 

@@ -1,7 +1,7 @@
 // Whose fault it is. Each story also says what must not be said.
 #include <gmock/gmock.h>
 
-#include "agent/analysis/report/report_builder.h"
+#include "agent/report/report_builder.h"
 #include "exporters/fault_log.h"
 #include "tests/unit/stories.h"
 
@@ -37,6 +37,7 @@ class Verdict : public testing::Test, protected RecordedAnalysis {
     feed(about_device(0, DeviceSeen{}));
     feed(about_device(0, DeviceListed{kHca}));
     feed(about_device(0, PortListed{.port = 1, .up = true}));
+    feed(about_device(0, PortKnown{.port = 1, .is_needed = true}));
   }
 
   void request_is_posted(double second, std::uint64_t id, const std::string& peer = kPeer) {

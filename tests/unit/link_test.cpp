@@ -185,7 +185,7 @@ TEST_F(Links, InfinibandInInitIsTheSubnetManagersFault) {
   feed(tick(60));
   ASSERT_EQ(opened.size(), 1U);
   EXPECT_EQ(opened[0].cause, FaultCause::no_manager);
-  EXPECT_EQ(sum(Metric::device_health), 0);
+  EXPECT_EQ(sum(Metric::device_health), 2) << "jobs need that port, and cannot use it";
 }
 
 }  // namespace

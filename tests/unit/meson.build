@@ -1,4 +1,5 @@
 unit_sources = files(
+  'act_test.cpp',
   'analyzer_test.cpp',
   'connection_join_test.cpp',
   'diagnosis_test.cpp',

@@ -21,6 +21,9 @@ class Ports : public testing::Test, protected RecordedAnalysis {
     feed(about_device(0, DeviceSeen{.is_virtual = is_virtual}, device));
     feed(about_device(0, PortListed{.port = 1, .up = true}, device));
   }
+  void need(const std::string& device, double second = 0) {
+    feed(about_device(second, PortKnown{.port = 1, .is_needed = true}, device));
+  }
   void goes_down(double second, PortRole role, std::uint8_t port = 1, const std::string& device = "hca") {
     feed({.time = seconds(second),
           .origin = Origin::kprobe,
@@ -31,11 +34,62 @@ class Ports : public testing::Test, protected RecordedAnalysis {
   }
 };
 
-TEST_F(Ports, AnIdleLinkThatLosesItsCarrierIsAFault) {
+TEST_F(Ports, AnIdleLinkThatLosesItsCarrierIsAFaultOnlyIfItIsNeeded) {
+  add("management");
   add("hca");
-  goes_down(1, PortRole::link);
+  need("hca");
+  goes_down(1, PortRole::link, 1, "management");
+  EXPECT_THAT(opened, IsEmpty());
+  goes_down(20, PortRole::link);
   ASSERT_EQ(opened.size(), 1U);
-  EXPECT_EQ(opened[0].begin, seconds(1));
+  EXPECT_EQ(opened[0].begin, seconds(20));
+}
+
+TEST_F(Ports, ALinkFailsItsDeviceOnlyAfterTenSeconds) {
+  add("hca");
+  need("hca");
+  feed(about_device(1, PortListed{.port = 1, .up = false}));
+  feed(tick(10.5));
+  EXPECT_EQ(sum(Metric::device_health), 1);
+  feed(tick(11.5));
+  EXPECT_EQ(sum(Metric::device_health), 2);
+}
+
+TEST_F(Ports, BriefOutagesCountTowardsFlappingWhichAnAcceptedRepairEnds) {
+  add("hca");
+  need("hca");
+  const auto blink = [&](double second) {
+    feed(about_device(second, PortListed{.port = 1, .up = false}));
+    feed(about_device(second + 1, PortListed{.port = 1, .up = true}));
+    feed(tick(second + 9));
+  };
+  for (const int second : {10, 20, 30}) blink(second);
+  EXPECT_EQ(std::pair(sum(Metric::device_health), analyzer.snapshot().faults.at(0).cause),
+            std::pair(2.0, FaultCause::flapping));
+  feed(about_device(45, PortKnown{.port = 1, .is_needed = true, .is_accepted = true}));
+  EXPECT_EQ(sum(Metric::device_health), 0);
+  blink(50);
+  EXPECT_THAT(analyzer.snapshot().faults, IsEmpty());
+}
+
+TEST_F(Ports, ANeededPortHasFiveMinutesFromTheBootToComeUp) {
+  feed({.time = seconds(20), .origin = Origin::agent, .payload = Booted{.boot_id = "b", .uptime = seconds(20)}});
+  feed(about_device(20, DeviceSeen{}));
+  feed(about_device(20, PortListed{.port = 1, .up = false}));
+  need("hca", 20);
+  feed(tick(295));
+  EXPECT_EQ(std::pair(opened.size(), analyzer.snapshot().ports.awaited), std::pair(std::size_t{0}, 1));
+  feed(tick(305));
+  EXPECT_EQ(std::pair(opened.size(), analyzer.snapshot().ports.awaited), std::pair(std::size_t{1}, 0));
+}
+
+TEST_F(Ports, AFatalErrorOfADeviceThatNobodyUsesFailsNothing) {
+  add("management");
+  feed({.time = seconds(1),
+        .origin = Origin::kprobe,
+        .device = "management",
+        .payload = PortEvent{AsyncEvent::device_fatal, 0}});
+  EXPECT_EQ(std::pair(opened.size(), sum(Metric::device_health)), std::pair(std::size_t{1}, 0.0));
 }
 
 TEST_F(Ports, OneThatIsSetDownIsAFaultOnlyIfItWasInUse) {
@@ -74,6 +128,7 @@ TEST_F(Ports, ARepresentorIsNoFaultOfABusyUplink) {
 TEST_F(Ports, VirtualFunctionsNeverTakeAPhysicalOnesLabelOrFault) {
   for (int i = 0; i < 64; ++i) add("vf" + std::to_string(i), true);
   add("mlx5_7");
+  need("mlx5_7");
   goes_down(1, PortRole::link, 1, "mlx5_7");
   EXPECT_EQ(sum(Metric::faults_active, {"mlx5_7"}), 1);
   EXPECT_EQ(sum(Metric::device_info), 33);

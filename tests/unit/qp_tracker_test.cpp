@@ -1,7 +1,7 @@
 // Races and devices that the lab cannot make to order.
 #include <gmock/gmock.h>
 
-#include "agent/analysis/report/qp_join.h"
+#include "agent/report/qp_join.h"
 #include "tests/unit/stories.h"
 
 namespace cmwatch {

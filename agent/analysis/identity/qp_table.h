@@ -72,6 +72,10 @@ class QpTable {
   void endings_since(Nanos time, Visitor visit) const {
     for (auto ending = endings_.rbegin(); ending != endings_.rend() && ending->time >= time; ++ending) visit(*ending);
   }
+  template <typename Visitor>
+  void latest_endings(std::size_t most, Visitor visit) const {
+    for (auto ending = endings_.rbegin(); ending != endings_.rend() && most-- > 0; ++ending) visit(*ending);
+  }
   bool has_all_endings_since(Nanos time) const { return forgotten_until_ < time; }
 
   const Entries& entries() const { return entries_; }

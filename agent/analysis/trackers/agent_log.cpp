@@ -167,7 +167,8 @@ void AgentLog::retell(const Fault& fault) {
       FactKind::retold,
       {.destination = fault.target.empty() ? fault.peer : fault.target, .device = fault.device, .port = fault.port});
   if (fault.certainty == Certainty::suspected) told.grade = Grade::inferred;
-  told.status = number(fault.cause);
+  told.detail = fault.cause;
+  told.status = !fault.end ? kStillActive : fault.ending.starts_with("no more evidence") ? kWentStale : 0;
   told.value = static_cast<std::int64_t>(ledger_.next_serial());
   told.begin = told.known = fault.begin;
   told.last = fault.end.value_or(fault.begin);

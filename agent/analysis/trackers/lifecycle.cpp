@@ -215,7 +215,7 @@ void Lifecycle::part(Connection& connection, Parting parting) {
   if (std::exchange(connection.lost, true) || (parting == Parting::silently && ledger_.witness().is_quiet())) return;
   const Subject& subject = connection.subject;
   Fact fact = ledger_.witness().about(FactKind::connection_ended, subject);
-  fact.status = static_cast<int>(parting);
+  fact.detail = parting;
   fact.finding = FindingKind::connection_lost;
   if (connection.side == Side::passive) fact.service = 0;
   parted_.put(subject.source + subject.destination, fact);

@@ -4,7 +4,7 @@
 #include <cerrno>
 #include <csignal>
 
-#include "agent/analysis/facts/from_finding.h"
+#include "agent/analysis/from_finding.h"
 #include "probes/events/address.h"
 #include "probes/events/status.h"
 #include "probes/events/text.h"
@@ -318,9 +318,9 @@ void LogTracker::process_ended(const Logged& logged) {
   Fact fact = fact_of(FactKind::process_ended, logged);
   fact.reason = reason_of(logged.sign);
   fact.status = logged.sign.status;
-  fact.value = number(sign == Sign::process_stopped || is_schedulers(sign) ? Ender::launcher
-                      : sign == Sign::process_out_of_memory                ? Ender::oom_killer
-                                                                           : Ender::unknown);
+  fact.detail = sign == Sign::process_stopped || is_schedulers(sign) ? Ender::launcher
+                : sign == Sign::process_out_of_memory                ? Ender::oom_killer
+                                                                     : Ender::unknown;
   ledger_.witness().state(std::move(fact));
 }
 

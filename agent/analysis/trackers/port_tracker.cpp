@@ -6,8 +6,9 @@ namespace cmwatch {
 namespace {
 
 constexpr Nanos kListingWait = 3 * kSecond;
-// A driver that is reloaded brings its device back, and a host that boots its links up, within this.
+// A driver that is reloaded brings its device back within this.
 constexpr Nanos kReturnWait = 30 * kSecond;
+// OFED's start may take 3 minutes, and so may a 400G link.
 constexpr Nanos kBoot = 300 * kSecond;
 
 }  // namespace
@@ -24,7 +25,7 @@ void PortTracker::consume(const Event& event) {
       [&](const PortListed& state) { listed(event, state); },
       [&](const CmCounter& counter) {  // it outlives the agent, and shows that the port has been in use
         if (Device* device = counter.total > 0 ? device_of(connection_of(event)) : nullptr)
-          device->ports[counter.port].was_up = true;
+          device->ports[counter.port].was_up = device->ports[counter.port].was_used = true;
       },
       [&](const DeviceAdded&) {
         if (Device* device = device_of(connection_of(event))) device->is_new = true;
@@ -59,11 +60,21 @@ void PortTracker::know(const Event& event, const PortKnown& known) {
   if (device == nullptr) return;
   Port& port = device->ports[known.port];
   const bool was_needed = std::exchange(port.known, known).is_needed;
-  if (known.is_ignored || (was_needed && !known.is_needed && !is_in_use_(subject.device))) {
-    port.is_out = false;
+  if (known.is_accepted) {
+    port.was_used = false;
+    Fact accepted = ledger_.witness().about(FactKind::port_accepted, subject);
+    ledger_.witness().state(std::move(accepted));
+  }
+  if (known.is_ignored || ((known.is_accepted || was_needed) && !known.is_needed && !is_in_use_(subject.device))) {
+    port.is_out = port.was_used = false;
     ledger_.witness().close(
-        {FactKind::link_down, FactKind::no_manager, FactKind::link_errors, FactKind::link_slow, FactKind::paused},
-        subject, "the change was accepted");
+        [&](const Fact& fact) {
+          const bool is_of_link =
+              !is_hang_state(fact.kind) &&
+              (fact.kind == FactKind::link_down || fact.kind == FactKind::no_manager || !stops_device(fact.kind));
+          return is_of_link && fact.device.text() == subject.device && (fact.port == 0 || fact.port == subject.port);
+        },
+        event.time, "the change was accepted");
   }
   if (!known.is_needed) port.missed_since = 0;
   if (known.is_needed && !was_needed && port.up != true)
@@ -81,9 +92,11 @@ void PortTracker::sampled(const Event& event, const LinkSampled& sample) {
 }
 
 void PortTracker::miss(const Subject& subject, Port& port) {
-  if (port.missed_since == 0 || ledger_.time() - port.missed_since < kReturnWait) return;
+  if (port.missed_since == 0 || ledger_.time() - port.missed_since < kReturnWait || (is_booting() && !port.was_used))
+    return;
   port.changed = std::exchange(port.missed_since, 0);
-  if (port.is_out || port.role == PortRole::awaits_manager) return;
+  if (port.role == PortRole::awaits_manager) return lack_manager(subject, port);
+  if (port.is_out) return;
   // A recording that lacks its beginning lists no device.
   if (!ledger_.authority().is_heard(Source::sysfs) && !ledger_.authority().is_heard(Source::netlink)) return;
   const bool is_gone = !ledger_.known_devices().present().contains(subject.device);
@@ -137,12 +150,12 @@ void PortTracker::listed(const Event& event, const PortListed& state) {
   Port& port = device->ports[state.port];
   if (event.time < port.changed) return;  // an event has overtaken it
   port.role = state.role;
+  if (state.lid != 0)
+    ledger_.witness().note(FactKind::has_address,
+                           {.source = "lid-" + std::to_string(state.lid), .device = subject.device});
   set_state(subject, port, state.up, "netlink shows it down");
-  if (state.role == PortRole::awaits_manager && (port.was_up || port.known.is_needed) && !port.known.is_ignored) {
-    port.undecided.clear();
-    end_outage(subject, port, "the link is up again");
-    ledger_.witness().open(FactKind::no_manager, subject, event.time,
-                           "netlink shows a link, and a port that is not ACTIVE");
+  if (state.role == PortRole::awaits_manager && matters(subject, port) && port.missed_since == 0) {
+    lack_manager(subject, port);
   } else if (state.role != PortRole::awaits_manager) {
     ledger_.witness().close({FactKind::no_manager}, subject, "the port's state has changed");
   }
@@ -153,6 +166,13 @@ void PortTracker::listed(const Event& event, const PortListed& state) {
   } else if (state.qp1 == Qp1::ready) {
     ledger_.witness().close({FactKind::qp1_error}, subject, "netlink shows QP1 ready to send");
   }
+}
+
+void PortTracker::lack_manager(const Subject& subject, Port& port) {
+  port.undecided.clear();
+  end_outage(subject, port, "the link is up again");
+  ledger_.witness().open(FactKind::no_manager, subject, ledger_.time(),
+                         "netlink shows a link, and a port that is not ACTIVE");
 }
 
 // The kernel mends a QP1 that one send has stopped, and posts the flushed sends again. A flush that it reports, long
@@ -185,13 +205,36 @@ void PortTracker::set_state(const Subject& subject, Port& port, bool up, const s
   waiting_ = true;
 }
 
-// Links are set down, and virtual functions are released, on purpose. That is a fault only if it cuts someone off.
+// Every Ethernet function of an adapter has an RDMA device, so a port that is up need not be one that jobs use.
+bool PortTracker::matters(const Subject& subject, const Port& port) const {
+  // Links are set down, and virtual functions are released, on purpose.
+  const bool on_purpose = port.role == PortRole::set_down || ledger_.known_devices().is_virtual(subject.device);
+  return !port.known.is_ignored &&
+         (port.known.is_needed || (port.was_used && !on_purpose) || (port.was_up && is_in_use_(subject.device)));
+}
+
+bool PortTracker::is_unused(const std::string& device) const {
+  const auto known = devices_.find(device);
+  if (known == devices_.end() || known->second.ports.empty()) return false;
+  return std::ranges::all_of(known->second.ports,
+                             [](const auto& item) {
+                               const Port& port = item.second;
+                               return port.role && (port.known.is_ignored || (!port.known.is_needed && !port.was_used));
+                             }) &&
+         !is_in_use_(device);
+}
+
 void PortTracker::decide(const Subject& subject, Port& port, bool in_use) {
   const std::string how_known = std::exchange(port.undecided, {});
-  const bool on_purpose = port.role == PortRole::set_down || ledger_.known_devices().is_virtual(subject.device);
   if (how_known.empty() || port.role == PortRole::representor || port.known.is_ignored ||
-      (on_purpose && !in_use && !port.known.is_needed))
+      (!in_use && !matters(subject, port)))
     return;
+  port.was_used = port.was_used || in_use;
+  // An interface goes down again while it is set up.
+  if (is_booting() && !port.was_used && port.came_up && port.changed - *port.came_up < kReturnWait) {
+    port.missed_since = port.changed;
+    return;
+  }
   open_outage(subject, port, (subject.port == 0 ? "a port" : "port " + std::to_string(subject.port)) + " went down",
               how_known);
 }
@@ -201,8 +244,6 @@ void PortTracker::open_outage(const Subject& subject, Port& port, const std::str
   port.is_out = waiting_ = true;
   Fact down = ledger_.witness().about(FactKind::link_down, subject, what + ": " + how_known);
   down.begin = std::min(port.changed, down.known);
-  if (is_booting() && port.came_up && port.changed - *port.came_up < kReturnWait && !is_in_use_(subject.device))
-    down.status = kWhileBooting;
   ledger_.witness().state(std::move(down));
   ledger_.report({.kind = FindingKind::port_down,
                   .subject = subject,
@@ -240,6 +281,7 @@ void PortTracker::describe(Snapshot& snapshot) const {
   for (const auto& [device, known] : devices_) {
     for (const auto& [number, port] : known.ports) {
       const auto label = ledger_.labels().known_device(device);
+      snapshot.ports.awaited += port.missed_since != 0 ? 1 : 0;
       if (port.up && port.role != PortRole::representor && !port.known.is_ignored) {
         ++snapshot.ports.known;
         snapshot.ports.active += *port.up ? 1 : 0;

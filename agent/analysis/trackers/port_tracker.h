@@ -19,6 +19,8 @@ class PortTracker {
   void rename_device(const std::string& from, const std::string& to);
   void clear() { devices_.clear(); }
   void booted(Nanos time) { booted_ = time; }
+  // Whether we know that no job or storage client has used the device.
+  bool is_unused(const std::string& device) const;
   bool any_listed() const { return any_listed_; }
   bool has_several_ports(const std::string& device) const {
     const auto known = devices_.find(device);
@@ -29,8 +31,9 @@ class PortTracker {
  private:
   struct Port {
     std::optional<bool> up{};
-    bool was_up = false;  // a port that nobody cabled is no fault
-    bool is_out = false;  // it is down, and that is a fault
+    bool was_up = false;    // a port that nobody cabled is no fault
+    bool was_used = false;  // since the boot
+    bool is_out = false;    // it is down, and that is a fault
     std::optional<PortRole> role{};
     std::string undecided{};  // how we know that it went down, until we know whether that matters
     Nanos changed = 0;
@@ -47,6 +50,8 @@ class PortTracker {
 
   Device* device_of(const Subject& subject);
   void set_state(const Subject& subject, Port& port, bool up, const std::string& how_known);
+  bool matters(const Subject& subject, const Port& port) const;
+  void lack_manager(const Subject& subject, Port& port);
   void decide(const Subject& subject, Port& port, bool in_use);
   void end_outage(const Subject& subject, Port& port, const std::string& ending);
   void listed(const Event& event, const PortListed& state);

@@ -18,6 +18,7 @@ constexpr Nanos kFirstRetries = 40 * kSecond;
 constexpr std::size_t kMaxWaitingDumps = 8;
 constexpr std::size_t kMaxRises = 64;
 constexpr std::size_t kNamesShown = 5;
+constexpr std::size_t kMaxCandidates = 1024;
 
 Explanation explain(QpFailure cause) {
   if (cause == QpFailure::retry_exceeded) {
@@ -63,6 +64,35 @@ void keep_common(Subject& subject, const Subject& other) {
   if (subject.uid != other.uid) subject.uid = kUnknownUser;
   subject.pid = 0;
   subject.process.clear();
+}
+
+// Of very many, one to each peer is enough.
+std::shared_ptr<const QpList> list_of_qps(const std::vector<const QpSuspect*>& suspects, bool is_whole) {
+  std::map<QpOwner, std::vector<QpRef>> by_owner;
+  std::set<std::pair<const QpOwner*, std::string_view>> listed;
+  for (const QpSuspect* suspect : suspects) {
+    const Qp& qp = suspect->qp;
+    const bool is_new = listed.emplace(qp.owner.get(), host_of(qp.path->destination)).second;
+    if (listed.size() > kMaxCandidates) return nullptr;
+    if (is_new || suspects.size() <= kMaxCandidates)
+      by_owner[*qp.owner].push_back({Address::of(qp.path->destination), suspect->number, qp.remote});
+  }
+  auto list = std::make_shared<QpList>(QpList{.is_whole = is_whole});
+  for (auto& [owner, qps] : by_owner)
+    list->owners.push_back({{owner.pid, owner.uid, owner.process, owner.workload}, std::move(qps)});
+  return list->owners.empty() ? nullptr : list;
+}
+
+// The least of any of them; 0 if one's is not known.
+Nanos retry_time_of(const std::vector<const QpSuspect*>& suspects) {
+  constexpr Nanos kTimeoutUnit = 4096;
+  Nanos least = suspects.empty() ? 0 : kLatestTime;
+  for (const QpSuspect* suspect : suspects) {
+    const QpSetup& setup = suspect->qp.setup;
+    const unsigned timeout = setup.ack_timeout.value_or(0) % 32;
+    least = std::min(least, timeout == 0 ? 0 : (kTimeoutUnit << timeout) * (setup.retry_count.value_or(0) + 1));
+  }
+  return least;
 }
 
 }  // namespace
@@ -291,6 +321,15 @@ void QpFailures::report(std::uint32_t index, const QpDevice& device, const QpSha
     jobs.insert(job_text(*suspect->qp.owner));
     peers.emplace(own.destination.empty() ? "an unknown peer" : host_of(own.destination));
   }
+  // Netlink cannot show that a QP of DEVX is in error, so any of those may be meant.
+  std::deque<QpSuspect> unlisted;
+  std::vector<const QpSuspect*> candidates = share.among;
+  for (const auto& [number, qp] : device.table.entries()) {
+    if (!share.closed && qps_.following && qp.setup.devx && qp.state == Qp::State::ready)
+      candidates.push_back(&unlisted.emplace_back(QpSuspect{number, qp}));
+  }
+  const bool is_whole = share.closed || (!unlisted.empty() && reading.dumped && !device.overflowed &&
+                                         qps_.last_gap <= device.trusted_since);
   const Explanation why = explain(share.cause);
   std::string reason = counted(share.count, "QP") + " " + why.reason;
   if (share.closed) {
@@ -310,6 +349,8 @@ void QpFailures::report(std::uint32_t index, const QpDevice& device, const QpSha
                   .reason = std::move(reason),
                   .next_check = std::string(why.next_check),
                   .asked = reading.since,
+                  .retry_time = retry_time_of(candidates),
+                  .qps = list_of_qps(candidates, is_whole),
                   .count = share.count,
                   .inferred = !certain});
 }
@@ -341,6 +382,8 @@ void QpFailures::report_known(std::uint32_t index, const QpShare& share, bool ce
                       .next_check = std::string(why.next_check),
                       .asked = reading.since,
                       .connected = first.qp.adopted ? 0 : first.qp.since,
+                      .retry_time = retry_time_of(group),
+                      .qps = list_of_qps(group, true),
                       .count = group.size(),
                       .inferred = !certain};
       const bool never_worked = !first.qp.adopted && ledger_.time() - first.qp.since < kFirstRetries;

@@ -13,6 +13,7 @@ namespace {
 
 // NCCL's first pauses are 100 and 200 ms, and a try takes a second.
 constexpr Nanos kLongestMoveRetry = 2 * kSecond;
+constexpr Nanos kOwnersPeriod = 10 * kSecond;
 constexpr int kMovesTolerated = 4;
 constexpr std::size_t kMaxRetriedMoves = 256;
 constexpr std::uint32_t kFullSight = QpWatch::kListed | QpWatch::kRetries | QpWatch::kNoHiddenQps;
@@ -66,7 +67,7 @@ void QpTracker::on_move(const Event& event, const QpMoved& move) {
     qps_.put(*device, move.qp, qp);
     const Subject subject = qps_.subject_of(move.device_index, qp);
     ledger_.witness().note(FactKind::has_address, subject);
-    ledger_.witness().note_setup(subject, qp.setup);
+    ledger_.witness().note_setup(subject, qp.setup, move.qp, qp.remote);
     if (ledger_.options().joins_qps) ledger_.observer().on_qp({subject, move.qp, qp.remote});
   }
   if (is_closing(*move.to)) end(move.device_index, move.qp, move.to == QpState::err);
@@ -131,7 +132,7 @@ void QpTracker::end(std::uint32_t index, std::uint32_t number, bool stays) {
   if (!stays) {
     const bool is_owners_last = qp != nullptr && qp->state != Qp::State::unconnected && qp->owner->pid != 0 &&
                                 device->table.owners().at(qp->owner.get()) == 1;
-    if (is_owners_last) note_closing(qps_.subject_of(index, *qp));
+    if (is_owners_last) note_closing(index, *device, *qp);
     device->table.erase(number);
   } else if (qp != nullptr && qp->state == Qp::State::ready) {
     device->table.set_state(*qp, Qp::State::error);
@@ -139,14 +140,36 @@ void QpTracker::end(std::uint32_t index, std::uint32_t number, bool stays) {
 }
 
 // A program that closes and connects all the time is noted once a second.
-void QpTracker::note_closing(const Subject& subject) {
-  Nanos& noted = closings_.at(subject.pid);
+void QpTracker::note_closing(std::uint32_t index, const QpDevice& device, const Qp& last) {
+  Nanos& noted = closings_.at(std::uint64_t{index} << 32U | last.owner->pid);
   if (noted != 0 && ledger_.time() - noted < kSecond) return;
   noted = ledger_.time();
-  Fact fact = ledger_.witness().about(FactKind::process_ended, subject);
+  Fact fact = ledger_.witness().about(FactKind::process_ended, qps_.subject_of(index, last));
   fact.status = kOnlyClosedQps;
   fact.service = 0;
+  std::vector<QpRef> closed;
+  device.table.latest_endings(4 * Witness::kMaxListedOfProcess, [&](const QpEnding& ending) {
+    if (ending.ready && ending.ready->owner->pid == last.owner->pid && closed.size() < Witness::kMaxListedOfProcess)
+      closed.push_back({Address::of(ending.ready->path->destination), ending.number, ending.ready->remote});
+  });
+  fact.qps = std::make_shared<QpList>(QpList{{{fact.owner, std::move(closed)}}});
   ledger_.witness().state(std::move(fact));
+}
+
+// So that a job that connected long ago, or before the agent started, is known to run here.
+void QpTracker::note_owners(Nanos now) {
+  if (!qps_.following || now - owners_noted_ < kOwnersPeriod) return;
+  owners_noted_ = now;
+  for (const auto& [index, device] : qps_.all()) {
+    for (const auto& [owner, qps] : device.table.owners()) {
+      ledger_.witness().state(
+          ledger_.witness().about(FactKind::has_qps, {.device = ledger_.known_devices().name_of(index),
+                                                      .pid = owner->pid,
+                                                      .process = owner->process,
+                                                      .workload = owner->workload,
+                                                      .uid = owner->uid}));
+    }
+  }
 }
 
 // When a process exits, its ids may go before its QPs.
@@ -202,6 +225,7 @@ void QpTracker::on_watch(const QpWatch& watch) {
 void QpTracker::advance(Nanos time) {
   give_up_on_moves(time);
   failures_.advance(time);
+  note_owners(time);
 }
 
 void QpTracker::finish() {

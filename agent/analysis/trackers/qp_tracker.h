@@ -18,9 +18,11 @@ class QpTracker {
   void advance(Nanos time);
   void finish();
   void clear();
-  bool has_ready_qps(const std::string& device) const {
+  // Those in error count, since a link's QPs may fail a moment before its port says that it is down.
+  bool has_connected_qps(const std::string& device) const {
     const auto index = qps_.index_of(device);
-    return index && qps_.all().at(*index).table.in_state(Qp::State::ready) > 0;
+    const QpTable* table = index ? &qps_.all().at(*index).table : nullptr;
+    return table != nullptr && table->in_state(Qp::State::ready) + table->in_state(Qp::State::error) > 0;
   }
   bool hears_kernel() const { return qps_.following; }
   // Whether the failure of any QP that we know would show.
@@ -44,7 +46,8 @@ class QpTracker {
   void give_up_on_moves(Nanos now);
   void on_failed_move(const Event& event, const QpMoved& move, QpDevice& device);
   void end(std::uint32_t index, std::uint32_t number, bool stays);
-  void note_closing(const Subject& subject);
+  void note_closing(std::uint32_t index, const QpDevice& device, const Qp& last);
+  void note_owners(Nanos now);
   void on_id_destroyed(const Event& event);
   void on_async_event(const Event& event, const QpEvent& async);
   void on_coverage(const Coverage& coverage);
@@ -57,7 +60,8 @@ class QpTracker {
   QpDevices qps_{ledger_, ids_.registry()};
   QpFailures failures_{ledger_, qps_, ids_};
   std::map<QpKey, RetriedMove> retried_moves_;
-  RecentMap<std::uint32_t, Nanos, 1024> closings_;  // by pid
+  RecentMap<std::uint64_t, Nanos, 1024> closings_;  // by device and pid
+  Nanos owners_noted_ = 0;
 };
 
 }  // namespace cmwatch

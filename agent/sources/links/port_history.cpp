@@ -32,7 +32,12 @@ PortHistory::PortHistory(std::string directory, PortPatterns patterns, std::stri
     const std::string line = read_line(directory_ + "/" + file);
     std::string_view fields = line;
     const auto number = leading_number<std::uint8_t>(file.substr(file.rfind('.') + 1));
-    if (!number || take_until(fields, ' ') != "1") continue;
+    if (!number) continue;
+    // The file's being there says that the port was used.
+    if (take_until(fields, ' ') != "1") {
+      damaged_.push_back(directory_ + "/" + file);
+      fields = {};
+    }
     ports_[{file.substr(0, file.rfind('.')), *number}] = {
         .is_stored = true,
         .guid = std::string(take_until(fields, ' ')),
@@ -101,15 +106,22 @@ void PortHistory::poll(Nanos now, const EventSink& sink) {
   next_ = now + kHistoryPeriod;
   const std::set<std::string> used = std::exchange(used_, {});
   for (auto& [key, port] : ports_) {
+    const bool is_accepted = ::unlink(file_of(key).append(kAcceptSuffix).c_str()) == 0;
+    if (is_accepted) ::unlink(file_of(key).c_str());
     if (port.is_stored && !path_exists(file_of(key)))
       port = {.is_up = port.is_up, .rate = port.rate, .told = port.told};
     const bool is_ignored = matches(patterns_.ignore, key.first, key.second);
     const bool begins = port.is_up && used.contains(key.first) && !virtual_.contains(key.first) && !is_ignored &&
                         port.told.is_needed == matches(patterns_.expect, key.first, key.second);
-    if (port.is_stored ? port.rate > port.best_rate : begins) store(key, port);
+    if (port.is_stored ? port.rate > port.best_rate : begins && !is_accepted) store(key, port);
     const bool is_needed = !is_ignored && (port.is_stored || matches(patterns_.expect, key.first, key.second));
     const PortKnown known{key.second, is_needed, is_ignored, port.best_rate};
     const PortKnown before = std::exchange(port.told, known);
+    if (is_accepted)
+      sink({.time = now,
+            .origin = Origin::agent,
+            .device = key.first,
+            .payload = PortKnown{key.second, is_needed, is_ignored, port.best_rate, true}});
     if (std::tie(before.is_needed, before.is_ignored, before.best_rate) !=
         std::tie(known.is_needed, known.is_ignored, known.best_rate))
       sink({.time = now, .origin = Origin::agent, .device = key.first, .payload = known});

@@ -1,5 +1,4 @@
-// Which ports have carried RDMA, and their best rates, across reboots. Each has a file, and an operator who deletes
-// it accepts the port as it is now.
+// Which ports have carried RDMA, and their best rates, across reboots. Each has a file.
 #pragma once
 
 #include <map>
@@ -14,12 +13,17 @@ struct PortPatterns {
   std::vector<std::string> expect{};
 };
 
+// `cmwatch accept` leaves an empty file, named as the port's with this after it, and the agent takes it.
+inline constexpr std::string_view kAcceptSuffix = ".accept";
+
 class PortHistory final : public HostSource {
  public:
   PortHistory(std::string directory, PortPatterns patterns, std::string classes = "/sys/class");
 
   void poll(Nanos now, const EventSink& sink) override;
   void notice(const Event& event) override;
+  // The files that it found and could not read.
+  const std::vector<std::string>& damaged() const { return damaged_; }
 
  private:
   using PortKey = std::pair<std::string, std::uint8_t>;
@@ -45,6 +49,7 @@ class PortHistory final : public HostSource {
   std::map<std::uint32_t, std::string> names_;
   std::set<std::string> virtual_;
   std::set<std::string> used_;  // since the last poll
+  std::vector<std::string> damaged_;
   std::uint32_t mover_ = 0;
   Nanos next_ = 0;
 };

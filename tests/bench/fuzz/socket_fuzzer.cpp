@@ -1,5 +1,5 @@
 // Any bytes after the kernel probe's greeting, and in its place. What decodes must survive a round trip.
-#include "agent/analysis/report/report_builder.h"
+#include "agent/report/report_builder.h"
 #include "probes/events/wire.h"
 #include "tests/bench/fuzz/fuzzer.h"
 

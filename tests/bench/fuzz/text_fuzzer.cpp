@@ -3,7 +3,7 @@
 
 #include <nlohmann/json.hpp>
 
-#include "agent/analysis/report/report_builder.h"
+#include "agent/report/report_builder.h"
 #include "agent/sources/saved/text_stream.h"
 #include "exporters/report/render.h"
 #include "probes/common/files.h"

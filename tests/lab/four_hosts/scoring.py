@@ -1,8 +1,10 @@
 """Replays a recorded run, and says how the verdict differs from what was planted."""
 import json
+import re
 import subprocess
 import tarfile
 from dataclasses import dataclass
+from datetime import datetime
 from pathlib import Path
 from typing import Any
 
@@ -37,6 +39,11 @@ def inputs_of(run: Path, job: Json, with_log: bool) -> list[str | Path]:
     off = [host for host in HOSTS if run / host not in recordings]
     facts: list[Json] = [{"kind": "agent_absent", "host": host, "status": 1} for host in off]
     facts += [{"kind": "lost_by_scheduler", "host": host} for host in off if job["state"] == "NODE_FAIL"]
+    stamps = re.findall(r"CANCELLED AT (\S+)", (run / f"slurm-{job['id']}.out").read_text())
+    for stamp in stamps[:job["state"] == "CANCELLED"]:
+        ended = int(datetime.fromisoformat(stamp + "Z").timestamp()) * 10**9
+        facts.append({"kind": "process_ended", "host": "n1", "workload": f"slurm:{job['id']}", "ended_by": "launcher",
+                      "reason": "cancelled", "begin": ended, "known": ended, "last": ended})
     (run / "asked.facts").write_text("".join(json.dumps({"cmwatch_facts": 1, **fact}) + "\n" for fact in facts))
     return ["--job", job["id"], *recordings, *[run / "asked.facts"] * bool(facts),
             *[run / f"slurm-{job['id']}.out"] * with_log]
@@ -55,7 +62,9 @@ def is_located(planted: list[Json], report: Json) -> bool:
         return [(each["host"], each["pid"]) for each in verdict["culprits"]] == [(*hosts, planted[0]["pid"])]
     if what == "loss" and faults and not named(*faults):  # with one sender, that cannot be told from the path
         return bool("path" in faults[0]["blame"] and f"to {planted[0]['host']}" in faults[0]["summary"])
-    causes = {"port": {"port_down", "switch"}, "gid": {"bad_gid"}}.get(what)
+    if what == "port" and len(planted) > 1:  # links that drop together are one fault, which names them
+        return [fault["cause"] for fault in faults] == ["switch"] and all(h in faults[0]["summary"] for h in hosts)
+    causes = {"port": {"port_down"}, "gid": {"bad_gid"}}.get(what)
     return named(*faults) == hosts and all(
         fault["cause"] in causes if causes else "application" not in fault["blame"] for fault in faults)
 

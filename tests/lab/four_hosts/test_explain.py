@@ -16,7 +16,7 @@ def cluster():
 
 
 @pytest.mark.parametrize("shape, on_error",
-                         [pytest.param("all", "abort", marks=pytest.mark.new_judge), ("ring", "wait")])
+                         [("all", "abort"), ("ring", "wait")])
 def test_a_killed_rank_is_the_culprit_and_nothing_else_is(cluster, shape, on_error):
     job, victim = cluster.submit(shape=shape, on_error=on_error).await_running(), cluster.hosts[3]
     victim.run("kill", "-KILL", job.pid_on(victim))

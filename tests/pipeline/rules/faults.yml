@@ -11,6 +11,8 @@ tests:
         values: 1x30
       - series: rdma_cm_faults_active{job="cmwatch", instance="a", device="mlx5_0", blame="local_device", cause="port_down"}
         values: 0x5 1x2 0x20
+      - series: rdma_cm_device_health{job="cmwatch", instance="a", device="mlx5_0"}
+        values: 0x5 2x2 0x20
       - series: rdma_cm_faults_active{job="cmwatch", instance="a", device="mlx5_0", blame="local_device", cause="sends_fail"}
         values: 0x6 1x1 0x20
       - series: rdma_cm_faults_active{job="cmwatch", instance="a", device="mlx5_0", blame="peer_or_path", cause="silent"}
@@ -51,7 +53,7 @@ tests:
               runbook_url: file:///usr/share/cmwatch/dashboards/runbooks/RdmaCmLocalDeviceFault.md
               dashboard_url: /d/cmwatch-host?var-instance=a
 
-  - name: a device's fault between two scrapes, with a counter that is old or new
+  - name: a link that was back at once, and a passing report of the firmware, page nobody
     interval: 1m
     input_series:
       - series: rdma_cm_faults_total{job="cmwatch", instance="a", device="mlx5_0", blame="local_device", cause="port_down"}
@@ -61,11 +63,7 @@ tests:
       - series: rdma_cm_faults_total{job="cmwatch", instance="b", device="mlx5_0", blame="local_device", cause="firmware"}
         values: _x6 1x5
     promql_expr_test:
-      - expr: *firing
-        eval_time: 6m
-        exp_samples:
-          - {value: 1, labels: '{alertname="RdmaCmLocalDeviceFault", instance="a"}'}
-          - {value: 1, labels: '{alertname="RdmaCmLocalDeviceFault", instance="b"}'}
+      - {expr: *ever_fired, eval_time: 11m, exp_samples: []}
 
   - name: a port that was never up, old faults on a new target, and a restart are quiet
     interval: 1m
@@ -175,7 +173,7 @@ tests:
           - exp_labels: {severity: warning, job: cmwatch, peer: 10.0.0.9}
             exp_annotations:
               summary: An RDMA peer has stopped answering.
-              description: "10.0.0.9 is silent, or lost its connections in the last 5 minutes. Hosts that say so: 5, such as a."
+              description: "10.0.0.9 is silent, or lost its connections in the last 5 minutes. Hosts that say so: 5, such as a. It may only be a victim: `cmwatch explain` names the culprit."
               runbook_url: file:///usr/share/cmwatch/dashboards/runbooks/RdmaCmPeerSilent.md
               dashboard_url: /d/cmwatch-fleet
 
@@ -347,33 +345,41 @@ tests:
         exp_samples:
           - {value: 1, labels: '{alertname="RdmaCmLocalDeviceFault", instance="server"}'}
 
-  - name: a dead rank alerts for no survivor, however far the aborts spread
+  - name: a peer that is not known is no alert, and the QPs that failed are one
     interval: 1m
     input_series:
-      - series: rdma_cm_address_info{job="cmwatch", instance="a", device="mlx5_0", address="10.0.0.1"}
-        values: 1x30
-      - series: rdma_cm_address_info{job="cmwatch", instance="b", device="mlx5_0", address="10.0.0.2"}
-        values: 1x30
-      - series: rdma_cm_process_deaths_total{job="cmwatch", instance="a"}
-        values: 0 1x25
-      - series: rdma_cm_peer_silent{job="cmwatch", instance="b", device="mlx5_0", peer="10.0.0.1"}
-        values: 0 1x2 0x20
-      - series: rdma_cm_faults_active{job="cmwatch", instance="b", device="mlx5_0", blame="peer_or_path", cause="retry_exceeded"}
-        values: 0 1x2 0x20
+      - series: rdma_cm_peer_silent{job="cmwatch", instance="b", device="mlx5_0", peer="unknown"}
+        values: 0 1x4 0x20
       - series: rdma_cm_qp_failures_total{job="cmwatch", instance="b", device="mlx5_0", cause="retry_exceeded"}
         values: 0 1x25
-      - series: rdma_cm_peer_silent{job="cmwatch", instance="c", device="mlx5_0", peer="10.0.0.2"}
-        values: 0x1 1x2 0x20
-      - series: rdma_cm_faults_active{job="cmwatch", instance="c", device="mlx5_0", blame="peer_or_path", cause="retry_exceeded"}
-        values: 0x1 1x2 0x20
-      - series: rdma_cm_qp_failures_total{job="cmwatch", instance="c", device="mlx5_0", cause="retry_exceeded"}
-        values: 0x1 1x25
     promql_expr_test:
       - expr: *ever_fired
         eval_time: 20m
-        exp_samples: []
+        exp_samples:
+          - {value: 1, labels: '{alertname="RdmaCmQpFailures", instance="b"}'}
 
-  - name: a dead host is named, and its victims are not
+  - name: a server's outage after the client's own link is back alerts while it lasts, and not afterwards
+    interval: 1m
+    input_series:
+      - series: cmwatch_build_info{job="cmwatch", instance="a"}
+        values: 1x30
+      - series: rdma_cm_device_health{job="cmwatch", instance="a", device="mlx5_0"}
+        values: 0x5 2 0x24
+      - series: rdma_cm_faults_active{job="cmwatch", instance="a", device="mlx5_0", blame="peer_or_path", cause="silent"}
+        values: 0x7 1x1 0x20
+      - series: rdma_cm_peer_silent{job="cmwatch", instance="a", device="mlx5_0", peer="10.0.0.9"}
+        values: 0x7 1x1 0x20
+      - series: rdma_cm_connections_lost_total{job="cmwatch", instance="a", device="mlx5_0", peer="10.0.0.9"}
+        values: 0x7 2x22
+    promql_expr_test:
+      - expr: &silent group by (peer) (ALERTS{alertstate="firing", alertname="RdmaCmPeerSilent"})
+        eval_time: 9m
+        exp_samples:
+          - {value: 1, labels: '{peer="10.0.0.9"}'}
+      - {expr: *silent, eval_time: 12m, exp_samples: []}
+      - {expr: *silent, eval_time: 13m, exp_samples: []}
+
+  - name: a dead host's address is given with its host
     interval: 1m
     input_series:
       - series: rdma_cm_address_info{job="cmwatch", instance="a", device="mlx5_0", address="10.0.0.1"}
@@ -386,10 +392,6 @@ tests:
         values: 0 1x2 0x20
       - series: rdma_cm_faults_active{job="cmwatch", instance="b", device="mlx5_0", blame="peer_or_path", cause="retry_exceeded"}
         values: 0 1x2 0x20
-      - series: rdma_cm_peer_silent{job="cmwatch", instance="c", device="mlx5_0", peer="10.0.0.2"}
-        values: 0x1 1x2 0x20
-      - series: rdma_cm_faults_active{job="cmwatch", instance="c", device="mlx5_0", blame="peer_or_path", cause="retry_exceeded"}
-        values: 0x1 1x2 0x20
     promql_expr_test:
       - expr: *ever_fired
         eval_time: 20m
@@ -404,5 +406,6 @@ tests:
               summary: An RDMA peer has stopped answering.
               description: >-
                 10.0.0.1 (mlx5_0 of a) is silent, or lost its connections in the last 5 minutes. Hosts that say so: 1, such as b.
+                It may only be a victim: `cmwatch explain` names the culprit.
               runbook_url: file:///usr/share/cmwatch/dashboards/runbooks/RdmaCmPeerSilent.md
               dashboard_url: /d/cmwatch-fleet

@@ -1,0 +1,258 @@
+#include "agent/facts/place.h"
+
+#include <algorithm>
+#include <numeric>
+
+#include "probes/events/time_text.h"
+
+namespace cmwatch {
+namespace {
+
+// A process lists no more of its connections, so a longer list of candidates would seldom be paired.
+constexpr std::size_t kMaxPaired = 256;
+
+bool is_lid(const Address& address) { return address.label().text().starts_with("lid-"); }
+
+// A scheduler's name is one job's. Many jobs share a unit or a program.
+bool names_one_job(const Name& label) { return label.text().starts_with("slurm:") || label.text().starts_with("pod:"); }
+
+bool is_unnamed(const Process& process) { return process.owner.is_program && process.label == process.owner.process; }
+
+bool lists_all_peers(const Process& process) {
+  const auto is_setup = [](const Fact* fact) { return fact->kind == FactKind::connected_with; };
+  return std::ranges::any_of(process.connections, is_setup) &&
+         std::ranges::all_of(process.connections,
+                             [&](const Fact* fact) { return !is_setup(fact) || (fact->qps && fact->qps->is_whole); });
+}
+
+template <typename Predicate>
+void prefer(std::vector<const Port*>& ports, Predicate predicate) {
+  if (ports.size() > 1 && std::ranges::any_of(ports, predicate)) std::erase_if(ports, std::not_fn(predicate));
+}
+
+}  // namespace
+
+Placed::Placed(Facts facts) {
+  const Fact* uptime = nullptr;
+  for (const Fact* fact : facts) {
+    Host& host = host_at(fact->host);
+    host.add(*fact);
+    add_address(*fact);
+    Process* process = process_of(*fact, fact->owner);
+    const bool is_end = fact->kind == FactKind::process_ended;
+    if (fact->kind == FactKind::connected_with && !fact->peer.empty())
+      ownerless_.emplace(std::pair(fact->host, fact->peer), fact);
+    if (process != nullptr && (fact->kind == FactKind::connected_with || (is_end && fact->status == kOnlyClosedQps)))
+      process->connections.push_back(fact);
+    if (fact->qps) list_qps(*fact, host);
+    if (sort_of(fact->kind) == FactSort::success) successes_.push_back(fact);
+    if (sort_of(fact->kind) > FactSort::effect && !is_end) continue;
+    facts_.push_back({fact, &host, process});
+    if (is_calendar_time(fact->known)) continue;
+    one_clock_ = one_clock_ && (uptime == nullptr || (uptime->host == fact->host && uptime->boot == fact->boot));
+    uptime = fact;
+  }
+  for (auto& [key, host] : hosts_) std::ranges::sort(host.spoke);
+  std::ranges::sort(listed_, {}, [](const ListedQp& qp) { return std::pair(qp.host->index, qp.number); });
+  join_jobs();
+  // Only facts of one host, which depend on each other, are ordered by their arrival.
+  std::ranges::stable_sort(facts_, {}, [](const PlacedFact& at) { return std::tie(at->known, at->host, at->order); });
+  for (PlacedFact& placed : facts_) {
+    placed.job = placed.process != nullptr ? placed.process->job : 0;
+    placed.time = shares_clock(*placed.fact) ? placed->known : 0;
+    if (placed->kind != FactKind::process_ended) add_targets(placed);
+  }
+}
+
+Host& Placed::host_at(const Name& name, const Address& address) {
+  Host* stranger = nullptr;
+  Host*& known = address.empty() ? named_[name.hash()] : stranger;
+  if (known == nullptr) known = &hosts_.try_emplace({name, address}, Host{name, address, hosts_.size()}).first->second;
+  return *known;
+}
+
+void Placed::list_qps(const Fact& fact, const Host& host) {
+  const bool pairs = fact.qps->size() <= kMaxPaired;
+  for (const OwnedQps& owned : fact.qps->owners) {
+    Process* owner = process_of(fact, owned.owner);
+    for (std::size_t i = 0; i < owned.qps.size() && owner != nullptr && pairs; ++i) {
+      const Nanos connected = i < owned.connected.size() ? fact.begin + owned.connected[i] * kMillisecond : 0;
+      listed_.push_back({&host, owned.qps[i].number, &owned.qps[i], &fact, owner, connected});
+    }
+  }
+}
+
+void Placed::add_address(const Fact& fact) {
+  // A failure says which devices a host has only of those that failed.
+  const bool is_listing = fact.kind == FactKind::has_address;
+  if (fact.grade == Grade::claimed || (!is_listing && !fact.source.is_ip())) return;
+  Host& host = host_at(fact.host);
+  if (is_listing && !fact.device.empty()) host.devices.insert(fact.device);
+  if (fact.source.empty()) return;
+  std::vector<Port>& ports = ports_[fact.source];
+  const Name device = is_listing ? fact.device : Name();
+  // Each of a host's subnets may give it the same LID.
+  const auto same = std::ranges::find_if(
+      ports, [&](const Port& port) { return port.host == &host && (!is_lid(fact.source) || port.device == device); });
+  if (same == ports.end()) {
+    ports.push_back({&host, device, fact.source, is_listing && fact.grade == Grade::inferred});
+    lids_repeat_ = lids_repeat_ || (ports.size() > 1 && is_lid(fact.source));
+  } else if (same->device.empty()) {
+    same->device = device;
+  }
+}
+
+Process* Placed::process_of(const Fact& fact, const Owner& owner) {
+  if (owner.empty()) return nullptr;
+  const Host& host = host_at(fact.host);
+  const Name label = job_of(owner);
+  // A log and a launcher call one process by different names.
+  const bool goes_by_pid = owner.pid != 0 && label == owner.process;
+  Process*& known = process_keys_[{host.index, fact.boot, owner.pid, goes_by_pid ? 0 : label.hash()}];
+  if (known == nullptr) known = &processes_.emplace_back(Process{&host, owner, label, processes_.size() + 1});
+  if (known->owner.is_program && !owner.is_program) std::tie(known->owner, known->label) = std::tie(owner, label);
+  labels_on_hosts_.emplace(host.index, label.hash());
+  return known;
+}
+
+const Port* Placed::find(const Address& address, const Fact& about, const QpRef* qp) const {
+  const auto known = ports_.find(address);
+  if (known == ports_.end()) return nullptr;
+  const bool is_of_one_subnet = lids_repeat_ && is_lid(address);
+  if (known->second.size() == 1 && !is_of_one_subnet) return &known->second.front();
+  std::vector<const Port*> ports;
+  for (const Port& port : known->second) ports.push_back(&port);
+  const auto is_paired = [&](const Port* port) { return qp != nullptr && other_end(*port, about, *qp) != nullptr; };
+  const auto is_on_our_rail = [&](const Port* port) { return port->device == about.device; };
+  const std::size_t label = job_of(about.owner).hash();
+  prefer(ports, is_paired);
+  // A LID of another subnet is no better than none.
+  if (is_of_one_subnet && !is_paired(ports.front()))
+    std::erase_if(
+        ports, [&](const Port* port) { return !is_on_our_rail(port) && port->host->devices.contains(about.device); });
+  prefer(ports, [&](const Port* port) { return labels_on_hosts_.contains({port->host->index, label}); });
+  if (is_of_one_subnet) prefer(ports, is_on_our_rail);
+  return ports.size() == 1 ? ports.front() : nullptr;
+}
+
+// Numbers are given out again, so of several that fit, it is the nearest in time.
+const Placed::ListedQp* Placed::other_end(const Port& port, const Fact& about, const QpRef& qp) const {
+  const ListedQp* nearest = nullptr;
+  const auto distance = [&](const ListedQp& end) {
+    return std::pair(end.fact->kind != about.kind, std::abs(end.fact->begin - about.begin));
+  };
+  for (const ListedQp& end :
+       std::ranges::equal_range(listed_, std::pair(port.host->index, qp.remote), {},
+                                [](const ListedQp& at) { return std::pair(at.host->index, at.number); })) {
+    const auto ours = ports_.find(end.qp->peer);
+    const bool leads_here = ours == ports_.end() || std::ranges::any_of(ours->second, [&](const Port& own) {
+                              return own.host->name == about.host;
+                            });
+    if (end.qp->remote != qp.number || !leads_here || (!port.device.empty() && end.fact->device != port.device))
+      continue;
+    if (nearest == nullptr || distance(end) < distance(*nearest)) nearest = &end;
+  }
+  return nearest;
+}
+
+void Placed::join_jobs() {
+  std::vector<std::size_t> parent(jobs());
+  std::iota(parent.begin(), parent.end(), 0);
+  const auto root = [&](std::size_t job) {
+    while (parent[job] != job) job = parent[job] = parent[parent[job]];
+    return job;
+  };
+  const auto join = [&](const Process& a, const Process& b) { parent[root(a.job)] = root(b.job); };
+  for (const ListedQp& ours : listed_) {
+    const Port* port = ours.process->owner.is_kernel() ? nullptr : find(ours.qp->peer, *ours.fact, ours.qp);
+    const ListedQp* theirs = port != nullptr ? other_end(*port, *ours.fact, *ours.qp) : nullptr;
+    if (theirs == nullptr || theirs->process->owner.is_kernel()) continue;
+    const Name &a = ours.process->label, &b = theirs->process->label;
+    // A job's server may serve others too.
+    if (a != b && (a.text().starts_with("slurm:") || b.text().starts_with("slurm:"))) continue;
+    join(*ours.process, *theirs->process);
+    if (ours.connected != 0 && theirs->connected != 0 && ours.host != theirs->host)
+      pairings_.push_back({ours.fact, theirs->fact, theirs->connected - ours.connected});
+  }
+  std::map<Name, const Process*> by_label;
+  const Process* unnamed = nullptr;
+  for (const Process& process : processes_) {
+    if (process.owner.is_kernel()) continue;
+    if (is_unnamed(process)) {
+      join(process, *(unnamed = unnamed != nullptr ? unnamed : &process));
+    } else if (names_one_job(process.label) || !lists_all_peers(process)) {
+      join(process, *by_label.try_emplace(process.label, &process).first->second);
+    }
+  }
+  if (unnamed != nullptr && by_label.size() == 1) join(*unnamed, *by_label.begin()->second);
+  for (Process& process : processes_) process.job = root(process.job);
+}
+
+void Placed::add_targets(PlacedFact& placed) {
+  const Fact& fact = *placed.fact;
+  const auto add = [&](const Address& peer, const QpRef* qp) {
+    const Port* port = find(peer, fact, qp);
+    if (port == nullptr) {
+      const auto named = named_.find(peer.label().hash());
+      const Host* host =
+          !peer.is_ip() && named != named_.end() && named->second != nullptr ? named->second : &host_at({}, peer);
+      port = &bare_ports_.try_emplace({host, peer}, Port{host, {}, peer}).first->second;
+    }
+    const ListedQp* end = qp != nullptr ? other_end(*port, fact, *qp) : nullptr;
+    placed.targets.push_back({port, end != nullptr ? end->process : nullptr});
+  };
+  const bool has_list =
+      fact.qps && fact.qps->is_whole && std::ranges::all_of(fact.qps->owners, [](const OwnedQps& owned) {
+        return std::ranges::none_of(owned.qps, &Address::empty, &QpRef::peer);
+      });
+  std::set<std::size_t> jobs;
+  for (const OwnedQps& owned : fact.qps ? std::span(fact.qps->owners) : std::span<const OwnedQps>()) {
+    const Process* owner = process_of(fact, owned.owner);
+    jobs.insert(owner != nullptr ? owner->job : 0);
+  }
+  if (jobs.size() == 1 && placed.job == 0) placed.job = *jobs.begin();
+  if (!has_list) return fact.peer.empty() ? void() : add(fact.peer, nullptr);
+  const bool pairs = fact.qps->size() <= kMaxPaired;
+  placed.targets.reserve(fact.qps->size());
+  for (const OwnedQps& owned : fact.qps->owners) {
+    for (const QpRef& qp : owned.qps) add(fact.peer.empty() ? qp.peer : fact.peer, pairs ? &qp : nullptr);
+  }
+  // UCX gives each rank a QP to itself, which crosses no path.
+  const auto is_own = [&](const Target& target) {
+    return target.port->host == placed.host && target.port->device == fact.device;
+  };
+  if (!std::ranges::all_of(placed.targets, is_own)) std::erase_if(placed.targets, is_own);
+  // One target for each port.
+  std::vector<Target>& targets = placed.targets;
+  std::ranges::stable_sort(targets, {}, [](const Target& target) { return target.port->host->index; });
+  auto last = targets.begin();
+  for (auto next = last + (targets.empty() ? 0 : 1); next != targets.end(); ++next) {
+    if (next->port != last->port) {
+      *++last = *next;
+      continue;
+    }
+    ++last->qps;
+    if (last->process != next->process) last->process = nullptr;
+  }
+  if (!targets.empty()) targets.erase(last + 1, targets.end());
+}
+
+std::vector<const Fact*> Placed::ownerless_connections(const Name& host, const Address& peer) const {
+  std::vector<const Fact*> found;
+  for (auto [at, end] = ownerless_.equal_range({host, peer}); at != end; ++at) found.push_back(at->second);
+  return found;
+}
+
+bool Placed::shares_clock(const Fact& fact) const {
+  return one_clock_ ? fact.known != 0 : is_calendar_time(fact.known);
+}
+
+bool may_be_same_job(const PlacedFact& a, const PlacedFact& b) {
+  if (a->owner.is_kernel() || b->owner.is_kernel()) return a->owner.process == b->owner.process;
+  const auto may_be_any = [](const PlacedFact& at) {
+    return at.job == 0 || (at.process != nullptr && is_unnamed(*at.process));
+  };
+  return a.job == b.job || may_be_any(a) || may_be_any(b);
+}
+
+}  // namespace cmwatch

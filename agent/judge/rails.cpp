@@ -1,0 +1,136 @@
+// Dead hosts are blamed by many and say nothing themselves. On a dead rail, the hosts blame each other.
+#include "agent/judge/timeouts.h"
+#include "probes/events/text.h"
+
+namespace cmwatch {
+namespace {
+
+using PortKey = std::pair<const Host*, Name>;
+
+// A rail is the ports that connections join. Where a peer is not known, a device's name has to stand for it.
+class RailFinder {
+ public:
+  void join(const PortKey& a, const PortKey& b) {
+    const std::size_t from = rail_of(a);
+    const std::size_t to = rail_of(b);
+    parents_[from] = to;
+  }
+  std::size_t rail_of(const PortKey& port) {
+    const auto [known, fresh] = numbers_.try_emplace({port.first, port.second.hash()}, parents_.size());
+    if (fresh) parents_.push_back(known->second);
+    std::size_t at = known->second;
+    while (parents_[at] != at) at = parents_[at] = parents_[parents_[at]];
+    return at;
+  }
+
+ private:
+  std::map<std::pair<const Host*, std::size_t>, std::size_t> numbers_;
+  std::vector<std::size_t> parents_;
+};
+
+struct RailEvidence {
+  TimeoutList timeouts{};
+  std::set<const Host*> witnesses{};
+  std::set<const Host*> peers{};
+  std::size_t failures = 0;
+};
+
+RailEvidence weigh_rail(const Timeouts& timeouts, const TimeoutList& run) {
+  RailEvidence rail;
+  for (const PeerTimeout* timeout : run) {
+    if (timeout->is_free()) rail.witnesses.insert(timeout->at().host);
+  }
+  std::map<const Host*, std::size_t> touched;
+  std::size_t exact = 0;
+  for (const PeerTimeout* timeout : run) {
+    const PlacedFact& at = timeout->at();
+    const Host& peer = *at.targets.front().port->host;
+    // A peer that other rails cannot reach either is a fault of its own.
+    const bool is_gone =
+        !at.is_ambiguous() && !rail.witnesses.contains(&peer) &&
+        (peer.fell_silent(at.time) || std::ranges::any_of(timeouts.towards(peer), [&](const PeerTimeout* other) {
+           return other->is_first && other->at().host == at.host && other->first()->device != at->device;
+         }));
+    if (!timeout->counts() || is_gone) continue;
+    rail.timeouts.push_back(timeout);
+    rail.failures += timeout->peers;
+    touched[at.host] += timeout->peers;
+    exact += at.is_ambiguous() ? 0 : 1;
+    for (const Target& target : at.targets) {
+      rail.peers.insert(target.port->host);
+      ++touched[target.port->host];
+    }
+  }
+  std::set<const Host*> first_witnesses;
+  for (const PeerTimeout* timeout : rail.timeouts) first_witnesses.insert(timeout->at().host);
+  if (first_witnesses.size() < rules::kSeveral || rail.peers.size() < rules::kSeveral) return {};
+  const Nanos time = rail.timeouts.front()->at().time;
+  const auto up = std::ranges::count_if(
+      rail.peers, [&](const Host* peer) { return rail.witnesses.contains(peer) || peer->saw(0, time, time); });
+  const auto unknown = std::ranges::count_if(rail.peers, [](const Host* peer) { return !peer->is_placed(); });
+  const bool are_each_other = 2 * up > std::ssize(rail.peers) - unknown ||
+                              (unknown == std::ssize(rail.peers) && 4 * rail.peers.size() > 3 * first_witnesses.size());
+  // One or two ports that every timeout crossed explain it as well, with less.
+  std::vector<std::size_t> most;
+  most.reserve(touched.size());
+  for (const auto& [host, count] : touched) most.push_back(count);
+  std::ranges::sort(most, std::greater());
+  const bool has_hub = most[0] >= rail.failures || (first_witnesses.size() > 4 && exact == rail.timeouts.size() &&
+                                                    most[0] + most[1] >= rail.failures);
+  return are_each_other && !has_hub ? rail : RailEvidence();
+}
+
+void blame_rail(JudgeState& state, Verdict& verdict, const RailEvidence& rail) {
+  verdict.cause = FaultCause::rail;
+  std::map<std::string, std::size_t> names;
+  std::set<const Host*> witnesses;
+  for (const PeerTimeout* timeout : rail.timeouts) {
+    state.take_evidence(verdict, timeout->episode);
+    ++names[timeout->first()->device.text()];
+    witnesses.insert(timeout->at().host);
+  }
+  verdict.device = std::ranges::max_element(names, {}, [](const auto& item) { return item.second; })->first;
+  std::set<std::string> devices;
+  for (const auto& [name, count] : names) devices.insert(name);
+  verdict.reasons.push_back(counted(witnesses.size(), "host") + " lost each other, all through " +
+                            (devices.size() > 1 ? "ports that connect to each other: " : "") + list_of(devices));
+}
+
+}  // namespace
+
+Candidates rails(JudgeState& state, const std::shared_ptr<const Timeouts>& timeouts) {
+  constexpr std::size_t kEnoughToJoin = 8;
+  std::set<const Host*> witnesses;
+  for (const PeerTimeout& timeout : timeouts->all()) witnesses.insert(timeout.at().host);
+  if (witnesses.size() < rules::kSeveral) return {};
+  RailFinder finder;
+  const auto host_of = [&](const Fact* fact) { return &state.placed.hosts().at({fact->host, {}}); };
+  for (const auto& [ours, theirs, lead] : state.placed.pairings())
+    finder.join({host_of(ours), ours->device}, {host_of(theirs), theirs->device});
+  const bool has_pairings = !state.placed.pairings().empty();
+  for (const PeerTimeout& timeout : timeouts->all()) {
+    const PlacedFact& at = timeout.at();
+    for (const Target& target : std::span(at.targets).first(std::min(at.targets.size(), kEnoughToJoin))) {
+      const Host& peer = *target.port->host;
+      if (peer.is_placed() && (timeout.is_first || !target.port->device.empty()))
+        finder.join({at.host, at->device}, {&peer, timeouts->device_at(timeout, peer)});
+      if (!has_pairings) finder.join({at.host, at->device}, {nullptr, at->device});
+    }
+  }
+  std::map<std::size_t, TimeoutList> by_rail;
+  for (const PeerTimeout& timeout : timeouts->all()) {
+    const PlacedFact& at = timeout.at();
+    if (!at.targets.empty() && !at->device.empty()) by_rail[finder.rail_of({at.host, at->device})].push_back(&timeout);
+  }
+  Candidates candidates;
+  for (const auto& [number, list] : by_rail) {
+    for (const TimeoutList& run : runs_of(list)) {
+      candidates.push_back(
+          {[timeouts, run] { return Support{weigh_rail(*timeouts, run).failures}; },
+           [&state, timeouts, run](Verdict& verdict) { blame_rail(state, verdict, weigh_rail(*timeouts, run)); }});
+    }
+  }
+  return candidates;
+}
+
+}  // namespace cmwatch

@@ -1,0 +1,12 @@
+// The one answer: what failed first, who the culprit is, what to drain, and how much was seen.
+#pragma once
+
+#include "agent/report/host_records.h"
+
+namespace cmwatch {
+
+// `selected` are the verdicts that the filter selects, as `faults` has them: the worst first.
+Conclusion conclude(const Placed& placed, std::span<const Verdict* const> selected, std::span<const Fault> faults,
+                    const Proof& proof, const AnalysisOptions& options, const Inquiry& inquiry);
+
+}  // namespace cmwatch
