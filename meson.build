@@ -1,5 +1,5 @@
 project('cmwatch', 'cpp',
-  version: '0.1.0',
+  version: '0.2.0',
   meson_version: '>= 1.0',
   # Most of a file's compile time is its headers, so a library's files are compiled a dozen at a time.
   default_options: ['cpp_std=c++20', 'warning_level=2', 'buildtype=debugoptimized', 'unity=on', 'unity_size=12'])

@@ -12,8 +12,15 @@ ROOT = Path(__file__).resolve().parent.parent
 BUILD = Path(os.environ.get("CMWATCH_BUILD", ROOT / "build")).resolve()
 CMWATCH = str(BUILD / "agent/cli/cmwatch")
 DATA = ROOT / "tests/data"
+VERSION = re.findall(r"^  version: '(.*)',", (ROOT / "meson.build").read_text(), re.M)[0]
 DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 PATIENCE = int(os.environ.get("CMWATCH_PATIENCE", 60))  # seconds that a condition may take
+
+
+def documented(page, start):
+    """The shell commands of that page of the manual which begin so."""
+    blocks = (ROOT / "docs" / page).read_text().split("```sh\n")
+    return next(block for block in blocks if block.startswith(start)).partition("```")[0]
 
 
 def wait_for(condition, timeout=PATIENCE, describe=lambda: ""):

@@ -1,6 +1,6 @@
 image:
   repository: cmwatch  # where you pushed the image that packaging/build-image made
-  tag: ""              # default: the chart's appVersion
+  tag: ""              # default: the chart's version
   pullPolicy: IfNotPresent
 imagePullSecrets: []
 
