@@ -41,10 +41,12 @@ class Cluster:
             "users": [{"name": "test", "user": {"token": TOKEN}}], "current-context": "test",
             "contexts": [{"name": "test", "context": {"cluster": "test", "user": "test"}}]})
 
-    def call(self, path, body=None):
+    def call(self, path, body=None, token=TOKEN, patches=False):
+        kind = "application/merge-patch+json" if patches else "application/json"
         https = urllib.request.HTTPSHandler(context=ssl.create_default_context(cafile=self._authority))
         request = urllib.request.Request(self._url + path, body and json.dumps(body).encode(),
-                                         {"Authorization": f"Bearer {TOKEN}", "Content-Type": "application/json"})
+                                         {"Authorization": f"Bearer {token}", "Content-Type": kind},
+                                         method="PATCH" if patches else None)
         try:
             with urllib.request.build_opener(urllib.request.ProxyHandler({}), https).open(request, timeout=30) as reply:
                 return json.load(reply)
@@ -184,3 +186,8 @@ def test_the_node_condition_is_set_and_cleared_on_its_own_node_alone(cluster, tm
         before = conditions("other")
         assert [cluster.check(token, node, tmp_path).returncode for node in ("own", "other")] == [0, 1]
     assert (conditions("own"), conditions("other")) == ({"Ready": "True", "RdmaDeviceFault": "False"}, before)
+    for change in ({"metadata": {"labels": {"gpu": "none"}}}, {"metadata": {"annotations": {"a": "b"}}},
+                   {"status": {"capacity": {"cpu": "1"}}},
+                   {"status": {"addresses": [{"type": "InternalIP", "address": "192.0.2.9"}]}}):
+        with pytest.raises(OSError, match="only its own condition"):
+            cluster.call("/api/v1/nodes/own/status", change, token, patches=True)

@@ -47,6 +47,12 @@ spec:
         object.status.?conditions.orValue([]).filter(c, c.type != 'RdmaDeviceFault') ==
         oldObject.status.?conditions.orValue([]).filter(c, c.type != 'RdmaDeviceFault')
       message: cmwatch may change only its own condition
+    # An update of the status may also carry labels, annotations, addresses and capacity.
+    - expression: >-
+        [[dyn(object.status), dyn(oldObject.status)], [dyn(oldObject.status), dyn(object.status)],
+         [dyn(object.metadata), dyn(oldObject.metadata)], [dyn(oldObject.metadata), dyn(object.metadata)]].all(pair,
+        pair[0].all(key, key in ['conditions', 'managedFields'] || (key in pair[1] && pair[0][key] == pair[1][key])))
+      message: cmwatch may change only its own condition
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding
