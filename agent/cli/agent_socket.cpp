@@ -4,6 +4,7 @@
 
 #include <array>
 
+#include "probes/common/clock.h"
 #include "probes/common/unix_socket.h"
 
 namespace cmwatch {
@@ -17,30 +18,30 @@ std::string configured_state_dir() {
   }
 }
 
-// Another user may be filling the backlog.
-Result<UniqueFd> connect_in_turn(const std::string& path) {
-  auto socket = connect_unix(path);
-  for (int tries = 0; !socket && socket.error().code == EAGAIN && tries < 5000; ++tries) {
-    poll(nullptr, 0, 1);
-    socket = connect_unix(path);
-  }
-  return socket;
-}
-
-Result<std::string> read_reply(int agent, AgentPage page, Nanos patience) {
-  // The other pages may wait for LTTng, or behind a long list for someone else.
-  const int patience_ms = patience != 0               ? static_cast<int>(patience / kMillisecond)
-                          : page == AgentPage::status ? 10'000
-                                                      : 30'000;
+// Empty if the agent is silent, or turns us away.
+std::string read_reply(int agent, Nanos patience) {
   std::string reply;
   std::array<char, 65536> block{};
-  for (pollfd ready{agent, POLLIN, 0}; poll(&ready, 1, patience_ms) > 0;) {
+  for (pollfd ready{agent, POLLIN, 0}; poll(&ready, 1, static_cast<int>(patience / kMillisecond)) > 0;) {
     const ssize_t size = read(agent, block.data(), block.size());
     if (size <= 0) break;
     reply.append(block.data(), static_cast<std::size_t>(size));
   }
-  if (reply.empty()) return Error{"the agent did not answer; see whether it is stopped, and read its log"};
   return reply;
+}
+
+Result<std::string> ask_at(const std::string& place, AgentPage page, Nanos patience) {
+  const Nanos deadline = monotonic_now() + patience;
+  // The agent lets only so many of one user's callers wait, and closes on the others.
+  for (Nanos left = patience; left > 0; left = deadline - monotonic_now()) {
+    auto socket = connect_unix(socket_path(place, page));
+    if (!socket && socket.error().code == EACCES && page < AgentPage::evidence)
+      socket = connect_unix(socket_path(place, page, true));
+    if (!socket && socket.error().code != EAGAIN) return socket.error();
+    if (std::string reply = socket ? read_reply(socket->get(), left) : ""; !reply.empty()) return reply;
+    poll(nullptr, 0, socket ? 20 : 1);
+  }
+  return Error{"the agent did not answer; see whether it is stopped, and read its log", ETIMEDOUT};
 }
 
 }  // namespace
@@ -53,13 +54,13 @@ std::vector<std::string> likely_state_dirs(const std::optional<std::string>& giv
 }
 
 Result<std::string> ask_agent(const std::vector<std::string>& state_dirs, AgentPage page, Nanos patience) {
+  // The other pages may wait for LTTng, or behind a long list for someone else.
+  if (patience == 0) patience = (page == AgentPage::status ? 10 : 30) * kSecond;
   Error error;
   for (const std::string& place : state_dirs) {
-    auto socket = connect_unix(socket_path(place, page));
-    if (!socket && socket.error().code == EACCES && page < AgentPage::evidence)
-      socket = connect_in_turn(socket_path(place, page, true));
-    if (socket) return read_reply(socket->get(), page, patience);
-    error = socket.error();
+    auto reply = ask_at(place, page, patience);
+    if (reply || reply.error().code == ETIMEDOUT) return reply;
+    error = reply.error();
   }
   return Error{error.message + (error.code == EACCES ? "; run this as root, or as the agent's user"
                                                      : "; start `cmwatch agent`, or give its --state-dir"),

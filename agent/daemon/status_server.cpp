@@ -5,6 +5,8 @@
 
 #include <algorithm>
 #include <deque>
+#include <utility>
+#include <vector>
 
 #include "probes/common/clock.h"
 #include "probes/common/unix_socket.h"
@@ -15,13 +17,24 @@ namespace {
 
 constexpr Nanos kTimePerByte = 200;
 
-void send_within(int client, std::string_view bytes, Nanos timeout) {
+// To all at once, so that those who do not read cost one timeout together.
+void send_within(const std::vector<UniqueFd>& clients, std::string_view page, Nanos timeout) {
   const Nanos deadline = monotonic_now() + timeout;
-  for (pollfd room{client, POLLOUT, 0}; !bytes.empty() && monotonic_now() < deadline;) {
-    if (poll(&room, 1, 100) <= 0) continue;
-    const ssize_t sent = send(client, bytes.data(), bytes.size(), MSG_NOSIGNAL);
-    if (sent <= 0) return;
-    bytes.remove_prefix(static_cast<std::size_t>(sent));
+  std::vector<pollfd> rooms(clients.size());
+  std::ranges::transform(clients, rooms.begin(), [](const UniqueFd& client) {
+    return pollfd{client.get(), POLLOUT, 0};
+  });
+  std::vector<std::string_view> rests(clients.size(), page);
+  for (std::size_t left = clients.size(); left > 0 && monotonic_now() < deadline;) {
+    if (poll(rooms.data(), rooms.size(), 100) <= 0) continue;
+    for (std::size_t i = 0; i < rooms.size(); ++i) {
+      if (rooms[i].revents == 0) continue;
+      const ssize_t sent = send(rooms[i].fd, rests[i].data(), rests[i].size(), MSG_NOSIGNAL);
+      rests[i].remove_prefix(sent > 0 ? static_cast<std::size_t>(sent) : rests[i].size());
+      if (!rests[i].empty()) continue;
+      shutdown(std::exchange(rooms[i].fd, -1), SHUT_WR);
+      --left;
+    }
   }
 }
 
@@ -40,21 +53,24 @@ class Turns {
     }
   }
 
+  bool empty() const { return waiting_.empty(); }
+  // All that one user has waiting, since one page answers them all.
+  std::pair<uid_t, std::vector<UniqueFd>> next() {
+    const uid_t uid = waiting_.front().uid;
+    std::vector<UniqueFd> sockets;
+    for (Client& client : waiting_) {
+      if (client.uid == uid) sockets.push_back(std::move(client.socket));
+    }
+    std::erase_if(waiting_, [&](const Client& client) { return client.uid == uid; });
+    return {uid, std::move(sockets)};
+  }
+
+ private:
   struct Client {
     uid_t uid;
     UniqueFd socket;
   };
 
-  bool empty() const { return waiting_.empty(); }
-  Client next() {
-    Client first = std::move(waiting_.front());
-    waiting_.pop_front();
-    std::stable_partition(waiting_.begin(), waiting_.end(),
-                          [&](const Client& other) { return other.uid != first.uid; });
-    return first;
-  }
-
- private:
   static constexpr std::ptrdiff_t kMaxForOneUser = 16;
   static constexpr std::size_t kMaxWaiting = 512;
 
@@ -87,9 +103,9 @@ void StatusServer::run(const std::stop_token& stop) const {
       continue;
     }
     const Nanos began = read_clock(CLOCK_THREAD_CPUTIME_ID);
-    const Turns::Client client = turns.next();
-    const std::string page = page_(client.uid);
-    send_within(client.socket.get(), page, 2 * kSecond + kTimePerByte * std::ssize(page));
+    const auto [uid, clients] = turns.next();
+    const std::string page = page_(uid);
+    send_within(clients, page, 2 * kSecond + kTimePerByte * std::ssize(page));
     // Any user may ask, and must not keep the counting from its lock.
     rest_until = monotonic_now() + std::max(20 * kMillisecond, 9 * (read_clock(CLOCK_THREAD_CPUTIME_ID) - began));
   }
