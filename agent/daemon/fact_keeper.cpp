@@ -2,6 +2,7 @@
 
 #include <condition_variable>
 
+#include "agent/daemon/own_facts.h"
 #include "agent/facts/stored_facts.h"
 #include "agent/sources/saved/log_time.h"
 #include "probes/common/clock.h"
@@ -54,8 +55,8 @@ void FactKeeper::load() {
   monitor_.resume(std::move(facts), header->time - offset, same_boot);
 }
 
-std::string FactKeeper::page(Nanos since, Nanos until) const {
-  std::vector<Fact> facts = monitor_.facts();
+std::string FactKeeper::page(Nanos since, Nanos until, std::optional<std::uint32_t> seen_by) const {
+  std::vector<Fact> facts = seen_by ? facts_seen_by(*seen_by, monitor_.facts()) : monitor_.facts();
   const Nanos now = wall_now();
   const Nanos offset = now - monotonic_now();
   for (Fact& fact : facts) shift(fact, offset);

@@ -15,7 +15,7 @@ class FactKeeper {
   FactKeeper(const std::string& state_directory, Monitor& monitor, LogWriter& log);
 
   void save();
-  std::string page(Nanos since = 0, Nanos until = kLatestTime) const;
+  std::string page(Nanos since = 0, Nanos until = kLatestTime, std::optional<std::uint32_t> seen_by = {}) const;
   HttpRoute route(bool is_open) const;
 
  private:

@@ -113,6 +113,7 @@ class LiveAgent {
     offer(AgentPage::connections, false, [this](uid_t) { return monitor_.connections_page(std::nullopt); });
     offer(AgentPage::connections, true, [this](uid_t uid) { return monitor_.connections_page(uid); });
     offer(AgentPage::facts, false, [this](uid_t) { return facts_.page(); });
+    offer(AgentPage::facts, true, [this](uid_t uid) { return facts_.page(0, kLatestTime, uid); });
     offer(AgentPage::evidence, false, [this](uid_t) { return evidence_page(monitor_, lttng_); });
     show_presence();
     if (private_daemon_) {

@@ -10,6 +10,7 @@ daemon = declare_dependency(
     'incident_recorder.cpp',
     'live_agent.cpp',
     'monitor.cpp',
+    'own_facts.cpp',
     'privileges.cpp',
     'state_directory.cpp',
     'status_server.cpp',

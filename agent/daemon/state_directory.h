@@ -10,7 +10,7 @@
 namespace cmwatch {
 
 // Each has a socket of its own, so that the agent reads nothing from its users.
-#define CMWATCH_AGENT_PAGES(X) X(status) X(connections) X(evidence) X(facts)
+#define CMWATCH_AGENT_PAGES(X) X(status) X(connections) X(facts) X(evidence)
 CMWATCH_NAMED_ENUM(AgentPage, CMWATCH_AGENT_PAGES);
 
 // Root and the agent's group have sockets that no other user can fill. Anyone may ask for their `own` part.

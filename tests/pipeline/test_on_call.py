@@ -146,4 +146,4 @@ def test_a_full_disk_leaves_no_half_bundle(agent):
 def test_kernel_stacks_are_not_for_every_user(agent):
     modes = {path.stem: path.stat().st_mode & 0o777 for path in agent.state.glob("run/*.sock")}
     assert modes == {"status": 0o660, "connections": 0o660, "evidence": 0o660, "facts": 0o660,
-                     "own-status": 0o666, "own-connections": 0o666}
+                     "own-status": 0o666, "own-connections": 0o666, "own-facts": 0o666}

@@ -4,11 +4,13 @@ import shutil
 import subprocess
 import sys
 import tempfile
+import time
 from pathlib import Path
 
 import pytest
 
 from emitter import UNREACHABLE
+from reports import analyze
 from support import BUILD, cmwatch, wait_for
 
 UID = 4242
@@ -102,3 +104,30 @@ def test_a_user_sees_the_hosts_faults_and_their_own(agent, user, start_emitter):
     assert "192.0.2.8" not in shown and f"[{root.process.pid}]" not in shown
     everyones = json.loads(cmwatch("connections", "--state-dir", agent.state, "--format", "json").stdout)
     assert len(everyones["connections"]) == 2
+
+
+def test_a_user_gets_only_their_own_facts_and_no_kinder_verdict(agent):
+    agent.stop()
+    then = dict.fromkeys(["begin", "known", "last"], time.time_ns())
+    mine = {"uid": UID, "pid": 70, "process": "mine", "workload": "slurm:1"}
+    theirs = {"uid": 5151, "pid": 5152, "process": "secret", "workload": "slurm:5153"}
+    failed = {"kind": "retries_exceeded", "finding": "qp_failed", "device": "mlx5_0"}
+    my_qps, their_qps = mine | {"ends": "192.0.2.1 1 2"}, theirs | {"ends": "198.51.100.9 3 4"}
+    planted = [
+        {"kind": "connected_with", **mine, "qps": [my_qps]}, {"kind": "connected_with", **theirs, "qps": [their_qps]},
+        {"kind": "answered", "peer": "192.0.2.1"}, {"kind": "answered", "peer": "198.51.100.9"},
+        {"kind": "process_ended", **theirs, "status": 9}, {"kind": "listener_accepts", "service": 5154},
+        {"kind": "destroy_waits", **theirs, "id": 1}, {"kind": "link_down", "device": "mlx5_7", **theirs, "id": 2},
+        {**failed, **theirs, "peer": "198.51.100.9", "id": 3},
+        {**failed, "qps": [my_qps, their_qps], "qps_are_all": True, "words": "of mine or secret", "id": 4},
+        {"kind": "refused", "pid": 5155, "process": "secret", "peer": "198.51.100.9", "id": 5}]
+    with (agent.state / "run/facts.jsonl").open("a") as store:
+        store.writelines(json.dumps({"cmwatch_facts": 1, "host": "a", **then, **fact}) + "\n" for fact in planted)
+    command = [BUILD / "agent/cli/cmwatch", "facts", "--state-dir", agent.start().state]
+    everything, page = (subprocess.check_output([*as_user(uid), *command], text=True) for uid in (0, UID))
+    for secret in "secret", "198.51.100.9", '"uid":5151', '"pid":5152', "slurm:5153", '"service":5154', '"pid":5155':
+        assert secret in everything and secret not in page
+    kinds = [json.loads(line)["kind"] for line in page.splitlines()]
+    assert [kinds.count(kind) for kind in ("connected_with", "answered", "link_down", "retries_exceeded")] == [1] * 4
+    assert "whose user is not known" in page
+    assert analyze("--job", 1, "-", input=page)["conclusion"]["outcome"] != "no_rdma_fault"
