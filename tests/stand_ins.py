@@ -40,7 +40,7 @@ def loopback_address(host: int, rail: int = 0) -> str:
     return f"127.{rail + 1}.{host // 250}.{host % 250 + 1}"
 
 
-def facts_page(host: int, rails: int, peers: list[int], lost: int | None = None) -> bytes:
+def facts_page(host: int, rails: int, peers: list[int], lost: int | None = None, job: str = "4711") -> bytes:
     """A host that has watched for an hour, with job 4711's QPs to `peers`. Those to `lost` failed a minute ago."""
     now = time.time_ns()
     hour = {"begin": now - 3600 * 10**9, "known": now - 3600 * 10**9, "last": now}
@@ -54,7 +54,7 @@ def facts_page(host: int, rails: int, peers: list[int], lost: int | None = None)
                   for peer in peers]
         if lost is not None:
             lines.append({"kind": "retries_exceeded", **own, "peer": loopback_address(lost, rail), "pid": 900 + rail,
-                          "process": "python3", "workload": "slurm:4711", "finding": "qp_failed", **lately})
+                          "process": "python3", "workload": f"slurm:{job}", "finding": "qp_failed", **lately})
     return "".join(json.dumps({"cmwatch_facts": 1, "host": f"gpu-{host:03}", **line}, separators=(",", ":")) + "\n"
                    for line in lines).encode()
 

@@ -36,8 +36,17 @@ struct RunArguments {
   std::vector<std::string> command;
 };
 
-struct PingArguments {
+// Which agents to ask, and how.
+struct FleetArguments {
+  std::string agents;
+  std::string prometheus;
+  std::string credentials;
+  std::string ca;
+};
+
+struct PingArguments : FleetArguments {
   std::vector<std::string> hosts;
+  std::string job;
   int port = kDefaultPingPort;
   int count = 1;
   int parallel = 1;
@@ -79,6 +88,7 @@ struct BundleArguments {
 };
 
 struct CheckArguments {
+  std::optional<std::string> config;
   std::optional<std::string> state_dir;
   std::string caller = "nagios";
   std::string format = "text";
@@ -106,14 +116,13 @@ struct AnalyzeArguments {
   std::string job;
   std::optional<std::uint32_t> pid;
   bool timeline = false;
+  // No options: what `explain` has found out, or assumes.
+  std::vector<std::string> job_names;
+  Nanos implied_since = 0;
+  Nanos implied_until = kLatestTime;
 };
 
-struct ExplainArguments : AnalyzeArguments {
-  std::string agents;
-  std::string prometheus;
-  std::string credentials;
-  std::string ca;
-};
+struct ExplainArguments : AnalyzeArguments, FleetArguments {};
 
 struct FactsArguments {
   std::optional<std::string> state_dir;

@@ -1,11 +1,10 @@
 #include <algorithm>
 
 #include "agent/cli/agent_query.h"
+#include "agent/cli/fleet_access.h"
 #include "agent/cli/report_options.h"
-#include "agent/daemon/config.h"
-#include "agent/sources/agents/discovery.h"
+#include "agent/sources/agents/slurm_job.h"
 #include "probes/common/clock.h"
-#include "probes/common/files.h"
 #include "probes/events/address.h"
 #include "probes/events/text.h"
 
@@ -15,56 +14,50 @@ namespace {
 constexpr std::size_t kMaxPeersAsked = 64;
 // A job's last QP can fail after the scheduler has noted its end, and its first move come before its start.
 constexpr Nanos kAroundJob = 5 * kSecond;
+constexpr Nanos kUsualPeriod = 3600 * kSecond;
 
-// Other hosts' agents are taken to listen as this host's does.
-AgentDefaults defaults_for(const ExplainArguments& arguments) {
-  AgentDefaults defaults{.uses_tls = !arguments.ca.empty()};
-  try {
-    const Config config = load_config(std::nullopt);
-    if (config.listen != "none" && config.http.port != 0) defaults.port = config.http.port;
-    defaults.uses_tls = defaults.uses_tls || !config.http.tls_certificate.empty();
-  } catch (const UsageError&) {  // an ordinary user may not be allowed to read it
-  }
-  return defaults;
+// A host knows 4711_3 and 4711+1 by other numbers.
+bool needs_slurm(std::string_view job) {
+  const auto whole = until_any(job, "_+");
+  return whole != job && is_digits(whole) && is_digits(job.substr(whole.size() + 1));
 }
 
-std::string read_credentials(const std::string& path) {
-  if (path.empty()) return {};
-  const auto text = read_file(path, 4096);
-  if (!text) throw UsageError("--credentials: " + text.error().message);
-  const auto line =
-      until_any(trim(text->starts_with("\xef\xbb\xbf") ? std::string_view(*text).substr(3) : *text), "\r\n");
-  if (!contains(line, ":") || line.find('\0') != std::string_view::npos)
-    throw UsageError("--credentials: " + path + " must hold NAME:PASSWORD, as UTF-8");
-  return std::string(line);
+// Narrows the arguments and the inquiry to the run that Slurm names.
+SlurmJob ask_slurm(ExplainArguments& arguments, const AgentDefaults& defaults, Inquiry& inquiry) {
+  const auto since = parse_limit("--since", arguments.since);
+  const auto until = parse_limit("--until", arguments.until);
+  SlurmJob job = find_slurm_job(arguments.job, defaults, {since.value_or(0), until.value_or(kLatestTime)});
+  arguments.job_names = job.names;
+  arguments.implied_since = job.start - kAroundJob;
+  arguments.implied_until = job.next_start.value_or(kLatestTime);
+  inquiry.job_ran = {job.start, job.end.value_or(wall_now())};
+  inquiry.job = {job.id, job.state, job.lost_hosts};
+  return job;
 }
 
 }  // namespace
 
 int run_explain(const ExplainArguments& given) {
   ExplainArguments arguments = given;
-  const AgentDefaults defaults = defaults_for(arguments);
-  std::vector<AgentTarget> agents;
-  Inquiry inquiry;
-  if (!arguments.agents.empty()) {
-    agents = agents_in(arguments.agents, defaults);
-  } else if (!arguments.prometheus.empty()) {
-    agents = agents_of_prometheus(arguments.prometheus, arguments.ca, defaults);
-  } else if (!arguments.job.empty()) {
-    SlurmJob job = find_slurm_job(arguments.job, defaults);
-    agents = std::move(job.agents);
-    inquiry.job_ran = {job.start, std::min(job.end.value_or(kLatestTime), wall_now())};
-    if (arguments.since.empty()) arguments.since = std::to_string((job.start - kAroundJob) / kSecond);
-  } else {
+  const FleetAccess access(arguments);
+  const AgentDefaults& defaults = access.defaults;
+  const bool names_agents = !arguments.agents.empty() || !arguments.prometheus.empty();
+  if (!names_agents && arguments.job.empty())
     throw UsageError("say which agents to ask: --job with a Slurm job's number, --agents or --prometheus");
-  }
-  if (arguments.since.empty()) arguments.since = "-1h";
+  arguments.implied_since =
+      std::min(wall_now(), parse_limit("--until", arguments.until).value_or(kLatestTime)) - kUsualPeriod;
+  Inquiry inquiry;
+  const SlurmJob job =
+      !names_agents || needs_slurm(arguments.job) ? ask_slurm(arguments, defaults, inquiry) : SlurmJob();
+  std::vector<AgentTarget> agents = job.agents;
+  if (!arguments.agents.empty()) agents = agents_in(arguments.agents, defaults);
+  if (!arguments.prometheus.empty()) agents = agents_of_prometheus(arguments.prometheus, arguments.ca, defaults);
 
-  raise_descriptor_limit();
   const AnalysisOptions options = options_from(arguments);
   OfflineAnalysis analysis(options);
-  if (!arguments.ca.empty() && !path_exists(arguments.ca)) throw UsageError("--ca: there is no file " + arguments.ca);
-  AgentQuery query(analysis, options, read_credentials(arguments.credentials), arguments.ca);
+  if (!job.note.empty()) analysis.log().notes.add(job.note);
+  if (!job.warning.empty()) analysis.log().warnings.add(job.warning);
+  AgentQuery query(analysis, options, access.credentials, arguments.ca);
   if (!arguments.paths.empty()) analysis.read(arguments.paths);
   query.ask(agents, true);
   std::vector<AgentTarget> peers;

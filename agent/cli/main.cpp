@@ -28,6 +28,18 @@ void add_port(CLI::App* parser, int& port) {
   parser->add_option("--port", port, "CM port")->check(CLI::Range(1, 65535))->capture_default_str();
 }
 
+// Returns --agents.
+CLI::Option* add_fleet_options(CLI::App* parser, FleetArguments* f) {
+  parser
+      ->add_option("--credentials", f->credentials,
+                   "Holds NAME:PASSWORD for the agents (default /etc/cmwatch/credentials)")
+      ->type_name("FILE");
+  parser->add_option("--ca", f->ca, "The agents use TLS, with certificates that this authority signed")
+      ->type_name("FILE");
+  return parser->add_option("--agents", f->agents, "Such as gpu[001-512] or store1:10987; without it, --job asks Slurm")
+      ->type_name("HOSTLIST");
+}
+
 void add_daemons(CLI::App& app, Action& chosen) {
   auto [agent, a] = add(app, chosen, "agent", "Turn RDMA events into logs and Prometheus metrics", run_agent);
   add_config(agent, a->config);
@@ -70,16 +82,22 @@ void add_daemons(CLI::App& app, Action& chosen) {
   doctor->add_option("--format", d->format, "Default text")->check(CLI::IsMember({"text", "json"}));
 
   auto [check, k] = add(app, chosen, "check", "Say whether this node may take jobs, or tell the scheduler", run_check);
+  add_config(check, k->config);
   check->add_option("--state-dir", k->state_dir, "The running agent's")->type_name("DIR");
   check->add_option("--for", k->caller, "Default nagios")
-      ->check(CLI::IsMember({"nagios", "npd", "prolog", "slurm", "kubernetes"}));
+      ->check(CLI::IsMember({"nagios", "npd", "prolog", "nhc", "slurm", "kubernetes"}));
   check->add_flag("--dry-run", k->dry_run, "Print what would be told to the scheduler");
   check->add_option("--format", k->format, "Default text")->check(CLI::IsMember({"text", "json"}));
 }
 
 void add_engine_ends(CLI::App& app, Action& chosen) {
   auto [ping, p] = add(app, chosen, "ping", "Make connections and time each phase", run_ping);
-  ping->add_option("HOST", p->hosts, "Addresses or names")->required();
+  auto* hosts = ping->add_option("HOST", p->hosts, "Addresses or names, or lists such as n[2-4]");
+  auto* agents = add_fleet_options(ping, p)->excludes(hosts);
+  ping->add_option("--job", p->job, "Test every RDMA address of this Slurm job's hosts")
+      ->type_name("NAME")
+      ->excludes(hosts)
+      ->excludes(agents);
   add_port(ping, p->port);
   ping->add_option("--count", p->count, "Connections to each host")
       ->check(CLI::Range(1, 10'000'000))
@@ -112,7 +130,7 @@ void add_engine_ends(CLI::App& app, Action& chosen) {
 
 void add_report_options(CLI::App* parser, AnalyzeArguments* a) {
   parser->add_option("--format", a->format, "Default text")
-      ->check(CLI::IsMember({"text", "json", "prometheus", "html"}));
+      ->check(CLI::IsMember({"text", "json", "prometheus", "html", "brief"}));
   parser->add_option("--since", a->since, "A date and time, a time ago such as -1h, or seconds since boot")
       ->type_name("TIME");
   parser->add_option("--until", a->until, "The same")->type_name("TIME");
@@ -137,15 +155,10 @@ void add_tools(CLI::App& app, Action& chosen, std::vector<std::string> command) 
   auto [explain, x] =
       add(app, chosen, "explain", "Ask many hosts' agents why a job died, and what to drain", run_explain);
   explain->add_option("PATH", x->paths, "Logs or recordings to add, such as the job's output");
-  auto* agents =
-      explain->add_option("--agents", x->agents, "Such as gpu[001-512] or store1:10987; without it, --job asks Slurm")
-          ->type_name("HOSTLIST");
+  auto* agents = add_fleet_options(explain, x);
   explain->add_option("--prometheus", x->prometheus, "Ask every agent that it scrapes")
       ->type_name("URL")
       ->excludes(agents);
-  explain->add_option("--credentials", x->credentials, "Holds NAME:PASSWORD for the agents")->type_name("FILE");
-  explain->add_option("--ca", x->ca, "The agents use TLS, with certificates that this authority signed")
-      ->type_name("FILE");
   add_report_options(explain, x);
 
   auto [facts, f] = add(app, chosen, "facts", "Print what this host saw in the last day, for `analyze`", run_facts);

@@ -8,24 +8,36 @@
 namespace cmwatch {
 namespace {
 
-prober::Probe probe_of(const PingArguments& arguments, const std::string& host) {
-  return {.host = host,
+// Linux 7.3 holds back a port's CM requests once 128 are unanswered, whoever makes them.
+constexpr int kMaxUnderWay = 64;
+// The CM repeats a lost request after about 5 s.
+constexpr Nanos kReachPatience = 9500 * kMillisecond;
+
+prober::Probe probe_of(const PingArguments& arguments, const PingTarget& target) {
+  // A host that has only an agent has no listener, and its kernel's reject shows that the path works.
+  const bool only_reaches = !target.device.empty() && !arguments.size;
+  return {.host = target.address,
           .port = static_cast<std::uint16_t>(arguments.port),
-          .source = arguments.source,
-          .module = arguments.size ? prober::Module::echo : prober::Module::greet,
+          .source = arguments.source.empty() ? target.source : arguments.source,
+          .module = only_reaches     ? prober::Module::reach
+                    : arguments.size ? prober::Module::echo
+                                     : prober::Module::greet,
           .size = static_cast<std::size_t>(arguments.size.value_or(0)),
-          .timeout = arguments.timeout,
+          .timeout = !target.device.empty() && !arguments.cm_retries ? arguments.timeout.value_or(kReachPatience)
+                                                                     : arguments.timeout,
           .cm_retries = arguments.cm_retries};
 }
 
 bool ping(const PingArguments& arguments) {
+  const PingPlan plan = plan_ping(arguments);
   EngineLoop loop;
   prober::ProbeRunner runner(loop.engine());
   const bool as_text = arguments.format == "text";
-  PingText text(arguments);
+  PingText text(arguments, plan);
   prober::Tally total;
-  std::vector<prober::Tally> tallies(arguments.hosts.size());
-  std::vector<int> started(arguments.hosts.size());
+  std::vector<prober::Tally> tallies(plan.targets.size());
+  std::vector<int> started(plan.targets.size());
+  int under_way = 0;
   const Nanos began = monotonic_now();
 
   while (true) {
@@ -33,10 +45,13 @@ bool ping(const PingArguments& arguments) {
       const auto done = [&, host](const prober::ProbeResult& result) {
         tallies[host].add(result);
         total.add(result);
-        if (as_text) text.print_result(result, tallies[host], total);
+        --under_way;
+        if (as_text) text.print_result(plan.targets[host], result, tallies[host], total);
       };
       for (; started[host] < std::min(arguments.count, tallies[host].finished + arguments.parallel); ++started[host]) {
-        runner.start(probe_of(arguments, arguments.hosts[host]), done);
+        if (plan.is_from_agents && under_way >= kMaxUnderWay) break;
+        ++under_way;
+        runner.start(probe_of(arguments, plan.targets[host]), done);
       }
     }
     if (runner.idle()) break;
@@ -47,8 +62,8 @@ bool ping(const PingArguments& arguments) {
   }
 
   const Nanos took = monotonic_now() - began;
-  as_text ? text.print_summary(tallies, total, took) : print_ping_json(arguments, tallies, took);
-  return runner.idle() && total.failed == 0;
+  as_text ? text.print_summary(tallies, total, took) : print_ping_json(arguments, plan, tallies, took);
+  return runner.idle() && total.failed == 0 && plan.untested.empty();
 }
 
 }  // namespace

@@ -43,13 +43,15 @@ Json failures_of(const prober::Tally& tally) {
 
 }  // namespace
 
-void print_ping_json(const PingArguments& arguments, const std::vector<prober::Tally>& tallies, Nanos took) {
+void print_ping_json(const PingArguments& arguments, const PingPlan& plan, const std::vector<prober::Tally>& tallies,
+                     Nanos took) {
   Json hosts = Json::array();
   bool interrupted = false;
   for (std::size_t host = 0; host < tallies.size(); ++host) {
     const prober::Tally& tally = tallies[host];
     interrupted = interrupted || tally.finished < arguments.count;
-    hosts.push_back({{"host", arguments.hosts[host]},
+    hosts.push_back({{"host", plan.targets[host].host},
+                     {"peer_device", or_null(plan.targets[host].device)},
                      {"source", or_null(host_of(tally.last.source))},
                      {"destination", or_null(tally.last.destination)},
                      {"device", or_null(tally.last.device)},
@@ -60,8 +62,13 @@ void print_ping_json(const PingArguments& arguments, const std::vector<prober::T
                      {"seconds", times_of(tally)},
                      {"failures", failures_of(tally)}});
   }
-  const Json document{
-      {"version", kVersion}, {"seconds", seconds(took)}, {"interrupted", interrupted}, {"hosts", hosts}};
+  Json untested = Json::array();
+  for (const auto& [host, why] : plan.untested) untested.push_back({{"host", host}, {"reason", why}});
+  const Json document{{"version", kVersion},
+                      {"seconds", seconds(took)},
+                      {"interrupted", interrupted},
+                      {"hosts", hosts},
+                      {"untested", untested}};
   std::puts(document.dump(2, ' ', false, Json::error_handler_t::replace).c_str());
 }
 

@@ -3,6 +3,9 @@
 #include <fmt/core.h>
 #include <unistd.h>
 
+#include <algorithm>
+#include <set>
+
 #include "probes/common/clock.h"
 #include "probes/events/text.h"
 
@@ -43,11 +46,12 @@ void print_quantiles(const prober::Tally& total) {
 
 }  // namespace
 
-void PingText::print_result(const prober::ProbeResult& result, const prober::Tally& of_host,
+void PingText::print_result(const PingTarget& target, const prober::ProbeResult& result, const prober::Tally& of_host,
                             const prober::Tally& total) {
-  const bool small_run = arguments_.count <= kMaxListed;
+  const bool small_run = arguments_.count <= kMaxListed && !plan_.is_from_agents;
   if (result.failure && of_host.failures.at(result.failure->message).count <= kMaxListed) {
     clear_progress();
+    if (plan_.is_from_agents) fmt::print("{} {}: ", target.host, target.device);
     fmt::print("{}: failed: {}\n", route_of(result.info), result.failure->message);
   } else if (small_run) {
     fmt::print("{}: {}\n", route_of(result.info), times_of(result));
@@ -68,13 +72,30 @@ void PingText::clear_progress() {
   progress_shown_ = 0;
 }
 
+void PingText::print_fleet_summary(const std::vector<prober::Tally>& tallies, Nanos took) const {
+  std::map<std::string, std::vector<std::string>> untested;
+  for (const auto& [host, why] : plan_.untested) untested[why].push_back(host);
+  for (const auto& [why, hosts] : untested)
+    fmt::print("not tested: {}{}: {}\n", hosts.front(),
+               hosts.size() > 1 ? fmt::format(" and {} more", hosts.size() - 1) : "", why);
+  std::set<std::string> hosts;
+  for (const PingTarget& target : plan_.targets) hosts.insert(target.host);
+  const auto answered =
+      std::ranges::count_if(tallies, [](const auto& tally) { return tally.finished > 0 && tally.failed == 0; });
+  fmt::print("{} of {} RDMA addresses answered, on {}, in {}\n", answered, tallies.size(),
+             counted(hosts.size(), "host"), format_duration(took));
+}
+
 void PingText::print_summary(const std::vector<prober::Tally>& tallies, const prober::Tally& total, Nanos took) {
   clear_progress();
-  fmt::print("\n");
-  for (std::size_t host = 0; tallies.size() > 1 && host < tallies.size(); ++host) {
-    fmt::print("{}: {}\n", printable(arguments_.hosts[host]), counts_of(tallies[host]));
+  if (plan_.is_from_agents) {
+    print_fleet_summary(tallies, took);
+  } else {
+    fmt::print("\n");
+    for (std::size_t host = 0; tallies.size() > 1 && host < tallies.size(); ++host)
+      fmt::print("{}: {}\n", printable(plan_.targets[host].host), counts_of(tallies[host]));
+    fmt::print("{}: {}, in {}\n", counted(total.finished, "connection"), counts_of(total), format_duration(took));
   }
-  fmt::print("{}: {}, in {}\n", counted(total.finished, "connection"), counts_of(total), format_duration(took));
   if (total.finished < planned()) fmt::print("interrupted with {} to go\n", planned() - total.finished);
   for (const auto& [message, alike] : total.failures) {
     const std::string& next_check = alike.first.next_check;

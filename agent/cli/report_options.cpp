@@ -1,6 +1,6 @@
 #include "agent/cli/report_options.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -23,14 +23,19 @@ class Filter {
   explicit Filter(const AnalyzeArguments& arguments)
       : since_(parse_limit("--since", arguments.since)),
         until_(parse_limit("--until", arguments.until)),
-        subjects_(arguments.peer, arguments.device, arguments.pid, arguments.job) {
+        implied_since_(since_ ? 0 : arguments.implied_since),
+        implied_until_(until_ ? kLatestTime : arguments.implied_until),
+        subjects_(arguments.peer, arguments.device, arguments.pid, arguments.job, arguments.job_names) {
     if (since_ && until_ && *since_ > *until_) throw UsageError("--since is later than --until");
   }
 
-  bool is_set() const { return since_ || until_ || subjects_.is_set(); }
+  bool is_set() const { return since_ || until_ || implied_since_ != 0 || subjects_.is_set(); }
+  Nanos since() const { return since_.value_or(implied_since_); }
+  Nanos until() const { return until_.value_or(implied_until_); }
 
   bool operator()(const Subject& subject, Nanos time) const {
-    return time >= since_.value_or(0) && time <= until_.value_or(kLatestTime) && subjects_(subject);
+    // A period that nobody gave does not apply to a log without dates.
+    return time >= (is_calendar_time(time) ? since() : since_.value_or(0)) && time <= until() && subjects_(subject);
   }
 
   // A date cannot be compared with a time since boot, and an empty report would look like good news.
@@ -48,6 +53,8 @@ class Filter {
  private:
   std::optional<Nanos> since_;
   std::optional<Nanos> until_;
+  Nanos implied_since_;
+  Nanos implied_until_;
   SubjectFilter subjects_;
 };
 
@@ -62,8 +69,23 @@ std::string render_metrics(const Report& report) {
   return render_prometheus(hosts);
 }
 
+// For a scheduler's comment. slurmdbd puts that into SQL unescaped, and the summary quotes the names of users'
+// programs.
+std::string render_brief(const Conclusion& conclusion) {
+  std::set<std::string> culprits;
+  for (const auto& culprit : conclusion.culprits) culprits.insert(culprit.host);
+  culprits.erase("");
+  std::string line = fmt::format("cmwatch {} culprits={} drain={} {}", name(conclusion.outcome),
+                                 fmt::join(culprits, ","), fmt::join(conclusion.drain, ","), conclusion.summary);
+  std::erase_if(line, [](char c) {
+    return std::isalnum(static_cast<unsigned char>(c)) == 0 && !contains(" .,:=/-_+[]()", {&c, 1});
+  });
+  return line.substr(0, 1000) + "\n";
+}
+
 std::string render(const Report& report, const std::string& format) {
   if (format == "json") return render_json(report);
+  if (format == "brief") return render_brief(report.conclusion);
   if (format == "html") return render_html(report);
   return format == "prometheus" ? render_metrics(report) : render_text(report);
 }
@@ -81,14 +103,21 @@ AnalysisOptions options_from(const AnalyzeArguments& arguments) {
   const Filter filter(arguments);
   AnalysisOptions options{.timeline = arguments.timeline, .keeps_metrics = arguments.format == "prometheus"};
   if (filter.is_set()) options.filter = filter;
-  options.since = parse_limit("--since", arguments.since).value_or(0);
-  options.until = parse_limit("--until", arguments.until).value_or(kLatestTime);
+  options.since = filter.since();
+  options.until = filter.until();
   return options;
 }
 
 void print_report(Report report, const AnalyzeArguments& arguments) {
   const Filter filter(arguments);
   filter.check_clocks(report);
+  report.job = printable(arguments.job);
+  // An agent's facts reach back to its host's boot, and the report is only of the period.
+  for (HostReport& host : report.hosts) {
+    if (!is_calendar_time(host.end) || host.end < filter.since() || host.begin > filter.until()) continue;
+    host.begin = std::max(host.begin, filter.since());
+    host.end = std::min(host.end, filter.until());
+  }
   if (filter.is_set() && has_counts(report))
     report.notes.emplace_back("Only what matches the filter is counted; what is unknown does not match.");
 

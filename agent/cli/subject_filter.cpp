@@ -22,20 +22,25 @@ std::optional<std::string> canonical_address(std::string_view text) {
 }
 
 // "4711", "slurm:4711", "nfs-server.service", a pod's name with or without its namespace, or a program's.
-bool is_of_job(const Subject& subject, const std::string& job) {
+bool is_of_job(const Subject& subject, const std::set<std::string, std::less<>>& job) {
   for (std::string_view words = subject.workload; !words.empty();) {
     const auto word = take_until(words, ' ');
-    if (word == job || (!word.starts_with("rank:") && (after(word, ":") == job || after(word, "/") == job)))
+    if (job.contains(word) ||
+        (!word.starts_with("rank:") && (job.contains(after(word, ":")) || job.contains(after(word, "/")))))
       return true;
+    // The output of an array's task is named slurm-4711_3.out.
+    if (word.starts_with("slurm:") && job.contains(until_any(after(word, ":"), "_+"))) return true;
   }
-  return subject.process == job;
+  return job.contains(subject.process);
 }
 
 }  // namespace
 
 SubjectFilter::SubjectFilter(const std::string& peer, std::string device, std::optional<std::uint32_t> pid,
-                             std::string job)
-    : device_(std::move(device)), pid_(pid), job_(std::move(job)) {
+                             std::string job, const std::vector<std::string>& also_named)
+    : device_(std::move(device)), pid_(pid), job_(also_named.begin(), also_named.end()) {
+  job_.insert(std::move(job));
+  job_.erase("");
   if (peer.empty()) return;
   auto address = canonical_address(peer);
   if (!address) {

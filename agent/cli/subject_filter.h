@@ -2,6 +2,7 @@
 #pragma once
 
 #include <optional>
+#include <set>
 
 #include "agent/model/finding.h"
 
@@ -10,7 +11,8 @@ namespace cmwatch {
 class SubjectFilter {
  public:
   // Empty ones match anything. Throws UsageError.
-  SubjectFilter(const std::string& peer, std::string device, std::optional<std::uint32_t> pid, std::string job);
+  SubjectFilter(const std::string& peer, std::string device, std::optional<std::uint32_t> pid, std::string job,
+                const std::vector<std::string>& also_named = {});
 
   bool is_set() const { return pid_ || !peer_.empty() || !device_.empty() || !job_.empty(); }
   bool operator()(const Subject& subject) const;
@@ -20,7 +22,7 @@ class SubjectFilter {
   std::string port_;
   std::string device_;
   std::optional<std::uint32_t> pid_;
-  std::string job_;
+  std::set<std::string, std::less<>> job_;  // each of its names
 };
 
 }  // namespace cmwatch

@@ -181,6 +181,7 @@ struct Report {
   Conclusion conclusion{};
   std::vector<HostTile> tiles{};
   std::vector<Input> inputs{};
+  std::string job{};  // that was asked about
   std::vector<HostReport> hosts{};
   MetricSet totals{};           // of all hosts, without histograms' buckets
   std::vector<Fault> faults{};  // worst first

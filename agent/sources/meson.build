@@ -48,5 +48,5 @@ subdir('saved')
 agents_dependencies = [common, events, fmt, json, dependency('libcurl', version: '>= 7.85')]
 agents = declare_dependency(
   dependencies: agents_dependencies,
-  link_with: static_library('agents', 'agents/discovery.cpp', 'agents/http_client.cpp',
+  link_with: static_library('agents', 'agents/discovery.cpp', 'agents/http_client.cpp', 'agents/slurm_job.cpp',
     dependencies: agents_dependencies))

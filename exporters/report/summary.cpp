@@ -244,6 +244,7 @@ std::string describe_scope(const Report& report) {
     const auto& input = report.inputs.front();
     text = report.inputs.size() == 1 ? input.path + " (" + input.format + ")" : counted(report.inputs.size(), "input");
   }
+  if (!report.job.empty()) append_item(text, "job " + report.job);
   if (report.hosts.empty()) return text;
   if (report.hosts.size() > 1) {
     append_item(text, counted(report.hosts.size(), "host"));

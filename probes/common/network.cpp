@@ -2,6 +2,7 @@
 
 #include <arpa/inet.h>
 
+#include <algorithm>
 #include <charconv>
 
 namespace cmwatch {
@@ -30,9 +31,15 @@ bool Network::contains(const sockaddr& address) const {
   } else {
     its_bytes = reinterpret_cast<const std::uint8_t*>(&reinterpret_cast<const sockaddr_in&>(address).sin_addr);
   }
-  if (its_family != family) return false;
+  Network its{.family = its_family};
+  if (its_family == family) std::copy_n(its_bytes, family == AF_INET ? 4 : 16, its.bytes.begin());
+  return contains(its);
+}
+
+bool Network::contains(const Network& address) const {
+  if (address.family != family) return false;
   for (unsigned bit = 0; bit < prefix; ++bit) {
-    if (((its_bytes[bit / 8] ^ bytes[bit / 8]) & (0x80U >> (bit % 8))) != 0) return false;
+    if (((address.bytes[bit / 8] ^ bytes[bit / 8]) & (0x80U >> (bit % 8))) != 0) return false;
   }
   return true;
 }

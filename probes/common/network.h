@@ -19,6 +19,7 @@ struct Network {
   static std::optional<Network> parse(const std::string& text);
   // An IPv4 address that is mapped into IPv6 counts as IPv4.
   bool contains(const sockaddr& address) const;
+  bool contains(const Network& address) const;
 };
 
 }  // namespace cmwatch

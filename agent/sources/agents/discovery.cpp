@@ -7,18 +7,13 @@
 #include <set>
 
 #include "agent/sources/agents/http_client.h"
-#include "probes/common/child_process.h"
+#include "probes/common/result.h"
 #include "probes/events/text.h"
 
 namespace cmwatch {
 namespace {
 
 constexpr std::size_t kMaxAgents = 65'536;
-constexpr Nanos kSlurmPatience = 20 * kSecond;
-
-bool is_digits(std::string_view text) {
-  return !text.empty() && text.find_first_not_of("0123456789") == std::string_view::npos;
-}
 
 [[noreturn]] void refuse(std::string_view item, std::string_view problem) {
   throw UsageError(fmt::format("the host list has \"{}\": {}", printable(item, 80), problem));
@@ -55,27 +50,18 @@ void drop_shared_names(std::vector<AgentTarget>& agents) {
   for (AgentTarget& agent : agents) agent.name = uses[agent.name] > 1 ? "" : agent.name;
 }
 
-// "NODES|START|END". The controller forgets a job minutes after its end; the accounting database does not.
-std::string describe_job(const std::string& job) {
-  ::setenv("SLURM_TIME_FORMAT", "%s", 1);
-  const auto queued =
-      output_of({"squeue", "--noheader", "--states=all", "--jobs=" + job, "--format=%N|%S|%e|%T"}, kSlurmPatience);
-  if (queued && !trim(*queued).empty()) return *queued;
-  const auto past = output_of(
-      {"sacct", "--noheader", "--allocations", "--parsable2", "--jobs=" + job, "--format=NodeList,Start,End,State"},
-      kSlurmPatience);
-  if (past && !trim(*past).empty()) return *past;
-  throw UsageError(fmt::format("Slurm does not know job {} ({}); name its hosts with --agents", job,
-                               queued ? "squeue lists none" : queued.error().message));
-}
-
 nlohmann::json ask_prometheus(const std::string& url, const std::string& ca_file) {
-  const HttpAnswer answer = call({.url = url, .ca_file = ca_file, .patience = 30 * kSecond});
+  const HttpAnswer answer =
+      call({.url = url, .ca_file = ca_file, .patience = 30 * kSecond, .server = Server::prometheus});
   if (!answer.problem.empty()) throw UsageError("cannot ask Prometheus: " + answer.problem);
   return nlohmann::json::parse(answer.body).at("data");
 }
 
 }  // namespace
+
+bool is_digits(std::string_view text) {
+  return !text.empty() && text.find_first_not_of("0123456789") == std::string_view::npos;
+}
 
 std::vector<std::string> expand_host_list(std::string_view list) {
   std::vector<std::string> hosts;
@@ -119,29 +105,6 @@ std::vector<AgentTarget> agents_in(std::string_view list, const AgentDefaults& d
   return agents;
 }
 
-SlurmJob find_slurm_job(const std::string& job, const AgentDefaults& defaults) {
-  const std::string number(job.starts_with("slurm:") ? after(job, ":") : job);
-  if (!is_digits(number))
-    throw UsageError("--job " + job +
-                     " is not the number of a Slurm job; name its hosts with --agents or --prometheus");
-  const std::string description = describe_job(number);
-  std::string_view fields = until_any(description, "\n");
-  const std::string nodes(trim(take_until(fields, '|')));
-  const auto start = leading_number<std::uint32_t>(take_until(fields, '|'));
-  const auto end = leading_number<std::uint32_t>(take_until(fields, '|'));
-  if (nodes.empty() || nodes.starts_with("None") || !start) throw UsageError("job " + number + " has not started");
-  SlurmJob found{agents_in(nodes, defaults), *start * kSecond};
-  if (end && fields != "RUNNING" && fields != "SUSPENDED") found.end = *end * kSecond;
-  const std::string listing =
-      "\n" +
-      output_of({"sinfo", "--noheader", "--Node", "--nodes=" + nodes, "--format=%N %o"}, kSlurmPatience).value_or({});
-  for (AgentTarget& agent : found.agents) {
-    const auto address = trim(until_any(after(listing, "\n" + agent.name + " "), "\n"));
-    if (!address.empty() && address != "(null)") agent.url = agent_at(address, defaults).url;
-  }
-  return found;
-}
-
 std::vector<AgentTarget> agents_of_prometheus(std::string url, const std::string& ca_file,
                                               const AgentDefaults& defaults) try {
   while (url.ends_with('/')) url.pop_back();
@@ -160,7 +123,8 @@ std::vector<AgentTarget> agents_of_prometheus(std::string url, const std::string
   }
   // An instance may have been renamed to its node. A remote store lists no targets.
   const auto listed = nlohmann::json::parse(
-      call({.url = url + "/api/v1/targets?state=active", .ca_file = ca_file}).body, nullptr, false);
+      call({.url = url + "/api/v1/targets?state=active", .ca_file = ca_file, .server = Server::prometheus}).body,
+      nullptr, false);
   for (const auto& target : listed.is_object()
                                 ? listed.value("/data/activeTargets"_json_pointer, nlohmann::json::array())
                                 : nlohmann::json::array()) {

@@ -1,7 +1,6 @@
-// Finds other hosts' agents: in a host list, from Slurm, or from Prometheus. Each function throws UsageError.
+// Finds other hosts' agents: in a host list, or from Prometheus. Each function throws UsageError.
 #pragma once
 
-#include <optional>
 #include <string>
 #include <vector>
 
@@ -20,17 +19,11 @@ struct AgentTarget {
   std::vector<std::pair<std::string, std::string>> addresses{};  // of RDMA, with their devices
 };
 
-struct SlurmJob {
-  std::vector<AgentTarget> agents;
-  Nanos start = 0;
-  std::optional<Nanos> end{};
-};
-
+bool is_digits(std::string_view text);
 // "gpu[001-004,007],store1:9100"
 std::vector<std::string> expand_host_list(std::string_view list);
 AgentTarget agent_at(std::string_view host, const AgentDefaults& defaults);
 std::vector<AgentTarget> agents_in(std::string_view list, const AgentDefaults& defaults);
-SlurmJob find_slurm_job(const std::string& job, const AgentDefaults& defaults);
 std::vector<AgentTarget> agents_of_prometheus(std::string url, const std::string& ca_file,
                                               const AgentDefaults& defaults);
 

@@ -5,6 +5,7 @@
 #include <map>
 #include <system_error>
 
+#include "probes/common/files.h"
 #include "probes/common/handle.h"
 #include "probes/events/text.h"
 
@@ -16,6 +17,8 @@ constexpr std::size_t kLargestAnswer = std::size_t{24} << 20U;
 // Of the answers under way. Past it, those that are large give way.
 constexpr std::size_t kLargestInAll = std::size_t{192} << 20U;
 constexpr long kConnectMs = 3500;  // a neighbour that does not answer is given up after 3 s
+// The portable package's libcurl is Debian's, and looks only where Debian has them.
+constexpr const char* kRedHatAuthorities = "/etc/pki/ca-trust/extracted/pem/tls-ca-bundle.pem";
 
 struct Transfer {
   std::size_t index = 0;
@@ -38,6 +41,8 @@ std::size_t take(char* bytes, std::size_t /*one*/, std::size_t size, void* conte
   return size;
 }
 
+bool lacks_tls(const HttpCall& call) { return !call.ca_file.empty() && !call.url.starts_with("https:"); }
+
 void set_up(Transfer& transfer, const HttpCall& call) {
   CURL* easy = transfer.easy.get();
   for (const std::string& header : call.headers)
@@ -55,11 +60,29 @@ void set_up(Transfer& transfer, const HttpCall& call) {
   curl_easy_setopt(easy, CURLOPT_HTTPHEADER, transfer.headers.get());
   curl_easy_setopt(easy, CURLOPT_CUSTOMREQUEST, call.method);
   if (!call.body.empty()) curl_easy_setopt(easy, CURLOPT_POSTFIELDS, call.body.c_str());
-  if (!call.credentials.empty()) curl_easy_setopt(easy, CURLOPT_USERPWD, call.credentials.c_str());
-  if (!call.ca_file.empty()) curl_easy_setopt(easy, CURLOPT_CAINFO, call.ca_file.c_str());
+  if (!call.credentials.empty() && !lacks_tls(call)) curl_easy_setopt(easy, CURLOPT_USERPWD, call.credentials.c_str());
+  if (call.ca_file.empty()) {
+    if (path_exists(kRedHatAuthorities)) curl_easy_setopt(easy, CURLOPT_CAINFO, kRedHatAuthorities);
+    return;
+  }
+  curl_easy_setopt(easy, CURLOPT_CAINFO, call.ca_file.c_str());
+  // Or libcurl trusts each authority in the system's directory as well.
+  if (call.server != Server::prometheus) curl_easy_setopt(easy, CURLOPT_CAPATH, nullptr);
 }
 
-void judge_result(Transfer& transfer, CURLcode result) {
+std::string advice_for(const HttpCall& call, const HttpAnswer& answer, long status, long error) {
+  if (call.server != Server::agent) return {};
+  if (error == ECONNREFUSED) return "; see that its agent runs, and that `listen` is set in its configuration";
+  if (answer.host_is_silent) return "; if the host is up, see that its firewall lets the agent's port through";
+  if (status != 401) return {};
+  if (call.credentials.empty())
+    return std::string("; put NAME:PASSWORD in ") + kDefaultCredentials +
+           " where you can read it, or give --credentials";
+  return lacks_tls(call) ? "; with --ca, the password goes only to https"
+                         : "; it refused ours, so compare the credentials with its basic_auth";
+}
+
+void judge_result(Transfer& transfer, const HttpCall& call, CURLcode result) {
   long status = 0;
   long error = 0;
   double connected = 0;
@@ -78,6 +101,7 @@ void judge_result(Transfer& transfer, CURLcode result) {
   } else if (status / 100 != 2) {
     answer.problem = "status " + std::to_string(status) + ": " + printable(until_any(answer.body, "\n"), 200);
   }
+  if (!answer.problem.empty()) answer.problem += advice_for(call, answer, status, error);
 }
 
 }  // namespace
@@ -101,7 +125,7 @@ void call_all(std::span<const HttpCall> calls, const std::function<void(std::siz
     while (const CURLMsg* done = curl_multi_info_read(multi.get(), &left)) {
       auto finished = running.extract(done->easy_handle);
       Transfer& transfer = finished.mapped();
-      judge_result(transfer, done->data.result);
+      judge_result(transfer, calls[transfer.index], done->data.result);
       curl_multi_remove_handle(multi.get(), transfer.easy.get());
       in_all -= transfer.answer.body.size();
       answered(transfer.index, std::move(transfer.answer));

@@ -10,15 +10,20 @@
 
 namespace cmwatch {
 
+enum class Server : std::uint8_t { agent, prometheus, kubernetes };
+
 struct HttpCall {
   std::string url;
   std::string credentials{};  // NAME:PASSWORD
-  std::string ca_file{};
+  std::string ca_file{};      // the only authority, but for Prometheus
   const char* method = "GET";
   std::vector<std::string> headers{};
   std::string body{};
   Nanos patience = 6 * kSecond;
+  Server server = Server::agent;
 };
+
+inline constexpr const char* kDefaultCredentials = "/etc/cmwatch/credentials";
 
 struct HttpAnswer {
   std::string body{};
