@@ -9,7 +9,7 @@ endforeach
 install_data('systemd/cmwatch.conf', install_dir: 'lib/sysusers.d')
 install_data('cmwatch.bash', rename: 'cmwatch', install_dir: get_option('datadir') / 'bash-completion/completions')
 install_data('config.json', install_dir: get_option('datadir') / 'doc/cmwatch/examples')
-install_subdir('slurm', install_dir: get_option('datadir') / 'cmwatch')
+subdir('slurm')
 install_data('node-problem-detector.json', install_dir: get_option('datadir') / 'cmwatch')
 
 scdoc = find_program('scdoc')

@@ -1,11 +1,13 @@
 #include <fmt/core.h>
 
+#include <algorithm>
 #include <nlohmann/json.hpp>
 
 #include "agent/cli/agent_socket.h"
 #include "agent/cli/commands.h"
 #include "agent/health/schedulers.h"
 #include "probes/common/clock.h"
+#include "probes/common/files.h"
 #include "probes/events/text.h"
 
 namespace cmwatch {
@@ -22,13 +24,31 @@ NodeHealth ask_health(const CheckArguments& arguments) try {
   return {.summary = "The agent's answer cannot be read.", .cause = "no_agent"};
 }
 
+// A configuration that cannot be read may be one that forbids lifting.
+Lifter lifter_in(const std::optional<std::string>& config) try {
+  return from_name<Lifter>(load_config(config).drains_lifted_by).value_or(Lifter::person);
+} catch (const UsageError& error) {
+  fmt::print(stderr, "cmwatch: lifts no drain, because {}\n", printable(error.what(), 512));
+  return Lifter::person;
+}
+
+std::string nhc_mark(const CheckArguments& arguments) {
+  const auto places = likely_state_dirs(arguments.state_dir);
+  const auto used = std::ranges::find_if(places, [](const std::string& place) { return path_exists(place + "/run"); });
+  return (used != places.end() ? *used : places.front()) + "/run/failed-for-nhc";
+}
+
 }  // namespace
 
 int run_check(const CheckArguments& arguments) {
-  const Caller caller = from_name<Caller>(arguments.caller).value_or(Caller::nagios);
-  const NodeHealth node = ask_health(arguments);
+  const bool is_nhc = arguments.caller == "nhc";
+  const Caller caller = is_nhc ? Caller::prolog : from_name<Caller>(arguments.caller).value_or(Caller::nagios);
+  const Lifter lifter = caller == Caller::slurm ? lifter_in(arguments.config) : Lifter::person;
+  NodeHealth node = ask_health(arguments);
+  if (is_nhc || (lifter == Lifter::nhc && node.health == Health::failed))
+    node = as_nhc_must_see(std::move(node), nhc_mark(arguments), arguments.dry_run);
   Result<std::string> done;
-  if (caller == Caller::slurm) done = tell_slurm(node, arguments.dry_run);
+  if (caller == Caller::slurm) done = tell_slurm(node, lifter, arguments.dry_run);
   if (caller == Caller::kubernetes) done = tell_kubernetes(node, arguments.dry_run);
   const std::string action = done ? *done : "changed nothing, because " + done.error().message;
   if (arguments.format == "json") {

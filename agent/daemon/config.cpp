@@ -74,6 +74,7 @@ void read_keys(ConfigReader& file, Config& config) {
   file.read("incidents.hook_at_end", config.hook_at_end);
   file.read_duration("incidents.hook_timeout", config.hook_timeout, 100 * kMillisecond, kHour);
   file.read_duration("incidents.hook_cooldown", config.hook_cooldown, 0, 24 * kHour);
+  file.read("slurm.lifted_by", config.drains_lifted_by, {"cmwatch", "nhc", "operator"});
   read_prober_keys(file, config.prober);
   file.refuse_unknown_keys();
 }

@@ -60,6 +60,8 @@ struct Config {
   Nanos hook_timeout = 60 * kSecond;
   Nanos hook_cooldown = 300 * kSecond;
 
+  std::string drains_lifted_by = "cmwatch";  // or "nhc", or "operator"
+
   ProberConfig prober;
 };
 

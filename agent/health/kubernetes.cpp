@@ -29,7 +29,8 @@ Result<json> patch_status(const std::string& node, const json& patch, bool dry_r
                                   .method = "PATCH",
                                   .headers = {"Authorization: Bearer " + std::string(trim(*token)),
                                               "Content-Type: application/strategic-merge-patch+json"},
-                                  .body = patch.dump()});
+                                  .body = patch.dump(),
+                                  .server = Server::kubernetes});
   if (!answer.problem.empty()) return Error{"the API server refused, or did not answer: " + answer.problem};
   return json::parse(answer.body);
 }

@@ -27,6 +27,9 @@ effect when they restart.
 *facts.open*
 	Serve _/facts_ without *basic_auth*. Default false.
 
+*slurm.lifted_by*
+	Who lifts the drains of *cmwatch check*: cmwatch (the default), nhc or operator.
+
 *ports.ignore*, *ports.expect*
 	Ports that are never a fault, and ports that must be up,
 	such as ["mlx5_8", "mlx5_9/2"]. The shell's wildcards work.

@@ -94,19 +94,26 @@ mend it. It takes *--config*, *--state-dir* and *--format*.
 
 ## check
 
-Says in one line whether this node may take jobs. It takes *--state-dir* and
-*--format*.
+Says in one line whether this node may take jobs. It takes *--config*,
+*--state-dir* and *--format*.
 
-*--for* nagios|npd|prolog|slurm|kubernetes
-	Whose exit statuses to use. The last two also tell that scheduler.
+*--for* nagios|npd|prolog|nhc|slurm|kubernetes
+	Whose exit statuses to use. *nhc* keeps failing until the node has been well
+	for 60 s. The last two also tell that scheduler.
 
 *--dry-run*
 	Print what would be told to the scheduler.
 
+## accept _device_[/_port_]
+
+As root: a repaired or removed port starts afresh, and its flapping fault ends.
+It takes *--state-dir*.
+
 ## explain [_path_...]
 
 Asks many hosts' agents why a job died. It takes the options of *analyze*; with
-*--job* alone, it finds the job's hosts from Slurm.
+*--job* alone, it finds the job's hosts from Slurm, by a name such as 4711,
+4711_3, 4711+1 or a SLUID.
 
 *--agents* _hostlist_, *--prometheus* _url_
 	Ask these hosts, such as gpu[001-512], or all that Prometheus scrapes.
@@ -116,8 +123,8 @@ Asks many hosts' agents why a job died. It takes the options of *analyze*; with
 
 ## facts
 
-Prints what this host saw in the last day, for *analyze*. It takes
-*--state-dir*, *--since* and *--until*.
+Prints what this host saw in the last day, for *analyze*. An ordinary user gets
+only their own. It takes *--state-dir*, *--since* and *--until*.
 
 ## run -- _command_...
 
@@ -129,7 +136,11 @@ Runs an unmodified librdmacm program under the preload probe.
 ## ping _host_...
 
 Makes connections to *cmwatch listen* or *cmwatch prober* on each host, times
-each phase and explains each failure.
+each phase and explains each failure. A _host_ may be a list, such as n[2-4].
+
+*--job* _name_, *--agents* _hostlist_
+	Instead test each RDMA address that those hosts' agents state, from the matching
+	rail. That needs no listener. *--credentials* and *--ca* are as for *explain*.
 
 *--port* _n_
 	The default is 7471.
@@ -177,8 +188,8 @@ Accepts connections and echoes their messages. It takes *--port*.
 Reports on saved recordings, kernel and job logs, and ftrace text, also when
 compressed or in a tar or zip archive. The path *-* is standard input.
 
-*--format* text|json|prometheus|html
-	The default is text.
+*--format* text|json|prometheus|html|brief
+	The default is text. *brief* is the conclusion in one line.
 
 *--since* _time_, *--until* _time_
 	A date and time, a time ago such as *-1h*, or seconds since boot.
@@ -198,6 +209,9 @@ compressed or in a tar or zip archive. The path *-* is standard input.
 
 _/etc/cmwatch/config.json_
 	The configuration, if it exists.
+
+_/etc/cmwatch/credentials_
+	The default of *--credentials*, if the caller can read it.
 
 _/var/lib/cmwatch/traces_
 	The recording, which *babeltrace2*(1) also reads.

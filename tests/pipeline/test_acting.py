@@ -206,3 +206,10 @@ def test_past_the_limit_of_facts_the_last_hosts_failure_is_kept(tmp_path):
     (tmp_path / "many.facts").write_text(context + page_of(host("z", NOW, link(60, True))))
     report = analyze(tmp_path / "many.facts")
     assert (report["conclusion"]["drain"], ["failures last" in each for each in report["warnings"]]) == (["z"], [True])
+
+
+@pytest.mark.parametrize("steady, drained", [(280, ["a"]), (320, [])])
+def test_a_link_that_flapped_drains_its_host_until_it_has_stayed_up_for_five_minutes(steady, drained):
+    downs = [NOW - (steady + before) * SECOND for before in (60, 30, 1)]
+    flaps = [{"kind": "link_down", "device": "mlx5_0", "port": 1, **at(down, down + SECOND)} for down in downs]
+    assert conclude(host("a", NOW, *flaps))["drain"] == drained

@@ -7,7 +7,7 @@ import rig
 from cluster import A, B, Cluster, metrics_of
 from conftest import open_directory
 from peer import Peer
-from support import cmwatch, wait_for
+from support import CMWATCH, cmwatch, wait_for
 
 pytestmark = [pytest.mark.together, pytest.mark.lengthy, pytest.mark.spoils_guest, pytest.mark.matrix_only]
 HEALTH_CHECKS = 41 if rig.KERNEL == "5.10" else 13  # seconds for two of them, at become-node's interval
@@ -111,8 +111,9 @@ def test_the_node_returns_by_itself(cluster):
 def test_a_host_that_loses_power(cluster, job):
     cluster.peer.power_off()
     assert_none_drains(cluster)
+    wait_for(lambda: cluster.nodes()[B][0].endswith("*"), 120, cluster.nodes)  # a silent agent alone is no proof
     conclusion = job.explained("rdma_fault")["conclusion"]
-    assert conclusion["drain"] == conclusion["blind"] == [B] and "did not answer" in conclusion["summary"]
+    assert conclusion["drain"] == conclusion["blind"] == [B] and "the scheduler lost it too" in conclusion["summary"]
     for state in "DOWN", "RESUME":  # or the job stays on it, completing
         rig.run("scontrol", "update", f"NodeName={B}", f"State={state}", "Reason=no power")
     cluster.start_b()
@@ -134,5 +135,6 @@ def test_a_flapping_link_drains_its_node_and_an_administrators_drain_stays(clust
     assert metrics_of(B)("rdma_cm_faults_total", cause="flapping") == 1
 
 
-def test_the_node_that_flapped_returns_by_itself(cluster):
-    wait_for(lambda: cluster.drained() == {A: "new fans"}, 390, cluster.logs)
+def test_the_node_that_flapped_returns_once_its_repair_is_accepted(cluster):
+    cluster.peer.run(CMWATCH, "accept", rig.DEVICE)
+    wait_for(lambda: cluster.drained() == {A: "new fans"}, 120, cluster.logs)
