@@ -178,9 +178,10 @@ def test_the_port_goes_down(agent, verdicts, spawn, port, device, faults, link):
     client.stdin.close()
     verdicts.expect("local_device", "port_down", by=down + 2, device=rig.DEVICE)
     assert agent.metrics().series("rdma_cm_port_up") == [({"device": rig.DEVICE, "port": "1"}, 0)]
-    assert rig.DEVICE in cmwatch("check", "--state-dir", agent.state, status=2).stdout
     client.wait_for_output("rdma_connect")
     time.sleep(max(0, down + 2 * RETRY_SECONDS - time.time()))  # long enough to take the peer for silent
+    agent.wait_until(lambda metrics: metrics("rdma_cm_device_health", device=rig.DEVICE) == 2)  # once it is not brief
+    assert rig.DEVICE in cmwatch("check", "--state-dir", agent.state, status=2).stdout
     client.kill()
     client.wait(60)
 
