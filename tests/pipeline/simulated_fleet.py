@@ -95,16 +95,24 @@ def backfill(directory, page, hosts, minutes, step, planted=all_faults):
               if not re.search("_duration_|(peer|owner|call)_failures_total|address_info", name)]
     series = list(dict.fromkeys(series + QP_SERIES))
     healthy = with_values(series, HEALTHY)
+
+    def of_host(number):
+        values, further, is_down = planted(number, host := f"node{number:03}")
+        own = (with_values(series, HEALTHY | values) if values else healthy) + further
+        return host, [("up", "", 0), DEAD_ADDRESS] if is_down else own
+
+    return write_history(directory, map(of_host, range(hosts)), minutes, step)
+
+
+def write_history(directory, hosts, minutes, step):
+    """`hosts` yields each name with its (metric, labels, value)."""
     ages = range(0, 60 * (minutes + MINUTES_AHEAD) + 1, step)
     start = int(time.time()) - 60 * minutes
     samples = {}
     count = 0
     with (directory / "history").open("w") as history:
-        for number in range(hosts):
-            host = f"node{number:03}"
-            values, further, is_down = planted(number, host)
-            own = (with_values(series, HEALTHY | values) if values else healthy) + further
-            for name, labels, value in [("up", "", 0), DEAD_ADDRESS] if is_down else own:
+        for host, own in hosts:
+            for name, labels, value in own:
                 key = name.endswith("_total"), value
                 if key not in samples:
                     samples[key] = ["", *(f" {value * age / 60 if key[0] else value} {start + age}\n" for age in ages)]

@@ -1,6 +1,6 @@
 """The dashboards, drawn by Grafana's own components from a real Prometheus that holds a SIMULATED fleet.
 
-The pictures are left in the build's results/dashboards/. Heat maps cannot be drawn so, and the mesh is not simulated.
+The pictures are left in the build's results/dashboards/. Heat maps cannot be drawn so.
 """
 import html
 import json
@@ -35,6 +35,13 @@ def dead_host(number, host):
     return SILENT if calls else {}, silent_peer(fleet.DEAD_PEER) * calls, host == fleet.DOWN_HOST
 
 
+def dead_link(number, host):
+    if host == fleet.UNPLUGGED_HOST:
+        return fleet.FAULTS[host], [fleet.DEAD_ADDRESS], False
+    calls = host in fleet.CALLERS_OF_DEAD_PEER[:8]
+    return SILENT if calls else {}, silent_peer(fleet.DEAD_PEER) * calls, False
+
+
 def bad_rail(number, host):
     return (SILENT, silent_peer(f"198.18.4.{(number + 1) % 64}"), False) if number < 64 else ({}, [], False)
 
@@ -49,6 +56,9 @@ def destroy_hang(number, host):
 SCENES = {
     "healthy": (lambda number, host: ({}, [], False), "node000", {}),
     "dead-host": (dead_host, "node100", {"Silent peers": "Peer host|Address|Lost by hosts|node999|198.18.3.7|40"}),
+    "dead-link": (dead_link, fleet.UNPLUGGED_HOST,
+                  {"Drain these": "Host|Device|Cause|Faults|node701|mlx5_0|port_down|1",
+                   "Silent peers": "Peer host|Address|Lost by hosts|node701|198.18.3.7|8"}),
     "bad-rail": (bad_rail, "node000", {"Rails that lose peers": "Device|Hosts|mlx5_0|64",
                                        "Silent peers": "Address|Lost by hosts|198.18.4."}),
     "destroy-hang": (destroy_hang, fleet.STUCK_HOST,
@@ -72,6 +82,12 @@ def page():
               grep -q '"qps"}} 2' /tmp/page; do sleep 1; done; cat /tmp/page""") as machine:
         assert machine.wait(180) == 0
         return machine.log()
+
+
+def panels_of(prometheus, board, instance=".+"):
+    return [panel if panel["type"] == "row" else
+            panel | {"result": prometheus.series_of((board, panel["title"]), MINUTES * 60, 60, instance)}
+            for panel in BOARDS[board]["panels"] if panel["type"] != "heatmap"]
 
 
 def draw(script, panels, picture):
@@ -99,9 +115,7 @@ def test_each_panel_is_drawn_and_the_first_screen_names_the_culprit(script, page
     fleet.backfill(tmp_path, page, HOSTS, MINUTES, 60, planted)
     with run_prometheus(tmp_path, {}) as prometheus:
         for name, instance in ("destroy", ".+"), ("host", host), ("fleet", ".+"):
-            panels = [panel if panel["type"] == "row" else
-                      panel | {"result": prometheus.series_of((name, panel["title"]), MINUTES * 60, 60, instance)}
-                      for panel in BOARDS[name]["panels"] if panel["type"] != "heatmap"]
+            panels = panels_of(prometheus, name, instance)
             words = draw(script, panels, PICTURES / f"{scene}-{name}.png")
             assert set(words) == {panel["title"] for panel in panels if panel["type"] != "row"}
             assert all(shown and "No data" not in shown for shown in words.values()), words
@@ -109,3 +123,21 @@ def test_each_panel_is_drawn_and_the_first_screen_names_the_culprit(script, page
     for title, start in (ALL_WELL | expected).items():
         assert "|".join(words[title]).startswith(start)
     assert words["Agents reporting"] == ["999" if scene == "dead-host" else "1,000"]
+
+
+def test_the_mesh_is_drawn_and_names_a_dead_port(script, tmp_path):
+    def probes(number):
+        for rail, peer in ((rail, (number + step) % 64) for rail in (0, 1) for step in (-2, -1, 1, 2)):
+            path, fails = f'peer_host="node{peer:03}",rail="{rail}"', rail == 1 and 30 in (number, peer)
+            yield from [("up", path, 1), ("probe_success", path, int(not fails)),
+                        ("probe_rdma_duration_seconds", f'{path},phase="handshake"', 9 if fails else 0.001)]
+            if fails:
+                yield "probe_rdma_failure", f'{path},phase="handshake",reason="no_answer",blame="peer_or_path"', 1
+
+    PICTURES.mkdir(parents=True, exist_ok=True)
+    fleet.write_history(tmp_path, ((f"node{number:03}", probes(number)) for number in range(64)), MINUTES, 60)
+    with run_prometheus(tmp_path, {}) as prometheus:
+        words = draw(script, panels_of(prometheus, "mesh"), PICTURES / "dead-port-mesh.png")
+    assert all(shown and "No data" not in shown for shown in words.values()), words
+    assert (words["Paths probed"], words["Paths failing"]) == (["512"], ["8"])
+    assert "|node030|1|100" in "|".join(words["Worst targets"][:6])
