@@ -23,10 +23,12 @@ std::string describe_owners(const Fault& fault) {
   constexpr std::size_t kShown = 4;
   std::vector<std::pair<std::string, std::uint64_t>> owners(fault.owners.begin(), fault.owners.end());
   std::stable_sort(owners.begin(), owners.end(), [](const auto& a, const auto& b) { return a.second > b.second; });
+  const bool has_more = std::erase_if(owners, [](const auto& owner) { return owner.first == "other"; }) > 0;
   std::string text;
   for (std::size_t i = 0; i < std::min(kShown, owners.size()); ++i)
     text.append(i == 0 ? "" : ", ").append(owners[i].first);
-  return owners.size() > kShown ? text + " and " + std::to_string(owners.size() - kShown) + " more" : text;
+  if (owners.size() <= kShown) return text;
+  return text + (has_more ? " and over " : " and ") + std::to_string(owners.size() - kShown) + " more";
 }
 
 std::string describe_effects(const std::map<FindingKind, std::uint64_t>& effects) {

@@ -63,7 +63,7 @@ class Analyzer::Parts {
     hangs_return_by_ = 0;
   }
 
-  const FactStore& facts() const { return ledger_.facts(); }
+  FactStore& facts() { return ledger_.facts(); }
 
   void finish() {
     applications_.advance();
@@ -117,6 +117,8 @@ class Analyzer::Parts {
     const unsigned topics = topics_of(event.kind());
     if (const auto* listed = event.as<DeviceListed>()) name_device(listed->index, connection_of(event).device);
     if ((topics & topic::qp) != 0) qps_.consume(event);
+    if (const auto* move = event.as<QpMoved>(); move != nullptr && move->remote != 0)
+      ports_.note_use(ledger_.known_devices().name_of(move->device_index));
     if ((topics & topic::id) != 0) kernel_.consume(event);
     if ((topics & topic::destroy) != 0) destroys_.consume(event);
     if ((topics & topic::device) != 0) devices_.consume(event);
@@ -355,6 +357,7 @@ void Analyzer::resume(std::vector<Fact> facts, Nanos stored, bool same_boot) {
   parts_->resume(std::move(facts), stored, same_boot);
 }
 const FactStore& Analyzer::facts() const { return parts_->facts(); }
+void Analyzer::at_line(std::uint64_t line) { parts_->facts().at_line(line); }
 void Analyzer::finish() { parts_->finish(); }
 bool Analyzer::waits_for_time() const { return parts_->waits_for_time(); }
 bool Analyzer::sees_destroys() const { return parts_->sees_destroys(); }

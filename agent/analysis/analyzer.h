@@ -28,6 +28,7 @@ class Analyzer {
   bool sees_destroys() const;
   Snapshot snapshot() const;
   const FactStore& facts() const;
+  void at_line(std::uint64_t line);  // see FactStore
   // Every connection and connected QP. Unlike a snapshot, it walks them all.
   void list(const RowSink& sink) const;
 

@@ -24,6 +24,8 @@ class FactStore {
   bool take_back(const Fact& fact);
   // Takes a fact that an earlier run of the agent stored.
   void restore(Fact fact);
+  // What follows is from that line of a log. Its order can then be compared with that of other hosts' lines.
+  void at_line(std::uint64_t line) { order_ = std::max(order_, line * kFactsOfLine); }
   void rename_device(const Name& from, const Name& to);
   // What follows is from another boot, or has another clock.
   void next_boot(bool clock_restarts);
@@ -42,6 +44,8 @@ class FactStore {
   std::uint64_t take_dropped() { return std::exchange(dropped_, 0); }
 
  private:
+  static constexpr std::uint64_t kFactsOfLine = 16;
+
   // The order of a peer's latest trouble and success. Facts are counted together only if the other sort has not come
   // between.
   struct Turns {

@@ -122,7 +122,10 @@ void FleetFacts::make_room() {
 }
 
 void FleetFacts::correct_clocks(std::vector<Fact*>& facts) {
-  for (const auto& [host, ahead] : clock_offsets(Placed(facts))) {
+  std::vector<const Fact*> context;
+  std::ranges::copy_if(facts, std::back_inserter(context),
+                       [](const Fact* fact) { return sort_of(fact->kind) == FactSort::context; });
+  for (const auto& [host, ahead] : clock_offsets(Placed(context))) {
     facts.push_back(&made_.emplace_back(Fact{.kind = FactKind::clock_checked, .host = host}));
     if (ahead != 0) corrected_[host] = ahead;
   }

@@ -17,6 +17,7 @@ void Host::add(const Fact& fact) {
   using enum FactKind;
   if (fact.kind == watched || fact.kind == unwatched || fact.kind == booted) {
     context.push_back(&fact);
+    if (fact.kind == booted) last_boot = std::max(last_boot, fact.begin);
   } else if (fact.kind == agent_absent) {
     is_absent = true;
     is_unreachable = is_unreachable || fact.status == kHostIsSilent;

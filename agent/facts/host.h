@@ -16,8 +16,9 @@ struct Host {
   std::set<Name> devices{};
   std::vector<const Fact*> context{};  // of the kinds watched, unwatched and booted
   std::vector<Nanos> spoke{};          // the times of its other facts, in order
-  bool is_absent = false;              // its agent was asked in vain
-  bool is_unreachable = false;         // and not even its kernel answered
+  Nanos last_boot = -kLatestTime;
+  bool is_absent = false;       // its agent was asked in vain
+  bool is_unreachable = false;  // and not even its kernel answered
   bool is_lost_by_scheduler = false;
   bool has_checked_clock = false;
 
@@ -30,6 +31,7 @@ struct Host {
   bool was_up(Nanos time) const;
   // The boot that ended an outage which went on at `time` and began after `up_at`, or null.
   const Fact* boot_after(Nanos up_at, Nanos time) const;
+  bool may_have_gone_down_after(Nanos time) const { return is_lost_by_scheduler || last_boot > time; }
   // Whether its agent's facts stop shortly before `time`, or it cannot be reached now. That is no proof.
   bool fell_silent(Nanos time) const;
   // The last that is known of a clock that is not the calendar's.

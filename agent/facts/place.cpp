@@ -11,6 +11,11 @@ namespace {
 // A process lists no more of its connections, so a longer list of candidates would seldom be paired.
 constexpr std::size_t kMaxPaired = 256;
 
+// A job's ranks on one host connect within this of each other.
+constexpr Nanos kStartTogether = 60 * kSecond;
+// No line takes this long to reach a job's log.
+constexpr Nanos kLongestDelay = 30 * kSecond;
+
 bool is_lid(const Address& address) { return address.label().text().starts_with("lid-"); }
 
 // A scheduler's name is one job's. Many jobs share a unit or a program.
@@ -25,12 +30,29 @@ bool lists_all_peers(const Process& process) {
                              [&](const Fact* fact) { return !is_setup(fact) || (fact->qps && fact->qps->is_whole); });
 }
 
+// Whether these are all lines of jobs' logs, whose order shows that their hosts' clocks disagree.
+bool times_contradict_order(const std::vector<PlacedFact>& facts) {
+  if (!std::ranges::all_of(facts, [](const PlacedFact& at) { return at->owner.is_program; })) return false;
+  std::map<std::uint64_t, const Fact*> in_order;
+  for (const PlacedFact& at : facts) in_order.emplace(at->order, at.fact);
+  const auto goes_back = [](const auto& a, const auto& b) {
+    return a.second->host != b.second->host && b.second->last != 0 && b.second->last < a.second->known - kLongestDelay;
+  };
+  return std::ranges::adjacent_find(in_order, goes_back) != in_order.end();
+}
+
 template <typename Predicate>
 void prefer(std::vector<const Port*>& ports, Predicate predicate) {
   if (ports.size() > 1 && std::ranges::any_of(ports, predicate)) std::erase_if(ports, std::not_fn(predicate));
 }
 
 }  // namespace
+
+const Target* PlacedFact::target_on(const Host& peer) const {
+  const auto found =
+      std::ranges::lower_bound(targets, peer.index, {}, [](const Target& target) { return target.port->host->index; });
+  return found != targets.end() && found->port->host == &peer ? &*found : nullptr;
+}
 
 Placed::Placed(Facts facts) {
   const Fact* uptime = nullptr;
@@ -55,8 +77,11 @@ Placed::Placed(Facts facts) {
   for (auto& [key, host] : hosts_) std::ranges::sort(host.spoke);
   std::ranges::sort(listed_, {}, [](const ListedQp& qp) { return std::pair(qp.host->index, qp.number); });
   join_jobs();
-  // Only facts of one host, which depend on each other, are ordered by their arrival.
-  std::ranges::stable_sort(facts_, {}, [](const PlacedFact& at) { return std::tie(at->known, at->host, at->order); });
+  goes_by_order_ = times_contradict_order(facts_);
+  // Only a log's lines, and the facts of one host, are ordered by their arrival.
+  std::ranges::stable_sort(facts_, {}, [&](const PlacedFact& at) {
+    return std::tuple(goes_by_order_ ? 0 : at->known, at->owner.is_program ? Name() : at->host, at->order);
+  });
   for (PlacedFact& placed : facts_) {
     placed.job = placed.process != nullptr ? placed.process->job : 0;
     placed.time = shares_clock(*placed.fact) ? placed->known : 0;
@@ -175,6 +200,7 @@ void Placed::join_jobs() {
       pairings_.push_back({ours.fact, theirs->fact, theirs->connected - ours.connected});
   }
   std::map<Name, const Process*> by_label;
+  std::map<std::tuple<const Host*, Name, Name, std::uint32_t>, std::map<Nanos, const Process*>> siblings;
   const Process* unnamed = nullptr;
   for (const Process& process : processes_) {
     if (process.owner.is_kernel()) continue;
@@ -182,6 +208,15 @@ void Placed::join_jobs() {
       join(process, *(unnamed = unnamed != nullptr ? unnamed : &process));
     } else if (names_one_job(process.label) || !lists_all_peers(process)) {
       join(process, *by_label.try_emplace(process.label, &process).first->second);
+    } else {
+      siblings[{process.host, process.label, process.owner.process, process.owner.uid}].emplace(
+          process.connections.front()->begin + static_cast<Nanos>(process.job), &process);
+    }
+  }
+  // The ranks of one host talk through its memory, so no connection joins them.
+  for (const auto& [program, by_start] : siblings) {
+    for (auto next = by_start.begin(), before = next++; next != by_start.end(); before = next++) {
+      if (next->first - before->first < kStartTogether) join(*before->second, *next->second);
     }
   }
   if (unnamed != nullptr && by_label.size() == 1) join(*unnamed, *by_label.begin()->second);
@@ -210,7 +245,7 @@ void Placed::add_targets(PlacedFact& placed) {
     const Process* owner = process_of(fact, owned.owner);
     jobs.insert(owner != nullptr ? owner->job : 0);
   }
-  if (jobs.size() == 1 && placed.job == 0) placed.job = *jobs.begin();
+  if (jobs.size() == 1 && *jobs.begin() != 0 && fact.owner.pid == 0) placed.job = *jobs.begin();
   if (!has_list) return fact.peer.empty() ? void() : add(fact.peer, nullptr);
   const bool pairs = fact.qps->size() <= kMaxPaired;
   placed.targets.reserve(fact.qps->size());
@@ -244,6 +279,7 @@ std::vector<const Fact*> Placed::ownerless_connections(const Name& host, const A
 }
 
 bool Placed::shares_clock(const Fact& fact) const {
+  if (goes_by_order_) return false;
   return one_clock_ ? fact.known != 0 : is_calendar_time(fact.known);
 }
 

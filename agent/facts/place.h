@@ -47,6 +47,8 @@ struct PlacedFact {
 
   const Fact* operator->() const { return fact; }
   bool is_ambiguous() const { return targets.size() > 1; }
+  // The first, or null.
+  const Target* target_on(const Host& peer) const;
 };
 
 // The two ends of a connection, by the facts that list them.
@@ -106,6 +108,7 @@ class Placed {
   std::vector<const Fact*> successes_;
   bool lids_repeat_ = false;
   bool one_clock_ = true;
+  bool goes_by_order_ = false;
 };
 
 // A log does not say which job wrote it, and a counter does not always say whose QP failed.

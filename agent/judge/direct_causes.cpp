@@ -100,13 +100,21 @@ Candidates direct_causes(JudgeState& state, std::span<const rules::Row> rows) {
 
 Candidates switches(JudgeState& state) {
   std::vector<FactRef*> downs;
-  std::ranges::copy_if(state.of_kind(FactKind::link_down), std::back_inserter(downs),
-                       [](const FactRef* down) { return counts_as_outage(*down) && down->at.time != 0; });
-  std::ranges::stable_sort(downs, {}, [](const FactRef* down) { return (*down)->begin; });
+  std::ranges::copy_if(state.of_kind(FactKind::link_down), std::back_inserter(downs), [](const FactRef* down) {
+    return counts_as_outage(*down) && (down->at.time != 0 || down->at.job != 0);
+  });
+  std::ranges::stable_sort(downs, {}, [](const FactRef* down) { return down->at.time != 0 ? (*down)->begin : 0; });
+  // In a job's log without times, that is with no other trouble between them.
+  const auto are_together = [](const FactRef& first, const FactRef& down) {
+    if (first.at.time != 0 || down.at.time != 0)
+      return first.at.time != 0 && down->begin <= first->begin + rules::kClockSkew;
+    return first.at.job == down.at.job &&
+           std::all_of(&first, &down, [](const FactRef& ref) { return sort_of(ref->kind) != FactSort::failure; });
+  };
   Candidates candidates;
   for (auto first = downs.begin(); first != downs.end();) {
-    const Nanos latest = (**first)->begin + rules::kClockSkew;
-    const auto end = std::find_if(first, downs.end(), [&](const FactRef* down) { return (*down)->begin > latest; });
+    const auto end =
+        std::find_if(first, downs.end(), [&](const FactRef* down) { return !are_together(**first, *down); });
     std::set<std::string> hosts;
     for (auto down = first; down != end; ++down) hosts.insert((*down)->at.host->name.text());
     hosts.erase("");

@@ -76,6 +76,8 @@ void take_towards(JudgeState& state, Verdict& verdict, const Verdict& outage, co
                   std::set<std::string>& witnesses) {
   const bool is_dated = first.at.time != 0;
   const Host& host = *first.at.host;
+  std::set<Name> devices = host.devices;
+  for (const FactRef* own : devices.empty() ? state.on_host(host) : FactRefs()) devices.insert((*own)->device);
   state.towards(host).each(
       is_dated ? outage.begin - kSpread : -kLatestTime, is_dated ? later(until(outage), kSpread) : kLatestTime,
       [&](FactRef& ref) {
@@ -84,8 +86,8 @@ void take_towards(JudgeState& state, Verdict& verdict, const Verdict& outage, co
         const auto is_hit = [&](const Target& target) {
           if (target.port->host != &host) return false;
           // Jobs keep to one rail, so a peer's device that is not known has our own's name, if its host has such a one.
-          const bool has_ours = host.devices.empty() || host.devices.contains(ref->device);
-          const Name& device = target.port->device.empty() && has_ours ? ref->device : target.port->device;
+          const Name& device =
+              target.port->device.empty() && devices.contains(ref->device) ? ref->device : target.port->device;
           return is_timed ? fits(outage, first, *ref, device, kClockSkew) : may_be_same(outage.device, device);
         };
         const bool is_explained = outage.cause == FaultCause::backlog_full
@@ -135,6 +137,19 @@ bool is_fatal(const Verdict& verdict, const FactRef& ref) {
          (ref->is_from_log() && sort_of(ref->kind) == FactSort::state && stops_device(ref->kind));
 }
 
+// A job needs only one cause. Another needs a peer that may be gone, or direct evidence against the first.
+bool is_part_of(const Verdict& verdict, const FactRef& failure) {
+  if (failure->owner.is_kernel()) return failure.at.targets.empty();
+  const bool is_inferred = blame_of(verdict.cause) >= Blame::path && verdict.cause != FaultCause::switch_;
+  return std::ranges::all_of(failure.at.targets, [&](const Target& target) {
+    const Host& peer = *target.port->host;
+    if (peer.is_placed() || !failure->owner.is_program)
+      return (is_inferred || verdict.cause == FaultCause::qp_failures) && peer.was_up(failure.at.time);
+    // A log does not say whose the address is.
+    return is_inferred || may_be_same(verdict.device, failure->device);
+  });
+}
+
 // Its ranks abort or are stopped, the QPs that lead to those fail, and so on for as long as each follows another.
 void take_of_job(JudgeState& state, Verdict& verdict, const FactRef& hit) {
   const bool is_timed = hit.at.time != 0;
@@ -144,7 +159,7 @@ void take_of_job(JudgeState& state, Verdict& verdict, const FactRef& hit) {
   state.of_job(hit.at.job).any(is_timed ? hit->begin - kClockSkew : -kLatestTime, kLatestTime, [&](FactRef& ref) {
     if (is_timed && ref.at.time != 0 && ref->begin > last + std::max(rules::longest_wait(*ref), wait)) return true;
     const bool follows = ref->kind == FactKind::process_ended ||
-                         (rules::is_data_plane(ref->kind) && (ref.follows || ref.at.targets.empty()));
+                         (rules::is_data_plane(ref->kind) && (ref.follows || is_part_of(verdict, ref)));
     if (follows && ref.verdict == nullptr) state.take_effect(verdict, ref);
     if (ref.verdict == &verdict && ref.at.time != 0) last = std::max(last, ref->last);
     return false;

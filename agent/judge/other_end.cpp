@@ -53,9 +53,7 @@ void weigh_messages(const JudgeState& state, Verdict& verdict, const FactRef& ou
 // A QP of the same job, on the peer's host, that failed before ours did and may have led here.
 bool failed_first(const JudgeState& state, const FactRef& ours, const Host& peer) {
   return std::ranges::any_of(state.on_host(peer, ours->known - rules::kSpread, ours->known), [&](const FactRef* ref) {
-    const bool may_lead_here =
-        ref->at.targets.empty() ||
-        std::ranges::count(ref->at.targets, ours.at.host, [](const Target& target) { return target.port->host; }) > 0;
+    const bool may_lead_here = ref->at.targets.empty() || ref->at.target_on(*ours.at.host) != nullptr;
     return (*ref)->finding == FindingKind::qp_failed && may_lead_here && may_be_same_job(ref->at, ours.at);
   });
 }

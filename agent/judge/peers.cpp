@@ -93,9 +93,7 @@ class Peers : public std::enable_shared_from_this<Peers> {
 
  private:
   static const Fact* outage_of(const PeerTimeout& timeout, const Host& host) {
-    const auto target =
-        std::ranges::find(timeout.at().targets, &host, [](const Target& each) { return each.port->host; });
-    return proof_of_outage(timeout.at(), *target);
+    return proof_of_outage(timeout.at(), *timeout.at().target_on(host));
   }
 
   void add_suspects(const Host& host) {
@@ -170,6 +168,7 @@ class Peers : public std::enable_shared_from_this<Peers> {
       ++failures;
     }
     std::set<const Host*> exactly;
+    std::size_t least = 0;  // of its peers that failed, by the one failure that counts the most
     for (const PeerTimeout* timeout : suspect.outbound) {
       if (!timeout->is_free()) continue;
       const auto& targets = timeout->at().targets;
@@ -178,10 +177,15 @@ class Peers : public std::enable_shared_from_this<Peers> {
       if (mutual == 0 && (!suspect.device || !timeout->is_first || has_other_witnesses(*timeout))) continue;
       weighed.timeouts.push_back(timeout);
       failures += timeout->is_first ? timeout->peers : 0;
-      if (targets.size() == 1 && !exactly.insert(targets.front().port->host).second) continue;
-      weighed.unreached += timeout->peers;
-      weighed.both_ways += std::min(mutual, timeout->peers);
+      if (targets.size() == 1) exactly.insert(targets.front().port->host);
+      least = std::max(least, timeout->peers);
+      weighed.both_ways = std::max(weighed.both_ways, std::min(mutual, timeout->peers));
     }
+    // Several ambiguous failures may all lead to one peer.
+    weighed.unreached = std::max(least, exactly.size());
+    weighed.both_ways = std::max<std::size_t>(weighed.both_ways, std::ranges::count_if(exactly, [&](const Host* peer) {
+                                                return weighed.witnesses.contains(peer);
+                                              }));
     if (failures == 0 || (suspect.device ? !is_ports_fault(suspect, weighed) : weighed.witnesses.empty())) return {};
     const Nanos time = weighed.timeouts.front()->at().time;
     if (!suspect.device && weighed.witnesses.size() > 1 && suspect.host->was_up(time) &&
@@ -255,20 +259,24 @@ class Peers : public std::enable_shared_from_this<Peers> {
     std::vector<const Host*> rivals;
     if (is_pinned || weighed.support.preference == number(Standing::fell_silent)) return rivals;
     const PeerTimeout& first = **std::ranges::find_if(weighed.timeouts, &PeerTimeout::is_first);
+    // That a host which was up is among the candidates on several rails sets it apart from no other.
+    const bool is_as_likely = !suspect.device && weighed.witnesses.size() > 1 &&
+                              suspect.host->was_up(first.at().time) && !only_port(suspect, weighed);
     std::vector<const Host*> hosts{first.at().host};
     for (const Target& target : first.at().targets) hosts.push_back(target.port->host);
     for (const Host* host : hosts) {
       const bool is_partner = weighed.both_ways > 0 && weighed.witnesses == std::set{host};
       const bool ties =
-          host != suspect.host && !is_partner && std::ranges::any_of(by_host_[host->index], [&](Suspect* other) {
-            const auto& list = host == first.at().host ? other->outbound : other->inbound;
-            if (other->last.failures < weighed.support.failures || std::ranges::find(list, &first) == list.end())
-              return false;
-            const Support theirs = other->last = weigh(*other).support;
-            const bool is_less_likely = standing(theirs) == number(Standing::only_a_target) &&
-                                        standing(weighed.support) == number(Standing::fails_too);
-            return theirs.failures == weighed.support.failures && !is_less_likely;
-          });
+          host != suspect.host && !is_partner &&
+          (is_as_likely || std::ranges::any_of(by_host_[host->index], [&](Suspect* other) {
+             const auto& list = host == first.at().host ? other->outbound : other->inbound;
+             if (other->last.failures < weighed.support.failures || std::ranges::find(list, &first) == list.end())
+               return false;
+             const Support theirs = other->last = weigh(*other).support;
+             const bool is_less_likely = standing(theirs) == number(Standing::only_a_target) &&
+                                         standing(weighed.support) == number(Standing::fails_too);
+             return theirs.failures == weighed.support.failures && !is_less_likely;
+           }));
       if (ties) rivals.push_back(host);
     }
     return rivals;
@@ -283,14 +291,34 @@ class Peers : public std::enable_shared_from_this<Peers> {
     }
     if (const auto device = suspect.device ? suspect.device : only_port(suspect, weighed))
       return blame_port(verdict, *suspect.host, *device, weighed);
+    const bool rests_on_one_log = rests_on_one_hosts_log(suspect, weighed);
     blame_hosts(verdict, *suspect.host, weighed.timeouts);
+    if (rests_on_one_log && !suspect.host->is_placed()) return name_no_culprit(verdict);
     if (verdict.culprits.size() > 1 || !suspect.host->is_placed()) return;
     if (weighed.witnesses.size() == 1 && !weighed.witnesses.contains(suspect.host))
       ask_the_other_end(state_, verdict, *suspect.host);
+    if (rests_on_one_log && !verdict.culprits.empty() && suspect.host->was_up(0)) name_no_culprit(verdict);
     // A host is named as a certainty only on the word of two others, and not against its own.
     if (!verdict.culprits.empty() &&
         (weighed.witnesses.size() < 2 || suspect.host->was_up(weighed.timeouts.front()->at().time)))
       verdict.certainty = Certainty::suspected;
+  }
+
+  // Whether only one host's log tells of it, though other hosts of the job failed too, and not towards it.
+  bool rests_on_one_hosts_log(const Suspect& suspect, const Weighing& weighed) const {
+    const PeerTimeout& first = *weighed.timeouts.front();
+    if (weighed.witnesses.size() > 1 || !first.is_of_job() || !first.first()->owner.is_program) return false;
+    return std::ranges::any_of(timeouts_->all(), [&](const PeerTimeout& other) {
+      return other.is_free() && other.at().job == first.at().job && !weighed.witnesses.contains(other.at().host) &&
+             !other.may_lead_to(*suspect.host);
+    });
+  }
+
+  static void name_no_culprit(Verdict& verdict) {
+    verdict.culprits.clear();
+    verdict.certainty = Certainty::suspected;
+    verdict.reasons.emplace_back(
+        "only one host lost it before other ranks failed, so either end or the path may be at fault");
   }
 
   // The one port of a host that is up, which several others' QPs could not reach.
@@ -366,6 +394,12 @@ class Peers : public std::enable_shared_from_this<Peers> {
       }
     }
     std::erase_if(lost, [&](const auto& item) {
+      // In a log, an address that just one other host lost may be that of a host that failed first.
+      const Host* witness = item.second.front()->at().host;
+      const auto is_witness = [&](const PeerTimeout* timeout) { return timeout->at().host == witness; };
+      if (first.first()->owner.is_program && !item.first->is_placed() && std::ranges::all_of(item.second, is_witness) &&
+          std::ranges::none_of(list, is_witness))
+        return true;
       return item.second.size() * kComparable < list.size() && outage_of(*item.second.front(), *item.first) == nullptr;
     });
     return lost;
@@ -375,9 +409,8 @@ class Peers : public std::enable_shared_from_this<Peers> {
     Entity culprit{.host = host.name, .lasts = false};
     const Fact* proof = nullptr;
     for (const PeerTimeout* timeout : list) {
-      const auto target =
-          std::ranges::find(timeout->at().targets, &host, [](const Target& each) { return each.port->host; });
-      if (target == timeout->at().targets.end()) continue;
+      const Target* target = timeout->at().target_on(host);
+      if (target == nullptr) continue;
       const Port& port = *target->port;
       if (culprit.address.empty()) std::tie(culprit.address, culprit.device) = std::tie(port.address, port.device);
       if (culprit.address != port.address) culprit.device = {};
@@ -441,8 +474,10 @@ class Peers : public std::enable_shared_from_this<Peers> {
 }  // namespace
 
 Candidates hosts_down(JudgeState& state) {
-  const bool may_any = std::ranges::any_of(state.placed.hosts(), [](const auto& item) {
-    return !item.second.context.empty() || item.second.is_lost_by_scheduler;
+  const bool may_any = std::ranges::any_of(state.all(), [](const FactRef& ref) {
+    return rules::is_of_path(ref->kind) && std::ranges::any_of(ref.at.targets, [&](const Target& target) {
+             return proof_of_outage(ref.at, target) != nullptr;
+           });
   });
   return may_any ? std::make_shared<Peers>(state, false)->hosts_down() : Candidates();
 }

@@ -18,6 +18,11 @@ int signal_of(const Fact& end) { return end.status > 0 && WIFSIGNALED(end.status
 bool is_end(const FactRef& ref) { return ref->kind == FactKind::process_ended; }
 bool is_of_process(const FactRef& ref) { return rules::is_data_plane(ref->kind) && !ref->owner.is_kernel(); }
 
+// Lines without times that can be compared are still in order.
+bool goes_by_order(const FactRef& a, const FactRef& b) {
+  return (a.at.time == 0 || b.at.time == 0) && a->owner.is_program && b->owner.is_program;
+}
+
 bool is_stopped(const JudgeState& state, const FactRef& end) {
   return was_stopped(*end, [&](const auto& test) {
     return state.of_job(end.at.job)
@@ -89,7 +94,8 @@ bool may_have_fast_clock(const JudgeState& state, const FactRef& end, const Fact
 bool precedes(const JudgeState& state, const FactRef& end, const FactRef& failure, const Waiting& waiting) {
   // A launcher's line is written whenever it notices.
   if ((end->is_from_log() && end->is(Ender::launcher)) || !may_be_same_job(end.at, failure.at)) return false;
-  if (end.at.time == 0 || failure.at.time == 0) return true;
+  if (end.at.time == 0 || failure.at.time == 0)
+    return !end.is_victim || !goes_by_order(end, failure) || &end < &failure;
   if (end->last < waiting.earliest) return false;
   if (end->begin <= waiting.since) return true;
   if (end.is_victim || is_stopped(state, end)) return false;
@@ -116,14 +122,38 @@ bool is_other_end(const FactRef& end, const Target& target) {
 // Whether the QP's other end was gone, or in error, by the time that it began to wait.
 bool was_gone(const JudgeState& state, const FactRef& failure, const Target& target, const Waiting& waiting) {
   const bool shows_ends = target.port->host->saw(sight::kQps, waiting.since, waiting.since);
+  const bool job_has_ends = !state.of_kind(FactKind::process_ended).empty();
   return any_at(state, failure, target, waiting, [&](const FactRef& theirs) {
     if (is_end(theirs)) return is_other_end(theirs, target) && precedes(state, theirs, failure, waiting);
     if (theirs->lost_device() || &theirs == &failure || !may_be_same_job(theirs.at, failure.at)) return false;
     const bool leads_here = theirs.at.targets.size() == 1 && theirs.at.targets.front().port->host == failure.at.host;
-    if (theirs.at.time == 0 || failure.at.time == 0) return !leads_here;
-    return theirs->known <= waiting.since && (leads_here || !shows_ends);
+    if (theirs.at.time == 0 || failure.at.time == 0) return !leads_here && !goes_by_order(theirs, failure);
+    // A rank may keep its QPs after an error, and then a log tells of no end.
+    const bool may_have_ended = !shows_ends && (!theirs->owner.is_program || job_has_ends);
+    return theirs->known <= waiting.since && (leads_here || may_have_ended);
   });
 }
+
+// A log seldom says whose an address is. It may be that of any host that has failed, unless that host lost it too.
+class UnplacedPeers {
+ public:
+  explicit UnplacedPeers(JudgeState& state) {
+    for (const FactRef& ref : state.all()) {
+      if (is_of_process(ref) && ref->owner.is_program && ref.at.targets.size() == 1)
+        witnesses_[ref.at.targets.front().port->host].insert(ref.at.host);
+    }
+  }
+
+  void note(const FactRef& failure_or_end) { troubled_.insert(failure_or_end.at.host); }
+  bool may_have_failed(const Host& peer) const {
+    const auto known = witnesses_.find(&peer);
+    return known == witnesses_.end() || !std::ranges::includes(known->second, troubled_);
+  }
+
+ private:
+  std::map<const Host*, std::set<const Host*>> witnesses_;
+  std::set<const Host*> troubled_;  // so far
+};
 
 // The end that began it all: the job's earliest bad one, or else the earliest at the QP's other end.
 FactRef* first_end(const JudgeState& state, const FactRef& failure) {
@@ -175,9 +205,8 @@ bool all_exit_well(const JudgeState& state) {
 void blame_process(JudgeState& state, Verdict& verdict, FactRef& end, FactRefs failures) {
   verdict.cause = FaultCause::process_ended;
   for (FactRef* failure : failures) {
-    const auto direct =
-        std::ranges::find(failure->at.targets, end.at.host, [](const Target& target) { return target.port->host; });
-    const bool leads_there = direct != failure->at.targets.end();
+    const Target* direct = failure->at.target_on(*end.at.host);
+    const bool leads_there = direct != nullptr;
     if (failure->is_free() && (leads_there || verdict.evidence.empty())) state.take_evidence(verdict, *failure);
     if (leads_there && verdict.peer.empty()) verdict.peer = direct->port->address;
   }
@@ -221,15 +250,19 @@ bool was_stopped(const Fact& end, const std::function<bool(const std::function<b
            if (&other == &end || std::abs(other.last - end.last) > kStopsTogether) return false;
            if (end.status == kOnlyClosedQps)
              return other.is(Ender::launcher) && other.host == end.host && other.owner == end.owner;
-           return other.status == end.status && (was_asked_to || other.is(Ender::launcher));
+           const bool is_launchers = other.is(Ender::launcher) && other.last < end.last + kStopsTogether / 4;
+           return other.status == end.status && (was_asked_to || is_launchers);
          });
 }
 
 const Fact* proof_of_outage(const PlacedFact& failure, const Target& target) {
   const Host& host = *target.port->host;
-  if (failure.time == 0 || &host == failure.host) return nullptr;
+  const Nanos earliest = failure->known - rules::longest_wait(*failure.fact);
+  if (failure.time == 0 || &host == failure.host ||
+      !host.may_have_gone_down_after(std::min(earliest, failure->begin - kSecond)))
+    return nullptr;
   // A host can be back before the retries have run out. Then the QP must be known to be older than its boot.
-  const Nanos connected = std::max(connected_at(failure), failure->known - rules::longest_wait(*failure.fact));
+  const Nanos connected = std::max(connected_at(failure), earliest);
   const Nanos up_at = std::min(later(connected, kClockSkew), failure->begin - kSecond);
   if (const Fact* boot = host.boot_after(up_at, failure->known)) return boot;
   return host.is_lost_by_scheduler && !host.was_up(failure->known) ? failure.fact : nullptr;
@@ -243,6 +276,8 @@ bool follows_a_kill(const JudgeState& state, const FactRef& failure) {
 void mark_what_follows(JudgeState& state) {
   for (FactRef* end : state.of_kind(FactKind::process_ended)) end->is_victim = had_failed(state, *end);
   std::map<std::size_t, std::pair<Nanos, Nanos>> troubled;  // each job's latest run of failures and bad ends
+  std::set<std::size_t> ending;                             // the jobs of which a log has told an end
+  UnplacedPeers unplaced(state);
   for (FactRef& ref : state.all()) {
     if (!is_of_process(ref) && !(is_end(ref) && ended_badly(*ref))) continue;
     auto& [first, last] = troubled[ref.at.job];
@@ -250,20 +285,23 @@ void mark_what_follows(JudgeState& state) {
       if (first == 0 || ref.at.time - last > rules::longest_wait(*ref)) first = ref.at.time;
       last = ref.at.time;
     }
+    if (is_end(ref) && ref->owner.is_program) ending.insert(ref.at.job);
+    if (!ref->is(Ender::launcher)) unplaced.note(ref);
     const auto is_down = [&](const Target& target) { return proof_of_outage(ref.at, target) != nullptr; };
     if (is_end(ref) || std::ranges::any_of(ref.at.targets, is_down)) continue;
     const Waiting waiting = waiting_of(state, ref);
-    const bool job_had_failed = ref.at.time != 0 && first != 0 && first <= waiting.since;
+    const bool job_had_failed = ref.at.time != 0 ? first != 0 && first <= waiting.since : ending.contains(ref.at.job);
     ref.follows = std::ranges::any_of(ref.at.targets, [&](const Target& target) {
       // Where we cannot see, a rank may have aborted.
       const Host& host = *target.port->host;
-      return (job_had_failed && (!host.is_placed() || host.is_absent)) || was_gone(state, ref, target, waiting);
+      const bool is_unseen = host.is_placed() ? host.is_absent : unplaced.may_have_failed(host);
+      return (job_had_failed && is_unseen) || was_gone(state, ref, target, waiting);
     });
   }
 }
 
 Candidates ended_processes(JudgeState& state) {
-  if (state.of_kind(FactKind::process_ended).empty()) return {};
+  if (std::ranges::all_of(state.of_kind(FactKind::process_ended), &FactRef::is_victim)) return {};
   std::map<FactRef*, std::vector<FactRef*>> by_end;
   for (FactRef& ref : state.all()) {
     if (!ref.is_free() || !is_of_process(ref) || !(ref.follows || ref.at.targets.empty())) continue;

@@ -1,4 +1,6 @@
-// Dead hosts are blamed by many and say nothing themselves. On a dead rail, the hosts blame each other.
+// Dead hosts are blamed by many and say nothing themselves. On a dead rail or spine, the hosts blame each other.
+#include <climits>
+
 #include "agent/judge/timeouts.h"
 #include "probes/events/text.h"
 
@@ -35,7 +37,7 @@ struct RailEvidence {
   std::size_t failures = 0;
 };
 
-RailEvidence weigh_rail(const Timeouts& timeouts, const TimeoutList& run) {
+RailEvidence weigh_rail(const Timeouts& timeouts, const TimeoutList& run, bool of_several_rails) {
   RailEvidence rail;
   for (const PeerTimeout* timeout : run) {
     if (timeout->is_free()) rail.witnesses.insert(timeout->at().host);
@@ -51,7 +53,8 @@ RailEvidence weigh_rail(const Timeouts& timeouts, const TimeoutList& run) {
         (peer.fell_silent(at.time) || std::ranges::any_of(timeouts.towards(peer), [&](const PeerTimeout* other) {
            return other->is_first && other->at().host == at.host && other->first()->device != at->device;
          }));
-    if (!timeout->counts() || is_gone) continue;
+    // And agents list their addresses, so where one is unknown, or its host silent, that host may be gone.
+    if (!timeout->counts() || is_gone || (timeout->may_lead_to_unseen && !at->is_from_log())) continue;
     rail.timeouts.push_back(timeout);
     rail.failures += timeout->peers;
     touched[at.host] += timeout->peers;
@@ -68,8 +71,15 @@ RailEvidence weigh_rail(const Timeouts& timeouts, const TimeoutList& run) {
   const auto up = std::ranges::count_if(
       rail.peers, [&](const Host* peer) { return rail.witnesses.contains(peer) || peer->saw(0, time, time); });
   const auto unknown = std::ranges::count_if(rail.peers, [](const Host* peer) { return !peer->is_placed(); });
-  const bool are_each_other = 2 * up > std::ssize(rail.peers) - unknown ||
-                              (unknown == std::ssize(rail.peers) && 4 * rail.peers.size() > 3 * first_witnesses.size());
+  // Agents list their addresses. In a log, the addresses that nobody claims may be the witnesses' own.
+  const bool may_be_witnesses = rail.timeouts.front()->first()->owner.is_program && unknown == std::ssize(rail.peers) &&
+                                4 * rail.peers.size() > 3 * (of_several_rails ? rail.failures : first_witnesses.size());
+  const bool are_each_other = 2 * up > std::ssize(rail.peers) - unknown && (!of_several_rails || 2 * up > unknown);
+  if (!are_each_other && !may_be_witnesses) return {};
+  // No port is on several rails, so a host that is only among each failure's candidates explains none.
+  if (of_several_rails && 4 * exact < rail.timeouts.size() && first_witnesses.size() > rules::kSeveral &&
+      up == std::ssize(rail.peers))
+    return rail;
   // One or two ports that every timeout crossed explain it as well, with less.
   std::vector<std::size_t> most;
   most.reserve(touched.size());
@@ -77,7 +87,7 @@ RailEvidence weigh_rail(const Timeouts& timeouts, const TimeoutList& run) {
   std::ranges::sort(most, std::greater());
   const bool has_hub = most[0] >= rail.failures || (first_witnesses.size() > 4 && exact == rail.timeouts.size() &&
                                                     most[0] + most[1] >= rail.failures);
-  return are_each_other && !has_hub ? rail : RailEvidence();
+  return has_hub ? RailEvidence() : rail;
 }
 
 void blame_rail(JudgeState& state, Verdict& verdict, const RailEvidence& rail) {
@@ -94,6 +104,28 @@ void blame_rail(JudgeState& state, Verdict& verdict, const RailEvidence& rail) {
   for (const auto& [name, count] : names) devices.insert(name);
   verdict.reasons.push_back(counted(witnesses.size(), "host") + " lost each other, all through " +
                             (devices.size() > 1 ? "ports that connect to each other: " : "") + list_of(devices));
+}
+
+// Where many cannot be reached, that says nothing against a host whose agent is absent.
+void take_unseen(JudgeState& state, Verdict& verdict, const TimeoutList& run) {
+  for (const PeerTimeout* timeout : run) {
+    if (!timeout->is_free() || !timeout->may_lead_to_unseen || timeout->first()->is_from_log()) continue;
+    for (FactRef* ref : timeout->episode.facts) state.take_effect(verdict, *ref);
+  }
+}
+
+void blame_fabric(JudgeState& state, Verdict& verdict, const RailEvidence& fabric) {
+  verdict.cause = FaultCause::path_cut;
+  std::set<std::string> witnesses;
+  for (const PeerTimeout* timeout : fabric.timeouts) {
+    state.take_evidence(verdict, timeout->episode);
+    witnesses.insert(timeout->at().host->text());
+  }
+  verdict.certainty = Certainty::suspected;
+  verdict.target = "on several rails, among " + list_of(witnesses);
+  verdict.reasons.push_back(
+      counted(witnesses.size(), "host") +
+      " lost each other, and no host, port or rail is common to that, so look at the spine switches");
 }
 
 }  // namespace
@@ -117,17 +149,47 @@ Candidates rails(JudgeState& state, const std::shared_ptr<const Timeouts>& timeo
       if (!has_pairings) finder.join({at.host, at->device}, {nullptr, at->device});
     }
   }
+  const auto rail_of = [&](const PeerTimeout& timeout) {
+    return finder.rail_of({timeout.at().host, timeout.first()->device});
+  };
   std::map<std::size_t, TimeoutList> by_rail;
+  std::map<std::size_t, TimeoutList> by_job;
   for (const PeerTimeout& timeout : timeouts->all()) {
-    const PlacedFact& at = timeout.at();
-    if (!at.targets.empty() && !at->device.empty()) by_rail[finder.rail_of({at.host, at->device})].push_back(&timeout);
+    if (timeout.at().targets.empty() || timeout.first()->device.empty()) continue;
+    by_rail[rail_of(timeout)].push_back(&timeout);
+    if (timeout.is_of_job() && timeout.is_first) by_job[timeout.at().job].push_back(&timeout);
   }
   Candidates candidates;
   for (const auto& [number, list] : by_rail) {
     for (const TimeoutList& run : runs_of(list)) {
-      candidates.push_back(
-          {[timeouts, run] { return Support{weigh_rail(*timeouts, run).failures}; },
-           [&state, timeouts, run](Verdict& verdict) { blame_rail(state, verdict, weigh_rail(*timeouts, run)); }});
+      candidates.push_back({[timeouts, run] { return Support{weigh_rail(*timeouts, run, false).failures}; },
+                            [&state, timeouts, run](Verdict& verdict) {
+                              blame_rail(state, verdict, weigh_rail(*timeouts, run, false));
+                              take_unseen(state, verdict, run);
+                            }});
+    }
+  }
+  for (const auto& [job, list] : by_job) {
+    for (TimeoutList& run : runs_of(list)) {
+      const TimeoutList whole = run;
+      // What began to wait after the job's first failure may have met a rank that aborted unseen.
+      const Nanos latest = run.front()->at().time + std::max(run.front()->first()->retry_time, rules::kUsualRetries);
+      std::erase_if(run, [&](const PeerTimeout* timeout) { return timeout->at().time > latest; });
+      std::map<std::size_t, std::size_t> shares;
+      std::size_t greatest = 0;
+      for (const PeerTimeout* timeout : run) greatest = std::max(greatest, ++shares[rail_of(*timeout)]);
+      if (4 * greatest > 3 * run.size()) continue;
+      // It explains the later ones too, and better than a host that is only among each one's candidates.
+      const auto support = [timeouts, run, whole] {
+        Support all{0, INT_MAX};
+        for (const PeerTimeout* timeout : weigh_rail(*timeouts, run, true).failures > 0 ? whole : TimeoutList())
+          all.failures += timeout->counts() ? timeout->peers : 0;
+        return all;
+      };
+      candidates.push_back({support, [&state, timeouts, run, whole](Verdict& verdict) {
+                              blame_fabric(state, verdict, weigh_rail(*timeouts, run, true));
+                              take_unseen(state, verdict, whole);
+                            }});
     }
   }
   return candidates;

@@ -76,7 +76,9 @@ bool is_of_path(FactKind kind);
 // Whether a program that meets it is likely to abort.
 bool harms_process(const Fact& fact);
 // From an end of a process to the failure of a QP that led to it.
-inline Nanos longest_wait(const Fact& failure) { return std::max(kLongestWait, 4 * failure.retry_time); }
+inline Nanos longest_wait(const Fact& failure) {
+  return failure.retry_time != 0 ? std::max(kLongestWait, 4 * failure.retry_time) : kLongestWait + kSpread;
+}
 bool is_proof(const Fact& fact);
 
 }  // namespace cmwatch::rules

@@ -4,7 +4,8 @@ namespace cmwatch {
 namespace {
 
 std::size_t least_peers(const PlacedFact& at) {
-  if (!at.is_ambiguous()) return 1;
+  // Failures that were counted together have the candidates of the first alone.
+  if (!at.is_ambiguous() || at->last != at->known) return 1;
   const std::uint32_t most = std::ranges::max(at.targets, {}, &Target::qps).qps;
   return std::clamp<std::size_t>((at->count + most - 1) / most, 1, at.targets.size());
 }
@@ -13,15 +14,7 @@ bool may_lead_to_unseen(const PlacedFact& at) {
   return std::ranges::any_of(at.targets, [&](const Target& target) { return !target.port->host->was_up(at.time); });
 }
 
-const Target* target_on(const PlacedFact& at, const Host& host) {
-  const auto found = std::ranges::lower_bound(at.targets, host.index, {},
-                                              [](const Target& target) { return target.port->host->index; });
-  return found != at.targets.end() && found->port->host == &host ? &*found : nullptr;
-}
-
 }  // namespace
-
-bool PeerTimeout::may_lead_to(const Host& host) const { return target_on(at(), host) != nullptr; }
 
 Timeouts::Timeouts(const JudgeState& state, bool all_are_first)
     : towards_(state.placed.hosts().size()), seen_by_(towards_.size()), failing_devices_(towards_.size()) {
@@ -66,7 +59,7 @@ Timeouts::Timeouts(const JudgeState& state, bool all_are_first)
 }
 
 Name Timeouts::device_at(const PeerTimeout& timeout, const Host& host) const {
-  const Name& known = target_on(timeout.at(), host)->port->device;
+  const Name& known = timeout.at().target_on(host)->port->device;
   const Name& ours = timeout.first()->device;
   const std::set<Name>& failing = failing_devices_[host.index];
   return !known.empty() ? known : failing.size() == 1 && !host.devices.contains(ours) ? *failing.begin() : ours;

@@ -17,7 +17,7 @@ struct PeerTimeout {
   const PlacedFact& at() const { return first().at; }
   bool is_free() const { return first().verdict == nullptr; }
   bool counts() const { return is_first && is_free(); }
-  bool may_lead_to(const Host& host) const;
+  bool may_lead_to(const Host& host) const { return at().target_on(host) != nullptr; }
   // The ranks of a parallel job all abort when one does. A storage client does not.
   bool is_of_job() const { return of_data && at().job != 0 && !first()->owner.is_kernel(); }
 };

@@ -81,22 +81,27 @@ struct ReportBuilder::Shared {
     keep_first(report.slowest, kSlowestListed, is_longer);
   }
 
-  // Of a host that is known from its stored facts alone.
-  void add_stored_hosts() {
+  // Of a host that is known from its stored facts alone, for the part of the asked period that it watched.
+  void add_stored_hosts(Nanos from, Nanos until) {
     std::map<std::string, HostReport> hosts;
     for (const Fact& fact : facts.stored()) {
       if (fact.kind != FactKind::watched) continue;
       HostReport& host = hosts.try_emplace(fact.host.text(), HostReport{fact.host.text(), fact.begin}).first->second;
       host.begin = std::min(host.begin, fact.begin);
-      host.end = std::max(host.end, fact.last);
+      host.end = std::max({host.end, host.begin, fact.last});
     }
     for (const HostReport& host : report.hosts) hosts.erase(host.name);
-    for (auto& [name, host] : hosts) report.hosts.push_back(std::move(host));
+    for (auto& [name, host] : hosts) {
+      host.begin = std::clamp(from, host.begin, host.end);
+      host.end = std::clamp(until, host.begin, host.end);
+      report.hosts.push_back(std::move(host));
+    }
   }
 
   void finish(const AnalysisOptions& options, Inquiry inquiry) {
     report.findings = std::exchange(findings, {}).worst_first();
-    add_stored_hosts();
+    const auto [from, until] = inquiry.job_ran.value_or(std::pair(options.since, options.until));
+    add_stored_hosts(from, until);
     if (facts.left_out() > 0)
       report.warnings.push_back("Left out " + counted(facts.left_out(), "fact") + " past the limit of " +
                                 std::to_string(FleetFacts::kMaxStored) + ", failures last; narrow the period.");
@@ -133,6 +138,7 @@ struct ReportBuilder::Shared {
 
   Report report;
   std::uint64_t past_host_limit = 0;
+  std::uint64_t lines = 0;  // of jobs' logs, that gave an event
   FindingGroups findings;
   ConnectionJoin join;
   QpJoin qp_join;
@@ -159,9 +165,10 @@ class ReportBuilder::Host final : public Observer {
       end_ = std::max(end_, event.time);
     }
     has_events_ = has_events_ || (!event.is<Coverage>() && !event.is<Tick>());
-    if (!analyzer_ && waiting_.size() < kFewEvents) return waiting_.push_back(event);
+    const std::uint64_t line = event.origin == Origin::log ? ++shared_.lines : 0;
+    if (!analyzer_ && waiting_.size() < kFewEvents) return waiting_.push_back({event, line});
     if (!analyzer_) start();
-    analyzer_->consume(event);
+    analyze(event, line);
   }
 
   void finish() {
@@ -187,7 +194,12 @@ class ReportBuilder::Host final : public Observer {
  private:
   void start() {
     analyzer_ = std::make_unique<Analyzer>(options_of(name_, options_), *this);
-    for (const Event& event : std::exchange(waiting_, {})) analyzer_->consume(event);
+    for (const auto& [event, line] : std::exchange(waiting_, {})) analyze(event, line);
+  }
+
+  void analyze(const Event& event, std::uint64_t line) {
+    if (line != 0) analyzer_->at_line(line);
+    analyzer_->consume(event);
   }
 
   void on_finding(const Finding& finding) override {
@@ -232,7 +244,7 @@ class ReportBuilder::Host final : public Observer {
   std::string name_;
   const AnalysisOptions& options_;
   Shared& shared_;
-  std::vector<Event> waiting_;
+  std::vector<std::pair<Event, std::uint64_t>> waiting_;
   std::unique_ptr<Analyzer> analyzer_;
   Nanos begin_ = kLatestTime;
   Nanos end_ = 0;

@@ -104,3 +104,48 @@ def explain() -> Iterator[Figure]:
         raise RuntimeError(f"explain gives {conclusion}")
     yield Figure("explain, with 1,000 agents of which 10 hang", took, "s", 10)
     yield Figure("  its peak RSS", memory, "MiB", 500)
+
+
+def aborted_page(host: int, hosts: int, peers: int, dead: int) -> bytes:
+    """Each of eight ranks had QPs to the nearest `peers` hosts, and aborted at its first error, which names none."""
+    now = time.time_ns()
+    near = [(host + step) % hosts for step in range(-peers // 2, peers // 2 + 1) if step != 0]
+    waves = -(-min((host - dead) % hosts, (dead - host) % hosts) // (peers // 2))
+    failed = now - (2500 - 9 * waves) * 10**9
+    lines: list[dict[str, object]] = []
+    for rail in range(8):
+        owner = {"pid": 900 + rail, "process": "python3", "workload": "slurm:4711"}
+        ends = [f"{loopback_address(peer, rail)} {300 + peer} {300 + host}" for peer in near]
+        first, every = ([{**owner, "ends": ",".join(part)}] for part in (ends[:64], ends))
+        for when, fact in [
+                (now - 3000 * 10**9, {"kind": "connected_with", "value": 4096, "qps": first}),
+                (failed, {"kind": "retries_exceeded", "finding": "qp_failed", "retry_time": 8 * 10**9, "qps": every,
+                          "qps_are_all": True}),
+                (failed + 10**6, {"kind": "process_ended", "status": -1, "qps": first}),
+                (failed + 10**6, {"kind": "process_ended", "status": 6})]:
+            lines.append({"cmwatch_facts": 1, "host": f"gpu-{host:03}", "device": f"mlx5_{rail}", **owner, **fact,
+                          **dict.fromkeys(["begin", "known", "last"], when)})
+    return facts_page(host, 8, []) + "".join(json.dumps(line, separators=(",", ":")) + "\n" for line in lines).encode()
+
+
+def explain_aborted() -> Iterator[Figure]:
+    """One host of the job is dead, and every failure is ambiguous."""
+    def measure(hosts: int, peers: int) -> tuple[float, float, float]:
+        dead, port = 41, 10987
+        pages: dict[int, bytes | None] = {host: aborted_page(host, hosts, peers, dead)
+                                          for host in range(hosts) if host != dead}
+        with scratch() as directory, agents_with_facts(pages, port):
+            start = time.monotonic()
+            cpu, memory = cost([CMWATCH, "explain", "--format", "json", "--agents", ",".join(
+                f"{loopback_address(host)}:{port}" for host in range(hosts))], directory / "output")
+            took = time.monotonic() - start
+            conclusion = json.loads((directory / "output").read_text())["conclusion"]
+        if [culprit["host"] for culprit in conclusion["culprits"]] != [loopback_address(dead)]:
+            raise RuntimeError(f"explain gives {conclusion}")
+        return took, cpu, memory
+
+    took, _, memory = measure(1000, 750)
+    yield Figure("explain, on 1,000 hosts with 6,000 QPs each", took, "s", 10)
+    yield Figure("  its peak RSS", memory, "MiB", 500)
+    few, many = (min(measure(hosts, 4)[1] for _ in range(3)) for hosts in (100, 1000))
+    yield Figure("explain's CPU, 1,000 hosts over 100", many / few, "x", 12, detail=f"{many:.2f} s and {few:.2f} s")

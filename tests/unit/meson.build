@@ -28,6 +28,8 @@ unit_sources = files(
   'trace_record_test.cpp',
   'unsent_test.cpp',
   'verbs_watch_test.cpp',
+  'fault_table_test.cpp',
+  'judge_test.cpp',
 )
 
 unit_tests = executable('unit_tests', unit_sources,

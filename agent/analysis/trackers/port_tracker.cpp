@@ -52,6 +52,11 @@ void PortTracker::forget(const Event& event) {
                           {.device = device}, "the device was removed");
 }
 
+void PortTracker::note_use(const std::string& device) {
+  const auto known = devices_.find(device);
+  if (known != devices_.end() && known->second.ports.size() == 1) known->second.ports.begin()->second.was_used = true;
+}
+
 bool PortTracker::is_booting() const { return booted_ && ledger_.time() - *booted_ < kBoot; }
 
 void PortTracker::know(const Event& event, const PortKnown& known) {

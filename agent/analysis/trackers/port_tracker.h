@@ -14,6 +14,8 @@ class PortTracker {
   void consume(const Event& event);
   void port_event(const Event& event, const PortEvent& change);
   void send_completed(const Subject& subject, WcStatus status);
+  // A user has connected a QP there. Of several ports, it is not known on which.
+  void note_use(const std::string& device);
   void advance();
   bool waits_for_time() const { return waiting_; }
   void rename_device(const std::string& from, const std::string& to);
