@@ -1,5 +1,4 @@
 fmt = dependency('fmt')
-json = dependency('nlohmann_json')
 systemd = dependency('libsystemd')
 prometheus = dependency('prometheus-cpp-core')
 

@@ -30,7 +30,11 @@ void name_culprit(Verdict& verdict, const FactRef& first, Scope scope) {
   if (blame == Blame::local_device) {
     verdict.culprits.push_back({verdict.host, verdict.device});
   } else if (blame <= Blame::local_application) {
-    verdict.culprits.push_back({.host = verdict.host, .process = all_have(&Fact::owner) ? first->owner : Owner()});
+    const Owner process = all_have(&Fact::owner) ? first->owner : Owner();
+    std::set<Name> named;
+    for (const Fact* fact : verdict.evidence) {
+      if (named.insert(fact->host).second) verdict.culprits.push_back({.host = fact->host, .process = process});
+    }
   } else if (blame == Blame::peer_application && !first->peer.empty()) {
     verdict.culprits.push_back({.host = first.at.targets.front().port->host->name, .address = first->peer});
   }
@@ -55,7 +59,10 @@ std::vector<Group> group_facts(const JudgeState& state, std::span<const rules::R
     // A program's word is kept apart, so that it can neither strengthen nor prolong what was seen.
     const int clock = 2 * fact.boot + (fact.grade == Grade::claimed ? 1 : 0);
     const bool by_server = row.scope == Scope::server;
-    const bool by_job = by_server && fact.peer.empty() && fact.owner.is_program;
+    // A job's library is set up alike on all its hosts.
+    const bool is_alike =
+        fact.is_from_log() && (row.cause == FaultCause::no_transport || row.cause == FaultCause::no_device);
+    const bool by_job = ((by_server && fact.peer.empty()) || is_alike) && fact.owner.is_program;
     auto& candidates =
         lasting[{by_job || (by_server && !fact.peer.empty()) ? nullptr : ref->at.host, by_job ? ref->at.job : 0, clock,
                  by_server ? fact.peer : Address(), fact.kind == FactKind::backlog_overflowed ? fact.service : 0}];

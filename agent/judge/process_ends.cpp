@@ -242,7 +242,8 @@ bool killed_by_signal(const Fact& end) {
 bool ended_badly(const Fact& end) { return end.status > 0 || end.reason; }
 
 bool was_stopped(const Fact& end, const std::function<bool(const std::function<bool(const Fact&)>&)>& any_end_of_job) {
-  if (end.is(Ender::launcher) || end.reason >= EndReason::time_limit) return true;
+  if (end.reason) return end.reason >= EndReason::time_limit;
+  if (end.is(Ender::launcher)) return true;
   const int signal = signal_of(end);
   const bool was_asked_to = signal == SIGTERM || signal == SIGINT || signal == SIGHUP;
   // The sender of a signal is not always seen.

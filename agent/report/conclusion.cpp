@@ -23,6 +23,8 @@ Answer outcome_of(const Verdict& verdict, const Proof& proof) {
   if (cause == process_ended && verdict.certainty == Certainty::suspected &&
       (first.grade == Grade::inferred || !killed_by_signal(first)))
     return Answer::unknown;
+  // A job that runs over TCP may have no adapter, or need none.
+  if (cause == no_device && verdict.certainty == Certainty::suspected) return Answer::unknown;
   if (cause == handler_deadlock || cause == handler_stuck) return Answer::rdma_fault;
   if (blame_of(cause) == Blame::peer_application || blame_of(cause) == Blame::local_application)
     return Answer::application;
@@ -221,8 +223,9 @@ std::string describe_doubt(const Placed& placed, const Proof& proof) {
   if (hung == placed.facts().end())
     return "The input shows no RDMA fault, and only an agent's facts or recording can rule one out.";
   return (*hung)->value == 1
-             ? "Every rank timed out in the same collective, so none was late: suspect the network or its plugin."
-             : "A collective timed out with no RDMA error in the logs, so look for a rank that was stuck.";
+             ? "Every rank had entered the collective that timed out, so none was late: suspect the network or its "
+               "plugin."
+             : "A collective timed out. The logs show no RDMA error, and not whether a rank was late or data was lost.";
 }
 
 void conclude_without_fault(const Placed& placed, const JobEnding& ending, const Proof& proof, const Inquiry& inquiry,

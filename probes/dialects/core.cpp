@@ -1,4 +1,4 @@
-// The RDMA core: infiniband/core/cm.c and mad.c.
+// The RDMA core: infiniband/core/cm.c.
 #include "probes/dialects/dialects.h"
 #include "probes/dialects/words.h"
 
@@ -30,22 +30,13 @@ Parsed parse_timeout(std::string_view text) {
   return Statement{.role = Role::destroy_timeouts_suppressed, .count = lines};
 }
 
-Parsed parse(std::string_view text) {
-  if (const auto rest = after(text, "cm_destroy_id_wait_timeout:"); !rest.empty()) return parse_timeout(rest);
-  const Statement core = driver_line(text, "ib_core", true);
-  if (core.instance.empty()) return std::nullopt;
-  if (contains_any(text, {"Couldn't change QP1 state", "Couldn't create ib_mad QP1", "on MAD QP (1)"})) {
-    return core.says(Sign::qp1_failed).as(Role::echo).noting("QP1, which carries the CM's messages, is not up");
-  }
-  if (contains_any(text, {"Couldn't start port", "Couldn't open port"})) return core.as(Role::sequel);
-  return std::nullopt;
-}
+Parsed parse(std::string_view text) { return parse_timeout(after(text, "cm_destroy_id_wait_timeout:")); }
 
 }  // namespace
 
 const Dialect kCore{.speaker = Speaker::driver,
                     .parse = parse,
-                    .keywords = "cm_destroy_id_wait_timeout|Couldn't |MAD QP",
-                    .openings = "cm_destroy_id_wait_timeout:|infiniband "};
+                    .keywords = "cm_destroy_id_wait_timeout",
+                    .opening = "cm_destroy_id_wait_timeout:"};
 
 }  // namespace cmwatch::dialect

@@ -49,6 +49,7 @@ std::string endpoint_of(std::string_view host, std::string_view port) {
 
 std::string peer_of(const Statement& statement) {
   if (statement.peer_lid != 0) return "LID " + std::to_string(statement.peer_lid);
+  if (statement.peer.empty() && statement.peer_rank != kNoRank) return "rank-" + std::to_string(statement.peer_rank);
   return endpoint_of(statement.peer, statement.port);
 }
 
@@ -88,14 +89,16 @@ FailureJoiner::Taken FailureJoiner::add(const Statement& statement, Speaker spea
       .key = key_of(statement, speaker, entry),
       .site = printable(statement.site),
       .quote = statement.quote.empty() ? printable(entry.message, kLongestQuote) : printable(statement.quote, 4096),
-      .note = printable(std::string(statement.note).append(statement.note_end), kLongestNote),
-      .advice = statement.advice,
+      .note = printable(statement.note, kLongestNote),
+      .advice = printable(statement.advice, kLongestQuote),
       .tag = entry.tag,
       .speaker = speaker,
       .role = statement.role,
       .timed = entry.timed,
       .is_timed_by_gap = statement.is_timed_by_gap};
   if (speaker == Speaker::driver) failure.event.device = failure.key;
+  if (statement.rank != kNoRank && !contains(entry.workload, "rank:"))
+    failure.event.workload += (entry.workload.empty() ? "rank:" : " rank:") + std::to_string(statement.rank);
   std::string key = failure.key;
   Instance instance = instances_.take(key).value_or(Instance{});
   if (statement.role == Role::forgets) return Taken::yes;
@@ -229,6 +232,14 @@ void FailureJoiner::begin(Failure failure, Instance& instance) {
   instance.has_failed = instance.has_failed || instance.is_down;
   if (failure.speaker == Speaker::consumer) adopt_causes(failure);
   if (sign == Sign::attempt_unclear) compare_pace(failure);
+  // The driver prints its health report, and then whether the firmware asks for a reset.
+  std::erase_if(failures_, [&](const Failure& report) {
+    const bool is_fatal = sign == Sign::firmware_failed && report.sign.sign == Sign::firmware_reported &&
+                          report.key == failure.key && !report.sent;
+    if (is_fatal) failure.quote = report.quote;
+    if (is_fatal) add_note(failure.note, report.note);
+    return is_fatal;
+  });
   // Another thread may print its flush before the error that caused it.
   if (breaks_connection(sign)) {
     std::erase_if(failures_, [&](const Failure& f) { return f.key == failure.key && is_flush(f.sign) && !f.sent; });

@@ -33,8 +33,8 @@ class FailureJoiner {
     std::string site{};
     std::string quote{};
     std::string note{};
-    std::string_view advice{};
-    std::uint32_t tag = 0;
+    std::string advice{};
+    std::uint64_t tag = 0;
     Speaker speaker = Speaker::consumer;
     Role role = Role::first;
     bool timed = false;

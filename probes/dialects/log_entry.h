@@ -20,14 +20,14 @@ struct LogEntry {
   std::string_view likely_host{};  // where neither the line nor its prefix names one
   std::string_view workload{};
   std::uint32_t pid = 0;
-  std::uint32_t tag = 0;  // the caller's own; it comes back with each event
+  std::uint64_t tag = 0;  // the caller's own; it comes back with each event
 };
 
 // Of one host.
 class Output {
  public:
   virtual ~Output() = default;
-  virtual void event(const Event& event, std::uint32_t tag) = 0;
+  virtual void event(const Event& event, std::uint64_t tag) = 0;
   // It looks like an RDMA error, and was not understood.
   virtual void unread(std::string_view line) = 0;
 };

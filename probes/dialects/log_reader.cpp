@@ -2,10 +2,8 @@
 
 #include <algorithm>
 #include <cerrno>
-#include <csignal>
 #include <utility>
 
-#include "probes/dialects/dialects.h"
 #include "probes/dialects/provenance.h"
 #include "probes/dialects/verbs.h"
 #include "probes/events/text.h"
@@ -15,7 +13,7 @@ namespace cmwatch::dialect {
 class LogReader::HostOutput final : public Output {
  public:
   HostOutput(Listener& listener, const std::string& host) : listener_(listener), host_(host) {}
-  void event(const Event& event, std::uint32_t tag) override { listener_.on_event(host_, event, tag); }
+  void event(const Event& event, std::uint64_t tag) override { listener_.on_event(host_, event, tag); }
   void unread(std::string_view line) override { listener_.on_unread(line); }
 
  private:
@@ -24,42 +22,51 @@ class LogReader::HostOutput final : public Output {
 };
 
 void LogReader::read(const LogEntry& entry) {
-  const Keywords keywords = keywords_in(entry.message) & wanted_;
+  const Keywords keywords = dialects_.keywords_in(entry.message) & wanted_;
   if (keywords == 0 && !in_stack()) return;
   const bool from_kernel = entry.from_kernel && !quotes_a_user(entry.message);
   if (from_kernel && read_stack(entry, keywords)) return;
   if (keywords == 0) return;
-  std::size_t dialect = 0;
+  const Entry* dialect = nullptr;
   const Parsed statement = parse(entry.message, keywords, from_kernel, dialect);
   if (!statement && !looks_like_rdma_error(entry.message)) return;
   if (is_source_code(entry.message)) {
     ++tally_.source_lines;
-  } else if (!statement || !(read_dump(*statement, dialect, entry) || read_statement(*statement, dialect, entry))) {
+  } else if (!statement || !(read_dump(*statement, *dialect, entry) || read_statement(*statement, *dialect, entry))) {
     listener_.on_unread(entry.message);
   }
 }
 
 Parsed LogReader::preview(std::string_view message, bool from_kernel) const {
-  std::size_t dialect = 0;
-  return parse(message, keywords_in(message) & wanted_, from_kernel, dialect);
+  const Entry* dialect = nullptr;
+  return parse(message, dialects_.keywords_in(message) & wanted_, from_kernel, dialect);
 }
 
-Parsed LogReader::parse(std::string_view message, Keywords keywords, bool from_kernel, std::size_t& dialect) const {
-  for (dialect = 0; dialect < kDialects.size(); ++dialect) {
-    const Dialect& candidate = *kDialects[dialect];
-    const bool is_offered = (keywords & (keywords_of(dialect) | later_keywords_of(dialect))) != 0 ||
-                            (&candidate == &kVerbs && looks_like_rdma_error(message));
+Parsed LogReader::parse(std::string_view message, Keywords keywords, bool from_kernel, const Entry*& dialect) const {
+  Parsed chatter;
+  for (const Entry& candidate : dialects_.all()) {
+    const bool is_offered =
+        (keywords & (candidate.keywords | candidate.later_keywords())) != 0 ||
+        (candidate.code == &kVerbs && (keywords & kOfTrouble) != 0 && looks_like_rdma_error(message));
     // Any user can put a job's words into the kernel's log.
-    if (!is_offered || (live_ && candidate.speaker == Speaker::job)) continue;
-    if (candidate.speaker != Speaker::job && !(from_kernel && has_opening(message, candidate.openings, !live_)))
-      continue;
-    auto statement = candidate.parse(message);
+    const bool of_job = candidate.speaker == Speaker::job;
+    if (!is_offered || (of_job ? live_ : !from_kernel)) continue;
+    const auto opens = [&](std::string_view text) { return text.starts_with(candidate.code->opening); };
+    if (candidate.code != nullptr && !of_job && !has_opening(message, !live_, opens)) continue;
+    auto statement =
+        candidate.code != nullptr ? candidate.code->parse(message) : candidate.rules->parse(message, !live_);
     if (!statement) continue;
-    if (statement->role != Role::unclear || candidate.speaker != Speaker::job) return statement;
+    dialect = &candidate;
+    statement->is_guess = statement->is_guess || candidate.is_of_site;
+    if (candidate.code == &kVerbs && statement->role == Role::harmless) {
+      chatter = std::move(statement);  // it may yet tell of the job's end
+      continue;
+    }
+    if (statement->role != Role::unclear || !of_job) return statement;
     statement->is_guess = true;
     return read_verbs(*statement, message).value_or(*statement);
   }
-  return std::nullopt;
+  return chatter;
 }
 
 LogReader::Hosts::value_type* LogReader::host_named(std::string_view name, bool create) {
@@ -71,7 +78,8 @@ LogReader::Hosts::value_type* LogReader::host_named(std::string_view name, bool 
 }
 
 bool LogReader::read_stack(const LogEntry& entry, Keywords keywords) {
-  if (contains(entry.message, "INFO: task ") && !has_opening(entry.message, "INFO: task ", !live_)) return false;
+  const auto opens = [](std::string_view text) { return text.starts_with("INFO: task "); };
+  if (contains(entry.message, "INFO: task ") && !has_opening(entry.message, !live_, opens)) return false;
   auto* named = host_named(entry.host, (keywords & kOfStack) != 0);
   if (named == nullptr) return false;
   Host& host = named->second;
@@ -86,20 +94,19 @@ bool LogReader::read_stack(const LogEntry& entry, Keywords keywords) {
 }
 
 // False unless the statement is part of a dump. A dump counts before the end of a process, which it may have caused.
-bool LogReader::read_dump(const Statement& statement, std::size_t dialect, const LogEntry& entry) {
+bool LogReader::read_dump(const Statement& statement, const Entry& dialect, const LogEntry& entry) {
   release_dumps(statement.sign == Sign::process_ended ? std::nullopt : std::optional(entry.time));
   if (statement.role == Role::dump_begins || statement.role == Role::dump_ends) {
-    wanted_ |= later_keywords_of(dialect);
+    wanted_ |= dialect.later_keywords();
     dumps_.add(statement, entry);
     return true;
   }
-  if (statement.sign == Sign::completion_failed && kDialects[dialect]->speaker == Speaker::job)
+  if (statement.sign == Sign::completion_failed && dialect.speaker == Speaker::job)
     dumps_.told(statement.status, entry.time);
   return false;
 }
 
 void LogReader::release_dumps(std::optional<Nanos> now) {
-  static const auto kDialect = static_cast<std::size_t>(std::ranges::find(kDialects, &kLibmlx5) - kDialects.begin());
   while (auto dump = dumps_.take_untold(now)) {
     if (!dump->status) {
       listener_.on_unread(dump->header);
@@ -107,53 +114,35 @@ void LogReader::release_dumps(std::optional<Nanos> now) {
     }
     dump->entry.message = dump->header;
     dump->entry.workload = dump->workload;
-    read_statement(Statement{.program = "program", .host = dump->host}.completion(*dump->status), kDialect,
-                   dump->entry);
+    read_statement(Statement{.program = "program", .host = dump->host}.completion(*dump->status),
+                   *std::ranges::find(dialects_.all(), &kLibmlx5, &Entry::code), dump->entry);
   }
 }
 
-// Where lines have no times, their order is all that says what came first. So once anything has failed, a process
-// that ends is taken to follow from that. False if the statement has done its work.
-bool LogReader::follow_launcher(Statement& statement, const LogEntry& entry) {
-  constexpr Nanos kOneFailure = 150 * kSecond;
-  if (statement.role == Role::root_cause) root_cause_.emplace();
-  if (statement.role == Role::names_host && root_cause_) root_cause_ = statement.host;
+// torchrun tells of each process that failed on several lines, and only its root cause counts. False if the statement
+// has done its work.
+bool LogReader::follow_torchrun(Statement& statement) {
+  if (statement.role == Role::root_cause) in_root_cause_ = true;
+  if (statement.role == Role::names_host) torchruns_host_ = statement.host;
   if (statement.role == Role::root_cause || statement.role == Role::names_host) return false;
-  if (statement.role == Role::closing && statement.sign == Sign::process_ended) {
-    if (!root_cause_) return false;
-    torchruns_host_ = *std::exchange(root_cause_, std::nullopt);
-    statement.host = torchruns_host_;
-    statement.role = Role::first;
-  }
-  if (statement.role != Role::first || statement.sign == Sign::has_address || statement.is_guess) return true;
-  const bool follows = job_failed_ && std::abs(entry.time - *job_failed_) <= kOneFailure;
-  if (statement.sign == Sign::process_ended && follows &&
-      (!entry.timed || statement.status == SIGKILL || statement.status == SIGTERM))
-    statement.sign = Sign::process_stopped;
-  job_failed_ = entry.time;
-  return true;
+  const bool is_exit = statement.role == Role::closing && statement.sign == Sign::process_ended;
+  if (is_exit || (statement.role == Role::places_rank && statement.host.empty())) statement.host = torchruns_host_;
+  if (is_exit) statement.role = Role::first;
+  return !is_exit || std::exchange(in_root_cause_, false);
 }
 
-// Of one program's segfaults in a burst, only the first can have begun anything.
-bool LogReader::repeats_a_crash(const Statement& statement, const LogEntry& entry) {
-  constexpr Nanos kOneBurst = 10 * kSecond;
-  if (statement.sign != Sign::process_ended || !statement.is_guess || !entry.timed) return false;
-  Nanos& first =
-      crashes_.at(std::hash<std::string_view>()(statement.program) * 31 + std::hash<std::string_view>()(entry.host));
-  if (first != 0 && entry.time >= first && entry.time - first < kOneBurst) return true;
-  first = entry.time;
-  return false;
-}
-
-bool LogReader::read_statement(Statement statement, std::size_t dialect, const LogEntry& entry) {
+bool LogReader::read_statement(Statement statement, const Entry& dialect, const LogEntry& entry) {
   if (statement.role == Role::unclear) return false;
-  if (repeats_a_crash(statement, entry)) return true;
-  if (statement.role == Role::harmless && kDialects[dialect] == &kVerbs) return true;
-  if (kDialects[dialect]->speaker == Speaker::job && !follow_launcher(statement, entry)) return true;
+  if (statement.role == Role::harmless && dialect.code == &kVerbs) return true;
+  if (dialect.speaker == Speaker::job) {
+    if (!follow_torchrun(statement)) return true;
+    listener_.on_job_line(statement, entry);
+  }
+  if (statement.role >= Role::remark) return true;
   if (Host* const* host = lacking_.find(statement.caller);
       host != nullptr && (*host)->failures.reached_device_limit(statement.caller, entry.message))
     return true;
-  const Speaker speaker = kDialects[dialect]->speaker;
+  const Speaker speaker = dialect.speaker;
   const bool of_job = speaker == Speaker::job;
   (of_job && !(statement.is_guess && entry.from_kernel && entry.timed) ? tally_.of_jobs : tally_.of_kernel) = true;
   if (of_job && is_quotation(statement)) return true;
@@ -180,10 +169,12 @@ bool LogReader::read_statement(Statement statement, std::size_t dialect, const L
   const auto taken = host.failures.add(statement, speaker, entry, out);
   if (host.failures.holds_any()) {
     holding_.insert(named->first);
-    wanted_ |= later_keywords_of(dialect);
+    wanted_ |= dialect.later_keywords();
   }
   if (taken == FailureJoiner::Taken::as_hint) listener_.on_hint(entry.message);
-  return taken != FailureJoiner::Taken::no || !looks_like_rdma_error(entry.message);
+  // An exception may quote an RDMA error that no dialect reads.
+  const bool may_hide_more = statement.sign == Sign::process_stopped && statement.status == 0;
+  return (taken != FailureJoiner::Taken::no && !may_hide_more) || !looks_like_rdma_error(entry.message);
 }
 
 // A framework prints a library's last error again, without the library's header.
@@ -218,12 +209,6 @@ void LogReader::flush() {
 
 void LogReader::for_each_host(const std::function<void(const std::string&, Nanos)>& visit) const {
   for (const auto& [name, host] : hosts_) visit(name, host.time);
-}
-
-bool LogReader::has_healthy_mark(std::string_view line) {
-  return std::any_of(kDialects.begin(), kDialects.end(), [&](const Dialect* dialect) {
-    return !dialect->healthy_mark.empty() && contains(line, dialect->healthy_mark);
-  });
 }
 
 }  // namespace cmwatch::dialect

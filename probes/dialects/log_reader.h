@@ -5,8 +5,8 @@
 #include <set>
 
 #include "probes/dialects/cqe_dumps.h"
+#include "probes/dialects/dialects.h"
 #include "probes/dialects/failure_joiner.h"
-#include "probes/dialects/prefilter.h"
 #include "probes/dialects/stack_reader.h"
 
 namespace cmwatch::dialect {
@@ -19,9 +19,11 @@ class LogReader {
    public:
     virtual ~Listener() = default;
     // `host` lasts as long as the reader; it is empty where the log names none.
-    virtual void on_event(const std::string& host, const Event& event, std::uint32_t tag) = 0;
+    virtual void on_event(const std::string& host, const Event& event, std::uint64_t tag) = 0;
     // It looks like an RDMA error, and was not understood.
     virtual void on_unread(std::string_view /*line*/) {}
+    // Each statement of a job, before it takes effect. It may be changed.
+    virtual void on_job_line(Statement& /*statement*/, const LogEntry& /*entry*/) {}
     // It is worth showing only if nothing else was found.
     virtual void on_hint(std::string_view /*line*/) {}
   };
@@ -33,8 +35,9 @@ class LogReader {
     std::uint64_t lines_past_host_limit = 0;
   };
 
-  // `live`: each message is one record of /dev/kmsg, with no prefix.
-  explicit LogReader(Listener& listener, bool live = false) : listener_(listener), live_(live) {}
+  // Live, each message is one record of /dev/kmsg, with no prefix, and no site's rule is used.
+  explicit LogReader(Listener& listener) : listener_(listener), dialects_(Dialects::built_in()), live_(true) {}
+  LogReader(Listener& listener, const Dialects& dialects) : listener_(listener), dialects_(dialects), live_(false) {}
 
   void read(const LogEntry& entry);
   // What read() would make of it, with no effect.
@@ -50,8 +53,7 @@ class LogReader {
   Keywords wanted() const { return wanted_; }
   bool in_stack() const { return open_stacks_ > 0; }
   const Tally& tally() const { return tally_; }
-  // Whether a program that has a dialect wrote this line.
-  static bool has_healthy_mark(std::string_view line);
+  const Dialects& dialects() const { return dialects_; }
 
  private:
   struct Host {
@@ -60,28 +62,27 @@ class LogReader {
     Nanos time = 0;
   };
   using Hosts = std::map<std::string, Host, std::less<>>;
+  using Entry = Dialects::Entry;
   class HostOutput;
 
-  Parsed parse(std::string_view message, Keywords keywords, bool from_kernel, std::size_t& dialect) const;
+  Parsed parse(std::string_view message, Keywords keywords, bool from_kernel, const Entry*& dialect) const;
   Hosts::value_type* host_named(std::string_view name, bool create);
   bool read_stack(const LogEntry& entry, Keywords keywords);
-  bool read_statement(Statement statement, std::size_t dialect, const LogEntry& entry);
-  bool read_dump(const Statement& statement, std::size_t dialect, const LogEntry& entry);
+  bool read_statement(Statement statement, const Entry& dialect, const LogEntry& entry);
+  bool read_dump(const Statement& statement, const Entry& dialect, const LogEntry& entry);
   void release_dumps(std::optional<Nanos> now);
-  bool follow_launcher(Statement& statement, const LogEntry& entry);
+  bool follow_torchrun(Statement& statement);
   bool is_quotation(const Statement& statement);
-  bool repeats_a_crash(const Statement& statement, const LogEntry& entry);
 
-  RecentMap<std::size_t, Nanos, 1024> crashes_;
   Listener& listener_;
+  const Dialects& dialects_;
   const bool live_;
   Hosts hosts_;
   CqeDumps dumps_;
   std::set<std::string_view> holding_;  // hosts whose failures wait
   RecentMap<std::string, std::uint32_t, 4096> pids_by_site_;
   RecentMap<std::uint32_t, Host*, 256> lacking_;  // by pid, where a call lacked memory
-  std::optional<Nanos> job_failed_;               // when a job's line last said so
-  std::optional<std::string> root_cause_;         // its host, while torchrun's account of it is read
+  bool in_root_cause_ = false;
   std::string torchruns_host_;
   Keywords wanted_ = kWantedAtFirst;
   int open_stacks_ = 0;

@@ -30,6 +30,11 @@ std::optional<int> status_in(std::string_view text) {
   return word.starts_with("IBV_") ? number_after(word, "(") : leading_number(word);
 }
 
+// The log has no masks, so this takes a rail for a /24.
+bool are_in_different_subnets(std::string_view a, std::string_view b) {
+  return contains(a, ".") && contains(b, ".") && a.substr(0, a.rfind('.')) != b.substr(0, b.rfind('.'));
+}
+
 Parsed parse_completion(Statement nccl, std::string_view text) {
   const auto status = status_in(text);
   if (!status) return nccl.as(Role::unclear);
@@ -46,6 +51,12 @@ Parsed parse_completion(Statement nccl, std::string_view text) {
     nccl.advice =
         "if this came just after set-up, the NICs cannot reach each other: check NCCL_IB_GID_INDEX, then run "
         "perftest with that index";
+  } else if (const auto own = word_after(text, "localGid ::ffff:");
+             *status == completion::kRetryExceeded && are_in_different_subnets(own, gid)) {
+    nccl.advice = std::string(nccl.device.empty() ? "this adapter" : nccl.device) + " (" + std::string(own) +
+                  ") and its peer (" + std::string(gid) +
+                  ") seem to be in different subnets: check that those rails connect, and if they do not, set "
+                  "NCCL_CROSS_NIC=0; otherwise check the peer and the path";
   } else if (*status == completion::kLocalProtection) {
     nccl.advice = "check PCIe ACS and the IOMMU; if NCCL_NET_GDR_LEVEL=0 helps, GPUDirect is the cause";
   }
@@ -77,12 +88,12 @@ Parsed parse_call(Statement nccl, std::string_view text) {
   return nccl.failed(VerbsCall::modify_qp, error);
 }
 
-// aws-ofi-nccl. EFA has no ARP, no UDP port and no PFC.
+// aws-ofi-nccl. EFA has no CM, no ARP, no UDP port and no PFC.
 Parsed parse_efa(Statement nccl, std::string_view message) {
   if (!contains_any(message, {"Unresponsive receiver", "Unreachable remote"})) return nccl.as(Role::unclear);
   nccl.site = word_after(message, "NET/OFI Request ");
   nccl.peer = word_after(after(message, "Peer EFA addr"), "[", "]");
-  return nccl.attempt(Outcome::unreachable, -ETIMEDOUT)
+  return nccl.says(Sign::connection_timed_out)
       .advising(
           "the security group must allow all traffic to and from itself, which 0.0.0.0/0 does not cover; then check "
           "that the peer's process runs");
@@ -99,8 +110,14 @@ Parsed parse_start(Statement nccl, std::string_view message) {
   }
   if (contains(message, "NET/IB : No device found") || contains(message, "Failed to open libibverbs"))
     return nccl.as(Role::doubt);
-  if (!contains(message, "Using network Socket")) return std::nullopt;
-  return nccl.says(Sign::fell_back).guessed().as(Role::effect).noting("the job runs over TCP, and so is slow");
+  if (!contains_any(message, {"Using network Socket", " via NET/Socket/"})) return std::nullopt;
+  return nccl.says(Sign::fell_back)
+      .guessed()
+      .as(Role::effect)
+      .advising(
+          "the job runs over TCP, and so is slow. If its hosts have adapters, give it or its container /dev/infiniband "
+          "and a matching provider library; `cmwatch doctor` inside it shows what is missing")
+      .noting("the job runs over TCP");
 }
 
 Parsed parse(std::string_view message) {
@@ -153,7 +170,6 @@ Parsed parse(std::string_view message) {
 // Not "NCCL WARN", which starts like every other line of NCCL's.
 const Dialect kNccl{Speaker::job, parse,
                     "CL WARN|Got completion|to ibv_|OFI Unable|OFI Request|; OOB |Bootstrap|No device found|open "
-                    "libibverbs|network Socket",
-                    "", " NCCL INFO "};
+                    "libibverbs|network Socket|T/Socket/"};
 
 }  // namespace cmwatch::dialect

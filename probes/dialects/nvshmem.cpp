@@ -1,4 +1,4 @@
-// NVSHMEM (src/modules/transport) and NIXL (src/core, src/plugins/ucx), which name no host and no process.
+// NVSHMEM (src/modules/transport), which names no host and no process.
 #include <cerrno>
 
 #include "probes/dialects/dialects.h"
@@ -10,18 +10,8 @@ namespace {
 
 constexpr int kLastOwnStatus = 7;
 
-// UCX's own line before it has the error.
-Parsed parse_nixl(std::string_view text) {
-  const Statement nixl{.program = "ucx"};
-  if (contains(text, "registration failed")) return nixl.failed(VerbsCall::reg_mr, 0).as(Role::echo);
-  // Its transport may be TCP.
-  return contains_any(text, {"NIXL_ERR_REMOTE_DISCONNECT", "NIXL_ERR_BACKEND"}) ? Parsed(nixl.as(Role::hint))
-                                                                                : std::nullopt;
-}
-
 // "non-zero status: 7" is NVSHMEM's own code, which each caller up the stack prints. A higher one is the call's errno.
 Parsed parse(std::string_view text) {
-  if (contains_any(text, {"nixl", "NIXL_ERR_"})) return parse_nixl(text);
   if (!contains_any(text, {"nvshmem", "/transport/ib"})) return std::nullopt;
   const Statement nvshmem{.program = "nvshmem"};
   if (contains(text, "nvidia_peermem detected"))
@@ -42,7 +32,6 @@ Parsed parse(std::string_view text) {
 
 }  // namespace
 
-const Dialect kNvshmem{Speaker::job, parse,
-                       "NULL value |non-zero status: |peermem detected|registration failed|NIXL_ERR_"};
+const Dialect kNvshmem{Speaker::job, parse, "NULL value |non-zero status: |peermem detected"};
 
 }  // namespace cmwatch::dialect

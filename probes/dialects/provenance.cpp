@@ -10,12 +10,11 @@ namespace {
 
 constexpr std::size_t kLongestProcessName = 15;
 
+// '#' stands for digits.
 bool begins_as(std::string_view text, std::string_view pattern) {
   for (const char wanted : pattern) {
     std::size_t size = text.starts_with(wanted) ? 1 : 0;
     if (wanted == '#') size = std::min(text.find_first_not_of("0123456789"), text.size());
-    if (wanted == '*') size = std::min(text.find_first_not_of("abcdefghijklmnopqrstuvwxyz0123456789_"), text.size());
-    if (wanted == '@') size = pci_address_size(text);
     if (size == 0) return false;
     text.remove_prefix(size);
   }
@@ -47,14 +46,14 @@ bool quotes_a_user(std::string_view message) {
   return kSigns->find(message, [](auto&&...) { return true; }) != std::string_view::npos;
 }
 
-bool has_opening(std::string_view message, std::string_view openings, bool may_have_prefix) {
-  if (begins_with_one(message, openings)) return true;
+bool has_opening(std::string_view message, bool may_have_prefix, const std::function<bool(std::string_view)>& opens) {
+  if (opens(message)) return true;
   for (auto at = message.find(' '); may_have_prefix && at != std::string_view::npos; at = message.find(' ', at + 1)) {
     const auto prefix = message.substr(0, at);
     if (contains_any(prefix, {" \"", " '"})) return false;  // the kernel quotes a user's words
     const bool is_prefix =
         prefix.ends_with(']') || prefix.ends_with("kernel:") || (prefix.ends_with(':') && !contains(prefix, " "));
-    if (is_prefix && begins_with_one(trim(message.substr(at)), openings)) return true;
+    if (is_prefix && opens(trim(message.substr(at)))) return true;
   }
   return false;
 }

@@ -32,7 +32,7 @@ class StackReader {
  private:
   struct Stack {
     Event task{};
-    std::uint32_t tag = 0;
+    std::uint64_t tag = 0;
     int blocked_seconds = 0;  // 0: there was no header
     bool has_title = false;   // "Call Trace:", which warnings and crashes have too
     std::vector<Frame> frames{};

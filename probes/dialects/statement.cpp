@@ -9,7 +9,7 @@ namespace {
 
 template <typename Field>
 Statement with(Statement statement, Field Statement::*field, Field value) {
-  statement.*field = value;
+  statement.*field = std::move(value);
   return statement;
 }
 
@@ -19,14 +19,16 @@ Statement Statement::as(Role new_role) const { return with(*this, &Statement::ro
 Statement Statement::guessed() const { return with(*this, &Statement::is_guess, true); }
 Statement Statement::to(std::string_view new_peer) const { return with(*this, &Statement::peer, new_peer); }
 Statement Statement::on(std::string_view new_device) const { return with(*this, &Statement::device, new_device); }
-Statement Statement::advising(std::string_view new_advice) const { return with(*this, &Statement::advice, new_advice); }
+Statement Statement::advising(std::string_view new_advice) const {
+  return with(*this, &Statement::advice, std::string(new_advice));
+}
 
 Statement Statement::to_endpoint(std::string_view endpoint) const {
   return with(to(host_of(endpoint)), &Statement::port, until_any(port_of(endpoint), "%"));
 }
 
 Statement Statement::noting(std::string_view new_note, std::string_view end) const {
-  return with(with(*this, &Statement::note, new_note), &Statement::note_end, end);
+  return with(*this, &Statement::note, std::string(new_note).append(end));
 }
 
 Statement Statement::says(Sign new_sign, int new_status) const {

@@ -6,32 +6,49 @@
 
 #include "probes/events/log_signs.h"
 
+// How a line stands to its neighbours from the same program and instance. Rule files use the names.
+// clang-format off
+#define CMWATCH_ROLES(X) \
+  X(first)          /* begins a failure */ \
+  X(closing)        /* a vaguer line about the failure before it, which may also come alone */ \
+  X(echo)           /* the same, but any number may follow */ \
+  X(sequel)         /* only adds a name or a note to the failure before it */ \
+  X(effect)         /* counts only if this instance has failed before */ \
+  X(repeats)        /* `count` more of the last line from this site */ \
+  X(opened)         /* names the instance's peer or device for the lines to come */ \
+  X(forgets)        /* the instance's name is free again */ \
+  X(hint)           /* trouble that may have nothing to do with RDMA */ \
+  X(unclear)        /* an RDMA error that the dialect cannot read */ \
+  X(doubt)          /* counts only if an effect follows */ \
+  X(root_cause)     /* the next process that is named ended first */ \
+  X(names_host)     /* of the next statement */ \
+  X(found_device)   /* it is read as a first, and the devices that would not open before it do not matter */ \
+  X(dump_begins)    /* of a failed CQE */ \
+  X(dump_ends)      /* with its status */ \
+  X(harmless) \
+  X(destroy_timeout) \
+  X(destroy_timeouts_suppressed) \
+  X(remark)         /* this and the rest are about the whole job. It is worth a note, and is no fault */ \
+  X(connected)      /* a rank, of `count`, has set its connections up */ \
+  X(places_rank)    /* on its host, or on the one that was named last */ \
+  X(names_last_host) /* that of the failure before it */ \
+  X(enqueued)       /* the last collective that a rank has entered */ \
+  X(excuses)        /* the next exception ends nothing */ \
+  X(finished)       /* the job's final result */
+#define CMWATCH_SPEAKERS(X) X(consumer) X(driver) X(job)
+// clang-format on
+
+namespace cmwatch {
+CMWATCH_NAMED_ENUM(LineRole, CMWATCH_ROLES);
+CMWATCH_NAMED_ENUM(Speaker, CMWATCH_SPEAKERS);
+}  // namespace cmwatch
+
 namespace cmwatch::dialect {
 
-// How a line stands to its neighbours from the same program and instance.
-enum class Role : std::uint8_t {
-  first,         // begins a failure
-  closing,       // a vaguer line about the failure before it, which may also come alone
-  echo,          // the same, but any number may follow
-  sequel,        // only adds a name or a note to the failure before it
-  effect,        // counts only if this instance has failed before
-  repeats,       // `count` more of the last line from this site
-  opened,        // names the instance's peer or device for the lines to come
-  forgets,       // the instance's name is free again
-  hint,          // trouble that may have nothing to do with RDMA
-  unclear,       // an RDMA error that the dialect cannot read
-  doubt,         // counts only if an effect follows
-  root_cause,    // the next process that is named ended first
-  names_host,    // of the next statement
-  found_device,  // it is read as a first, and the devices that would not open before it do not matter
-  dump_begins,   // of a failed CQE
-  dump_ends,     // with its status
-  harmless,
-  destroy_timeout,
-  destroy_timeouts_suppressed,
-};
+using Role = LineRole;
+inline constexpr int kNoRank = -1;
 
-// Its text points into the line, or is a literal.
+// Its text points into the line, or into its dialect.
 struct Statement {
   std::string_view program{};  // or the kernel module
   Side side = Side::active;
@@ -43,16 +60,18 @@ struct Statement {
   std::string_view peer{};  // an address or a host's name
   std::string_view port{};
   int peer_lid = 0;
+  int rank = kNoRank;
+  int group_rank = kNoRank;  // in a communicator, or among a launcher's tasks
+  int peer_rank = kNoRank;
   std::string_view device{};
   Role role = Role::harmless;
   Sign sign = Sign::attempt_unclear;
   Outcome outcome = Outcome::connect_error;
   int status = 0;
   std::int64_t count = 1;
-  std::uint64_t object = 0;
-  std::string_view note{};
-  std::string_view note_end{};  // follows the note
-  std::string_view advice{};
+  std::uint64_t object = 0;  // an id, or a collective's number
+  std::string note{};
+  std::string advice{};
   std::string_view quote{};  // if not the whole line
   VerbsCall call = VerbsCall::unknown;
   std::uint32_t caller = 0;  // the process that a driver acted for
@@ -80,8 +99,6 @@ struct Statement {
 
 using Parsed = std::optional<Statement>;
 
-enum class Speaker : std::uint8_t { consumer, driver, job };
-
 // Keywords are separated by '|' and have five characters or more. A line is offered only to
 // the dialects whose keywords it has, so a keyword that is common in healthy logs, or starts like one, costs time.
 struct Dialect {
@@ -89,10 +106,7 @@ struct Dialect {
   Parsed (*parse)(std::string_view message);
   std::string_view keywords;
   std::string_view later_keywords{};  // of lines that matter only once the dialect has seen a failure
-  std::string_view healthy_mark{};    // shows that a file without errors is this program's log
-  // How the kernel's lines begin, since a user can put any words inside one. '#' stands for digits, '*' for a module's
-  // name, and '@' for a PCI address.
-  std::string_view openings{};
+  std::string_view opening{};         // of the kernel's lines, since a user can put any words inside one
 };
 
 }  // namespace cmwatch::dialect

@@ -67,13 +67,6 @@ Parsed parse(std::string_view message) {
         .on(until_any(after(transport, "/"), ":"))
         .advising("check that the port is active, and that UCX_IB_GID_INDEX names a GID that `cmwatch doctor` lists");
   }
-  // It lists each transport that it has turned down, and without an adapter among them RDMA may not be meant.
-  if (contains(message, "UCX  ERROR no ") && contains(message, " transport to ")) {
-    if (!contains_any(message, {"_verbs", "_mlx5", "registered memory"})) return ucx.as(Role::hint);
-    return ucx.says(Sign::attempt_unclear)
-        .noting("UCX finds no transport that suits both ends")
-        .advising("compare `ucx_info -d` on both hosts with UCX_TLS and UCX_NET_DEVICES");
-  }
   if (contains_any(message, {"UCX  ERROR", "not available, please"})) {
     if (const auto failure = read_verbs(ucx, message)) return with_peer(*failure, message);
   }
@@ -89,6 +82,6 @@ Parsed parse(std::string_view message) {
 const Dialect kUcx{Speaker::job, parse,
                    "(synd 0x|got error event|send completion with error|Async event on|UCX  ERROR|not available, "
                    "please|with error on |UD endpoint",
-                   " wqe[|[rqpn |switching from rdmacm|callback failed", " UCX  "};
+                   " wqe[|[rqpn |switching from rdmacm|callback failed"};
 
 }  // namespace cmwatch::dialect

@@ -4,7 +4,6 @@
 #include <cerrno>
 
 #include "probes/dialects/dialects.h"
-#include "probes/dialects/prefilter.h"
 #include "probes/dialects/words.h"
 
 namespace cmwatch::dialect {

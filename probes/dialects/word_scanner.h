@@ -1,7 +1,8 @@
 // Finds any of a few hundred words in one pass, at a cost that does not grow with their number. It hashes four bytes
-// at every `Stride`th place, and compares only where some word has the same four near its start.
+// at every `Stride`th place, and compares only where some word has the same four at its rarest place.
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <bit>
 #include <cstdint>
@@ -17,21 +18,22 @@ template <std::size_t Stride>
 class WordScanner {
  public:
   struct Word {
+    __uint128_t meaning;
     std::string text;
-    std::uint64_t meaning;
     std::size_t offset;  // of the four bytes
   };
 
-  void add(std::string_view text, std::uint64_t meaning) {
+  void add(std::string_view text, __uint128_t meaning) {
     if (text.size() < kGram + Stride - 1) throw std::logic_error("a keyword is too short: " + std::string(text));
-    for (std::size_t offset = 0; offset < Stride; ++offset) {
+    const std::size_t rarest = rarest_place(text);
+    for (std::size_t offset = rarest; offset < rarest + Stride; ++offset) {
       const std::size_t hash = hash_at(text.data() + offset);
       known_[hash] = 1;
-      words_[hash % words_.size()].push_back({std::string(text), meaning, offset});
+      words_[hash % words_.size()].push_back({meaning, std::string(text), offset});
     }
   }
 
-  // The place of the first word for which `stop(place, word)` is true, or npos.
+  // The place of a word, in the first line that has one, for which `stop(place, word)` is true, or npos.
   template <typename Stop>
   std::size_t find(std::string_view text, Stop&& stop) const {
     for (std::size_t at = 0; at + kGram <= text.size(); at += kStep) {
@@ -44,7 +46,8 @@ class WordScanner {
           const std::size_t start = place - word.offset;
           const std::size_t last = start + word.text.size() - 1;
           if (place < word.offset || last >= text.size() || text[last] != word.text.back()) continue;
-          if (text.substr(start).starts_with(word.text) && stop(start, word)) return start;
+          if (text[start] == word.text.front() && text.substr(start).starts_with(word.text) && stop(start, word))
+            return start;
         }
       }
     }
@@ -54,7 +57,19 @@ class WordScanner {
  private:
   static constexpr std::size_t kGram = 4;
   static constexpr std::size_t kStep = 8 * Stride;
-  static constexpr unsigned kHashBits = 15;
+  static constexpr unsigned kHashBits = 16;
+
+  // By how common each character is in logs.
+  static std::size_t rarest_place(std::string_view word) {
+    constexpr std::string_view kCommon = " 0etaniorsl1:cd.mpu";
+    std::pair<std::size_t, std::size_t> best;
+    for (std::size_t at = 0; at + kGram + Stride - 1 <= word.size(); ++at) {
+      std::size_t rarity = 0;
+      for (const char c : word.substr(at, kGram + Stride - 1)) rarity += std::min(kCommon.find(c), kCommon.size());
+      best = std::max(best, std::pair(rarity, at));
+    }
+    return best.second;
+  }
 
   static std::size_t hash_at(const char* from) {
     std::uint32_t gram = 0;

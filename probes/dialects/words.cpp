@@ -77,12 +77,6 @@ std::string as_name(std::string_view words) {
   return text;
 }
 
-// "0000:3b:00.2"
-bool is_pci_address(std::string_view word) {
-  return word.size() >= 12 && word[word.size() - 2] == '.' && word[word.size() - 5] == ':' &&
-         word.find_first_not_of("0123456789abcdef:.") == std::string_view::npos;
-}
-
 }  // namespace
 
 std::optional<int> number_after(std::string_view text, std::string_view marker, int base) {
@@ -149,30 +143,6 @@ int status_of_syndrome(int syndrome) {
   if (syndrome == 0x01 || syndrome == 0x02 || (syndrome >= 0x04 && syndrome <= 0x06)) return syndrome;
   if (syndrome >= 0x10 && syndrome <= 0x16) return syndrome - 0x10 + 7;
   return syndrome == 0x22 ? 16 : kGeneralError;
-}
-
-std::size_t pci_address_size(std::string_view text) {
-  auto word = until_any(text, " ");
-  if (word.ends_with(':')) word.remove_suffix(1);
-  return is_pci_address(word) ? word.size() : 0;
-}
-
-Statement driver_line(std::string_view message, std::string_view module, bool names_rdma_device) {
-  Statement line{.program = module};
-  if (const auto name = word_after(message, "infiniband ", " "); name.ends_with(':')) {
-    line.instance = line.device = name.substr(0, name.size() - 1);
-    return line;
-  }
-  while (!message.empty()) {
-    const auto word = take_until(message, ' ');
-    const bool is_last = word.ends_with(':');
-    const auto address = word.substr(0, word.size() - (is_last ? 1 : 0));
-    if (!is_pci_address(address)) continue;
-    line.instance = address;
-    if (!is_last && names_rdma_device) line.device = until_any(message, ": ");
-    break;
-  }
-  return line;
 }
 
 }  // namespace cmwatch::dialect

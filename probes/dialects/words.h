@@ -26,11 +26,4 @@ std::optional<CmEvent> cm_event_named(std::string_view words);  // "address erro
 // The work completion's status for the syndrome in an mlx5 adapter's own entry.
 int status_of_syndrome(int syndrome);
 
-// Of the "0000:3b:00.2" that `text` begins with; 0 if it begins with none.
-std::size_t pci_address_size(std::string_view text);
-
-// A line of dev_printk: "infiniband NAME: ", or "DRIVER PCI-ADDRESS[ NAME]: ". The instance is the PCI address where
-// there is one, and the device is the name if that is an RDMA device's.
-Statement driver_line(std::string_view message, std::string_view module, bool names_rdma_device);
-
 }  // namespace cmwatch::dialect

@@ -70,8 +70,8 @@ constexpr bool is_end(Sign sign) {
   return gives_reason(sign) || (sign >= Sign::process_ended && sign <= Sign::process_out_of_memory);
 }
 
-// Each line of stored facts begins so.
-inline constexpr std::string_view kFactsMark = R"({"cmwatch_facts":)";
+// Each line of stored facts has this key.
+inline constexpr std::string_view kFactsMark = R"("cmwatch_facts":)";
 
 // The statuses of work completions that need more than their name.
 namespace completion {

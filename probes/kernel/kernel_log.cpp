@@ -80,7 +80,7 @@ bool KernelLog::read_record(bool is_news) {
   return true;
 }
 
-void KernelLog::on_event(const std::string& /*host*/, const Event& event, std::uint32_t /*tag*/) {
+void KernelLog::on_event(const std::string& /*host*/, const Event& event, std::uint64_t /*tag*/) {
   // A dump of all tasks may catch a destroy that is about to return.
   const auto* task = event.as<LoggedHungTask>();
   const auto* sign = event.as<LoggedSign>();

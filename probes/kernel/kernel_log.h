@@ -28,7 +28,7 @@ class KernelLog final : dialect::LogReader::Listener {
 
  private:
   bool read_record(bool is_news);
-  void on_event(const std::string& host, const Event& event, std::uint32_t tag) override;
+  void on_event(const std::string& host, const Event& event, std::uint64_t tag) override;
   // Nothing if the host has no such device.
   std::optional<std::string> rdma_name_of(const std::string& device);
 
@@ -37,7 +37,7 @@ class KernelLog final : dialect::LogReader::Listener {
   std::string error_;
   std::string sysfs_;
   RecentMap<std::string, std::string, 2048> rdma_names_;  // by PCI address and by name
-  dialect::LogReader reader_{*this, true};
+  dialect::LogReader reader_{*this};
   std::deque<std::string> tail_;
   std::optional<std::uint64_t> next_sequence_;
   std::optional<Nanos> flush_at_;

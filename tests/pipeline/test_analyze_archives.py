@@ -153,7 +153,7 @@ def huge_member():
     (huge_member, "32 GiB"),
     (lambda: tar({"a": tar({"b": tar({"c": tar({"d": STORM})})})}), "nested more than 3"),
     (lambda: gzip.compress(lzma.compress(bz2.compress(gzip.compress(STORM)))), "more than 3 times"),
-    (lambda: tar({"notes": b"apples\n"}), "unknown format"),
+    (lambda: tar({"core": b"\0\1\2" * 99}), "unknown format"),
 ], ids=["zeros", "zeros-inside", "size", "nesting", "layers", "no-log"])
 def test_what_is_past_a_limit_is_refused_quickly(content, message, tmp_path):
     path = save(tmp_path, content())

@@ -238,18 +238,16 @@ def test_cut_input_yields_what_is_there(tmp_path):
         assert (report["totals"]["destroy_timeouts"], len(report["warnings"])) == (25, 1)
 
 
-@pytest.mark.parametrize("content", [NOISE, "", "-- No entries --\n"])
+@pytest.mark.parametrize("content", [NOISE, "", "-- No entries --\n", "name,price\napple,3\n", '{"listen": ":1"}'])
 def test_a_log_with_nothing_about_the_cm_says_so(content, tmp_path):
     assert "nothing about RDMA" in cmwatch("analyze", save(tmp_path, content)).stdout
 
 
 @pytest.mark.parametrize("content, message", [
-    ("name,price\napple,3\n", "expected a directory with CTF traces, a kernel log"),
-    ('{"listen": "127.0.0.1:1"}', "unknown format"),
-    (random.Random(1).randbytes(300_000), "unknown format"),
+    (random.Random(1).randbytes(300_000), "unknown format; expected a directory with CTF traces, a kernel log"),
     (b"\xfd7zXZ\0", "cannot unpack"),
     (b"\x17\x08Dtracing6", "trace-cmd report"),
-], ids=["csv", "json", "random", "xz", "trace.dat"])
+], ids=["random", "xz", "trace.dat"])
 def test_an_unknown_format_is_refused(content, message, tmp_path):
     result = cmwatch("analyze", save(tmp_path, content), status=2)
     assert message in result.stderr and result.stdout == ""

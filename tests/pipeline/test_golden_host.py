@@ -18,7 +18,8 @@ INPUTS = {"facts": "state/run/facts.jsonl", "traces": "state/traces", "bundle": 
           **{name: DATA / f"recordings/{name}.tar.xz"
              for name in ("bad-paths", "link-down", "path-cut", "rank-killed")}}
 # The inputs whose verdict was wrong, each with the reason. Their own tests hold the right one.
-CORRECTED = {"incident": "its link had been down for under 10 s and had broken nothing, which drains no host"}
+CORRECTED = {"incident": "its link had been down for under 10 s and had broken nothing, which drains no host",
+             "log": "its two faults were skipped as broken JSON"}
 # Objects whose keys are data.
 MAPS = {"owners", "effects", "qps"}
 

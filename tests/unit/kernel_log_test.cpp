@@ -65,6 +65,14 @@ TEST_F(LiveKernelLog, NoWordsThatAUserChoosesMakeAnEvent) {
   EXPECT_EQ(events_from({{3, fatal}}).size(), 1U);
 }
 
+TEST_F(LiveKernelLog, AnXidIsNotedWithItsProcess) {
+  const auto events =
+      events_from({{4, "NVRM: Xid (PCI:0000:9b:00): 79, pid=4410, name=python, GPU has fallen off the bus."}});
+  ASSERT_EQ(events.size(), 1U);
+  EXPECT_EQ(events[0].pid, 4410U);
+  EXPECT_EQ(events[0].as<LoggedSign>()->sign, Sign::ended_by_gpu_error);
+}
+
 TEST(WordScanner, FindsAWordAtEveryPlace) {
   dialect::WordScanner<2> scanner;
   scanner.add("abcde", 1);

@@ -3,6 +3,7 @@ unit_sources = files(
   'analyzer_test.cpp',
   'connection_join_test.cpp',
   'diagnosis_test.cpp',
+  'dialect_test.cpp',
   'identity_test.cpp',
   'directory_watch_test.cpp',
   'inventory_worker_test.cpp',

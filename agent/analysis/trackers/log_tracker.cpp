@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cerrno>
-#include <csignal>
 
 #include "agent/analysis/from_finding.h"
 #include "probes/events/address.h"
@@ -40,9 +39,7 @@ std::optional<EndReason> reason_of(const LoggedSign& end) {
   static_assert(number(Sign::ended_by_node_failure) - number(Sign::ended_by_exception) ==
                 number(EndReason::node_failure));
   if (gives_reason(end.sign)) return to_enum<EndReason>(number(end.sign) - number(Sign::ended_by_exception));
-  if (end.sign == Sign::process_out_of_memory) return EndReason::host_memory;
-  const bool crashed = end.status == SIGSEGV || end.status == SIGBUS || end.status == SIGILL || end.status == SIGFPE;
-  return end.sign == Sign::process_ended && crashed ? std::optional(EndReason::crash) : std::nullopt;
+  return end.sign == Sign::process_out_of_memory ? std::optional(EndReason::host_memory) : std::nullopt;
 }
 
 bool is_recent(const Nanos* then, Nanos now, Nanos period) {

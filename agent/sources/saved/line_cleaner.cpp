@@ -32,8 +32,6 @@ std::size_t escape_length(std::string_view text) {
   return std::min(text.find_first_not_of("0123456789;:?", 2), text.size() - 1) + 1;
 }
 
-bool is_plain(char c) { return c >= ' ' && c <= '~' && c != '&'; }
-
 void rewrite(std::string_view line, std::string& out) {
   // "=20" is also how a number may start.
   const bool quoted_printable = contains(line, "=3D");
@@ -41,8 +39,8 @@ void rewrite(std::string_view line, std::string& out) {
   while (!line.empty()) {
     const char c = line.front();
     std::size_t used = 1;
-    if (is_plain(c) && !(c == '=' && quoted_printable)) {
-      out += c;
+    if (const auto plain = quoted_printable ? 0 : std::min(find_unusual(line), line.size()); plain > 0) {
+      out.append(line.substr(0, used = plain));
     } else if (c == '\x1b') {
       used = escape_length(line);
     } else if (const auto* known = std::find_if(kReplacements.begin(), kReplacements.end(),
@@ -55,13 +53,14 @@ void rewrite(std::string_view line, std::string& out) {
     }
     line.remove_prefix(used);
   }
+  std::ranges::replace(out, '\r', ' ');
 }
 
 }  // namespace
 
 CleanLine clean_line(std::string_view line, std::string& scratch) {
   CleanLine clean{trim(line)};
-  if (!has_only_plain_words(clean.text) || contains(clean.text, "\r") || contains(clean.text, "=3D")) {
+  if (find_unusual(clean.text) != std::string_view::npos || contains(clean.text, "\r") || contains(clean.text, "=3D")) {
     rewrite(clean.text, scratch);
     clean.text = trim(scratch);
   }

@@ -54,7 +54,13 @@ std::string_view LineReader::next_lines() {
     if (added == 0) buffer_[kept + added++] = '\n';
 
     std::string_view text(buffer_.data(), kept + added);
-    const std::size_t first_length = std::min(text.find('\n'), text.size());
+    std::size_t first_length = std::min(text.find('\n'), text.size());
+    if (first_length > kMaxLine) {
+      // A progress bar redraws itself after a return, and the job's last words may follow it.
+      lines_ -= static_cast<std::uint64_t>(std::count(buffer_.data(), buffer_.data() + first_length, '\r'));
+      std::replace(buffer_.data(), buffer_.data() + first_length, '\r', '\n');
+      first_length = std::min(text.find('\n'), text.size());
+    }
     if (first_length > kMaxLine && !skipping_) {
       log_.warnings.add(
           fmt::format("{}: skipped line {}: it is longer than {} bytes", bytes_->name(), lines_ + 1, kMaxLine));

@@ -83,6 +83,11 @@ bool starts_with_process(std::string_view text) {
   return in_brackets ? contains(text.substr(0, 16), "]") : is_number(until_any(text, " :")) && contains(text, " ");
 }
 
+// PyTorch's "[E102 03:10:01.123456 FILE:LINE] ", whose month and day cannot be told apart.
+bool starts_with_level(std::string_view text) {
+  return text.size() > 8 && text[0] == '[' && contains("EWI", text.substr(1, 1)) && is_number(text.substr(2, 3));
+}
+
 bool is_source_file(std::string_view name) {
   constexpr std::array<std::string_view, 12> kSuffixes{".c", ".cc",  ".cpp", ".cxx", ".cu", ".cuh",
                                                        ".h", ".hpp", ".go",  ".py",  ".rs", ".java"};
@@ -147,7 +152,7 @@ LogLine LogLineParser::parse(std::string_view line) {
     if (inner.has_prefix && !((is_word || is_place) && !inner.rank.empty())) parsed = inner;
     if (!parsed.has_prefix && labels == 0 && could_be_host(host)) parsed.label = host;
   }
-  parsed.has_prefix = parsed.has_prefix || starts_with_process(line);
+  parsed.has_prefix = parsed.has_prefix || starts_with_process(line) || starts_with_level(line);
   if (parsed.stamp.clock != Clock::none) previous_ = parsed.stamp;
   return parsed;
 }

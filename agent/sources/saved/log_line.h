@@ -18,6 +18,7 @@ struct LogLine {
   bool from_kernel = true;  // false for what is known to be a program's line
   std::uint32_t pid = 0;
   std::string_view rank{};
+  bool rank_is_global = false;  // and not a number on its host
   std::string_view pod{};
   std::string_view unit{};
   std::string_view label{};  // "NAME: " before a line with no other prefix: pdsh's host, or the line's own first word

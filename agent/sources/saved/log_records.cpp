@@ -41,11 +41,18 @@ void LogRecordParser::flush() {
   finish_record();
 }
 
-// Entries are flat objects, so the innermost braces find them in any layout, and in a file that is cut short.
+// Entries on several lines are flat objects, so the innermost braces find them in any layout, and in a file that is cut
+// short.
 bool LogRecordParser::parse_json(std::string_view line) {
   const bool continues = !object_.empty() && line.find_first_of("\"{}]0123456789") == 0 && !contains(line, "] ");
   const bool is_member = !object_.empty() && line.starts_with('"');
   if (!continues && !is_member && !opens_object(line)) return false;
+  if (object_.empty() && line.starts_with('{') && line.ends_with('}')) {
+    if (const auto whole = nlohmann::json::parse(line, nullptr, false); whole.is_object()) {
+      read_value(whole, 0);
+      return true;
+    }
+  }
   spans_lines_ = spans_lines_ || is_member;
   bool in_string = false;
   bool escaped = false;
@@ -64,14 +71,33 @@ bool LogRecordParser::parse_json(std::string_view line) {
 }
 
 void LogRecordParser::finish_object() {
-  const auto object = nlohmann::json::parse(object_, nullptr, false);
-  object_.clear();
+  const std::string text = std::exchange(object_, {});
+  if (contains(text, kFactsMark)) return facts_(text);
+  const auto object = nlohmann::json::parse(text, nullptr, false);
   if (!object.is_object()) {
     ++damaged_;
     return;
   }
-  for (const auto& [key, value] : object.items()) set_field(key, text_of(value));
+  read_value(object, 0);
+}
+
+// An object with a message is a record. In any other, each string may be a program's output.
+void LogRecordParser::read_value(const nlohmann::json& value, int depth) {
+  constexpr int kMaxDepth = 8;
+  if (value.is_string()) {
+    fields_ = {.message = value.get<std::string>(), .from_kernel = false};
+    return finish_record();
+  }
+  if (!value.is_structured() || depth > kMaxDepth) return;
+  for (const auto& [key, member] : value.items()) set_field(key, text_of(member));
+  const bool is_record = !fields_.message.empty();
+  // {"type": "ValueError", "message": "..."}
+  if (const auto type = value.find("type"); is_record && type != value.end() && text_of(*type).ends_with("Error"))
+    fields_.message = text_of(*type) + ": " + fields_.message;
   finish_record();
+  for (const auto& [key, member] : value.items()) {
+    if (!is_record || key == "error" || key == "exception" || key == "exc_info") read_value(member, depth + 1);
+  }
 }
 
 bool LogRecordParser::parse_field(std::string_view line) {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <functional>
+#include <nlohmann/json_fwd.hpp>
 #include <string>
 #include <string_view>
 
@@ -12,8 +13,10 @@ namespace cmwatch {
 class LogRecordParser {
  public:
   using LineSink = std::function<void(const LogLine&)>;
+  using FactSink = std::function<void(std::string_view)>;
 
-  LogRecordParser(Nanos written, LineSink sink) : written_(written), sink_(std::move(sink)) {}
+  LogRecordParser(Nanos written, LineSink sink, FactSink facts)
+      : written_(written), sink_(std::move(sink)), facts_(std::move(facts)) {}
 
   // False if the line is no part of a record.
   bool parse(std::string_view line);
@@ -34,12 +37,14 @@ class LogRecordParser {
 
   bool parse_json(std::string_view line);
   void finish_object();
+  void read_value(const nlohmann::json& value, int depth);
   bool parse_field(std::string_view line);
   void set_field(std::string_view key, std::string_view value);
   void finish_record();
 
   Nanos written_;
   LineSink sink_;
+  FactSink facts_;
   std::string object_;  // the innermost open JSON object
   Fields fields_;
   bool in_fields_ = false;

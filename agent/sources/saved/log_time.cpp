@@ -87,7 +87,7 @@ std::optional<Stamp> take_numeric_date(std::string_view& text) {
   const auto year = take_digits(text, 4, 4);
   const auto month = take_one_of(text, "-/") ? take_digits(text, 2, 2) : -1;
   const auto day = midnight(year, month, take_one_of(text, "-/") ? take_digits(text, 2, 2) : -1);
-  const auto time = day && take_one_of(text, "T ") ? take_time_of_day(text) : std::nullopt;
+  const auto time = day && take_one_of(text, "T _") ? take_time_of_day(text) : std::nullopt;
   if (!day || !time) return std::nullopt;
   const auto zone = take_zone(text);
   return Stamp{std::max<Nanos>(*day + *time - zone.value_or(0), 0), zone ? Clock::utc : Clock::no_zone};

@@ -13,13 +13,15 @@ using dialect::StackReader;
 
 constexpr std::size_t kMaxWrappedLines = 8;
 constexpr std::string_view kTimeoutMarker = "cm_destroy_id_wait_timeout:";
-// An event's tag holds its line's clock, and above that its depth of quotation.
+// An event's tag holds its line's clock, above that its depth of quotation, and then its position.
 constexpr unsigned kClockBits = 3;
+constexpr unsigned kDepthBits = 8;
+constexpr unsigned kDeepest = (1U << kDepthBits) - 1;
 
 std::string_view caveat_of(Clock clock) {
   switch (clock) {
     case Clock::none:
-      return "Some lines have no time; each takes that of a line before it, or 0.";
+      return "Some lines have no time; each takes that of a dated line near it, or 0.";
     case Clock::boot:
       return kBootTimeCaveat;
     case Clock::no_year:
@@ -40,15 +42,20 @@ std::string job_of_file(std::string_view name) {
 }  // namespace
 
 SavedLog::SavedLog(std::string name, ReadLog& log, Sink sink)
-    : name_(std::move(name)), job_(job_of_file(name_)), log_(log), sink_(std::move(sink)) {}
+    : name_(std::move(name)), job_(job_of_file(name_)), log_(log), job_log_(log.notes, std::move(sink)) {}
 
-void SavedLog::add(const LogLine& line, unsigned quote_depth, bool was_cut) {
+void SavedLog::add(const LogLine& line, unsigned quote_depth, bool was_cut, JobLog::Position position) {
+  ++lines_;
+  const bool is_syslog = !line.host.empty() && line.stamp.clock != Clock::none && line.pod.empty() && line.rank.empty();
+  host_lines_ += line.from_kernel && (is_syslog || line.stamp.clock == Clock::boot) ? 1 : 0;
   if (continues_waiting_line(line)) {
     waiting_.ends.push_back(waiting_.message.append(was_cut ? "" : " ").append(line.message).size());
     return;
   }
   interrupt();
+  if (repeats_a_crash(line)) return;
   waiting_.stamp = line.stamp;
+  waiting_.position = position;
   waiting_.host = line.host;
   waiting_.message = line.message;
   waiting_.ends.push_back(line.message.size());
@@ -58,8 +65,21 @@ void SavedLog::add(const LogLine& line, unsigned quote_depth, bool was_cut) {
   describe_owner(line);
 }
 
+// Of one program's segfaults in a burst, only the first can have begun anything. They can be most of a kernel's log.
+bool SavedLog::repeats_a_crash(const LogLine& line) {
+  constexpr Nanos kOneBurst = 10 * kSecond;
+  const auto head = line.message.substr(0, 48);
+  if (line.stamp.clock == Clock::none || !contains(head, "]: segfault at ")) return false;
+  const std::hash<std::string_view> hash;
+  Nanos& first = crashes_.at(hash(head.substr(0, head.find('['))) * 31 + hash(line.host));
+  if (first != 0 && line.stamp.time >= first && line.stamp.time - first < kOneBurst) return true;
+  first = line.stamp.time;
+  return false;
+}
+
 void SavedLog::describe_owner(const LogLine& line) {
   waiting_.pid = line.pid;
+  waiting_.rank = line.rank_is_global ? leading_number(line.rank).value_or(dialect::kNoRank) : dialect::kNoRank;
   waiting_.workload = job_;
   const auto add = [&](std::string_view kind, std::string_view value) {
     if (!value.empty()) waiting_.workload.append(waiting_.workload.empty() ? "" : " ").append(kind).append(value);
@@ -75,7 +95,7 @@ void SavedLog::describe_owner(const LogLine& line) {
 bool SavedLog::continues_waiting_line(const LogLine& line) const {
   if (line.has_prefix || waiting_.ends.empty() || waiting_.ends.size() >= kMaxWrappedLines) return false;
   if (waiting_.has_prefix && trim(waiting_.message).empty()) return true;
-  if (!waiting_.has_prefix && dialect::keywords_in(waiting_.message) == 0) return false;
+  if (!waiting_.has_prefix && reader_.dialects().keywords_in(waiting_.message) == 0) return false;
   if (contains(line.message, kTimeoutMarker) || contains(line.message, "INFO: task ")) return false;
   // A stack may be pasted without its stamps.
   if (contains(line.message, "+0x")) return trim(waiting_.message).ends_with('?');
@@ -93,7 +113,7 @@ bool SavedLog::continues_waiting_line(const LogLine& line) const {
   }
   // It reads well alone, but may be the part that the waiting line lacks.
   const bool lacks_header = alone->pid == 0 && !alone->site.empty();
-  if (!waiting_.has_prefix || (!lacks_header && dialect::keywords_in(waiting_.message) == 0)) return false;
+  if (!waiting_.has_prefix || (!lacks_header && reader_.dialects().keywords_in(waiting_.message) == 0)) return false;
   const auto so_far = reader_.preview(waiting_.message, waiting_.from_kernel);
   if (!so_far || so_far->role == dialect::Role::unclear) return true;
   // A line may give its error in words first, and then as a dialect's number.
@@ -111,7 +131,10 @@ bool SavedLog::reads_better_joined() const {
 
 void SavedLog::interrupt() {
   if (waiting_.ends.empty()) return;
-  if (waiting_.stamp.clock != Clock::none) latest_ = waiting_.stamp;
+  if (waiting_.stamp.clock != Clock::none) {
+    latest_ = waiting_.stamp;
+    job_log_.notice_time(latest_.time, std::max(waiting_.position, position_ + 1));
+  }
   if (reads_better_joined()) waiting_.ends.assign(1, waiting_.message.size());
   std::size_t start = 0;
   for (const std::size_t end : waiting_.ends) {
@@ -123,6 +146,7 @@ void SavedLog::interrupt() {
 
 void SavedLog::read(std::string_view message) {
   const std::uint64_t events_before = events_;
+  position_ = std::max(waiting_.position, position_ + 1);
   reader_.read({.message = message,
                 .time = latest_.time,
                 .timed = waiting_.stamp.clock != Clock::none,
@@ -131,24 +155,32 @@ void SavedLog::read(std::string_view message) {
                 .likely_host = waiting_.likely_host,
                 .workload = waiting_.workload,
                 .pid = waiting_.pid,
-                .tag = waiting_.quote_depth << kClockBits | static_cast<unsigned>(waiting_.stamp.clock)});
+                .tag = (position_ << kDepthBits | std::min(waiting_.quote_depth, kDeepest)) << kClockBits |
+                       static_cast<unsigned>(waiting_.stamp.clock)});
   if (events_ == events_before && waiting_.has_prefix && waiting_.from_kernel && contains(message, kTimeoutMarker) &&
       !reader_.preview(message, true)) {
     ++unreadable_timeouts_;
   }
 }
 
-void SavedLog::on_event(const std::string& host, const Event& event, std::uint32_t tag) {
+void SavedLog::on_job_line(dialect::Statement& statement, const dialect::LogEntry& entry) {
+  job_log_.notice(statement, entry.message, waiting_.rank, position_);
+}
+
+void SavedLog::on_event(const std::string& host, const Event& event, std::uint64_t tag) {
   ++events_;
+  const JobLog::Position position = tag >> (kClockBits + kDepthBits);
   const auto clock = static_cast<Clock>(tag & ((1U << kClockBits) - 1));
   const bool first_use = !std::exchange(clocks_used_[static_cast<std::size_t>(clock)], true);
   if (first_use && clock != Clock::utc) log_.notes.add(std::string(caveat_of(clock)));
   // A job's log would not show a destroy timeout.
   if (event.origin == Origin::kmsg && kernel_hosts_.insert(&host).second) {
-    sink_(host, coverage_event(event.time, Source::kmsg, true, ability::kTimeouts), -1);
+    job_log_.add(host, coverage_event(event.time, Source::kmsg, true, ability::kTimeouts), -1, position, true);
   }
   const bool known_by_its_text = event.origin == Origin::log;
-  sink_(host, event, clock == Clock::none && !known_by_its_text ? -1 : static_cast<int>(tag >> kClockBits));
+  const int depth = clock == Clock::none && !known_by_its_text ? -1 : static_cast<int>(tag >> kClockBits & kDeepest);
+  job_log_.add(host, event, depth, position, clock != Clock::none);
+  if (job_log_.is_full()) job_log_.release(position_, is_of_host());
 }
 
 void SavedLog::on_unread(std::string_view line) {
@@ -163,14 +195,15 @@ void SavedLog::catch_up() {
   if (latest_.clock > Clock::boot) reader_.release(latest_.time);
 }
 
-void SavedLog::finish() {
+void SavedLog::finish(JobLog::Position end) {
   interrupt();
   reader_.flush();
+  job_log_.release(end, is_of_host());
   // If the log goes on without another timeout, the destroy has ended.
   reader_.for_each_host([&](const std::string& host, Nanos time) {
-    if (kernel_hosts_.contains(&host)) sink_(host, {.time = time}, -1);
+    if (kernel_hosts_.contains(&host)) job_log_.add(host, {.time = time}, -1, end, true);
   });
-  if (events_ == 0 && hints_.count() > 0) {
+  if (events_ == 0 && hints_.count() > 0 && !job_log_.has_finished()) {
     has_unread_ = true;
     log_.unread.add(hints_);
   }

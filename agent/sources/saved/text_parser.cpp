@@ -39,6 +39,13 @@ std::size_t width_of_terminal(std::string_view text) {
   return lines_by_width[widest] > nearly ? widest : 0;
 }
 
+// Text in any 8-bit encoding has few control characters.
+bool looks_binary(std::string_view text) {
+  text = text.substr(0, 4096);
+  const auto is_control = [](char c) { return (c >= 0 && c < '\a') || (c > '\r' && c < '\x1b'); };
+  return static_cast<std::size_t>(std::ranges::count_if(text, is_control)) > text.size() / 32;
+}
+
 }  // namespace
 
 TextParser::TextParser(std::unique_ptr<ByteReader> bytes, ReadLog& log, SavedLog::Sink sink)
@@ -46,7 +53,9 @@ TextParser::TextParser(std::unique_ptr<ByteReader> bytes, ReadLog& log, SavedLog
       sink_(std::move(sink)),
       reader_(std::move(bytes), log),
       lines_(reader_.file().modified()),
-      records_(reader_.file().modified(), [this](const LogLine& line) { add_log_line(line, 0); }),
+      records_(
+          reader_.file().modified(), [this](const LogLine& line) { add_log_line(line, 0); },
+          [this](std::string_view object) { add_fact(object); }),
       saved_log_(name(), log,
                  [this](const std::string& host, const Event& event, int depth) { emit(host, event, depth); }) {}
 
@@ -57,10 +66,13 @@ bool TextParser::read_block() {
     return false;
   }
   const std::size_t size = text.size();
-  if (bytes_ == 0) terminal_width_ = width_of_terminal(text);
-  const bool is_plain = !is_trace_ && has_only_plain_words(text);
+  if (bytes_ == 0) {
+    terminal_width_ = width_of_terminal(text);
+    is_binary_ = looks_binary(text);
+  }
   while (!text.empty()) {
-    if (!needs_every_line()) skip_to_keyword(text, is_plain);
+    if (!needs_every_line()) skip_to_keyword(text);
+    position_ = bytes_ + size - text.size();
     parse_line(take_until(text, '\n'));
   }
   saved_log_.catch_up();
@@ -74,32 +86,36 @@ bool TextParser::needs_every_line() const {
 }
 
 // Stops at the block's last line in any case, which keeps the log's clock moving.
-void TextParser::skip_to_keyword(std::string_view& text, bool is_plain) {
+void TextParser::skip_to_keyword(std::string_view& text) {
   // A line with a keyword may be wrapped, unless the next begins as it did.
   const std::string before = std::exchange(keyword_line_start_, {});
   if (!before.empty() && (!text.starts_with(before) || before.front() == '>')) return;
   if (saved_log_.is_joining()) return;
   const dialect::Keywords wanted = saved_log_.reader().wanted();
-  const std::size_t keyword = is_plain ? dialect::find_wanted_line(text, wanted) : find_in_cleaned(text);
+  const std::size_t keyword = find_keyword(text, wanted);
   if (const std::size_t start = start_of_line(text, std::min(keyword, text.size() - 1)); start > 0) {
     // The line that was waiting may open a stack, or make more keywords wanted.
     saved_log_.interrupt();
     if (needs_every_line()) return;
-    if (saved_log_.reader().wanted() != wanted) return skip_to_keyword(text, is_plain);
+    if (saved_log_.reader().wanted() != wanted) return skip_to_keyword(text);
     text.remove_prefix(start);
   }
   if (keyword != std::string_view::npos) keyword_line_start_ = text.substr(0, 2);
 }
 
-std::size_t TextParser::find_in_cleaned(std::string_view text) {
-  for (auto rest = text; !rest.empty();) {
-    const auto raw = take_until(rest, '\n');
-    const auto line = has_only_plain_words(raw) ? raw : clean_line(raw, scratch_).text;
-    if (dialect::find_wanted_line(line, saved_log_.reader().wanted()) != std::string_view::npos) {
-      return static_cast<std::size_t>(raw.data() - text.data());
-    }
+// Colours or a mail program's characters may stand inside a keyword.
+std::size_t TextParser::find_keyword(std::string_view text, dialect::Keywords wanted) {
+  constexpr auto kNone = std::string_view::npos;
+  const auto& dialects = saved_log_.reader().dialects();
+  const std::size_t as_written = dialects.find_wanted_line(text, wanted);
+  const auto before = text.substr(0, as_written == kNone ? kNone : start_of_line(text, as_written));
+  for (std::size_t at = 0, unusual = 0; (unusual = find_unusual(before.substr(at))) != kNone;) {
+    const std::size_t start = start_of_line(before, at + unusual);
+    at = before.find('\n', at + unusual) + 1;
+    const auto line = clean_line(before.substr(start, at - 1 - start), scratch_).text;
+    if (dialects.find_wanted_line(line, wanted) != kNone) return start;
   }
-  return std::string_view::npos;
+  return as_written;
 }
 
 void TextParser::parse_line(std::string_view raw) {
@@ -108,17 +124,21 @@ void TextParser::parse_line(std::string_view raw) {
   const auto [text, quote_depth] = clean_line(raw, scratch_);
   has_text_ = has_text_ || !(trim(raw).empty() || text == "-- No entries --");
   // clush and pdsh put a host's name before each line.
-  if (const auto mark = text.substr(0, 512).find(kFactsMark);
-      mark != std::string_view::npos && mark == text.find('{') &&
-      std::ranges::count(trim(text.substr(0, mark)), ' ') == 0) {
-    has_facts_ = has_events_ = true;
-    return log_.on_fact(text.substr(mark), name());
+  if (const auto brace = text.substr(0, 512).find("{\""); brace != std::string_view::npos && brace == text.find('{') &&
+                                                          contains(text, kFactsMark) &&
+                                                          std::ranges::count(trim(text.substr(0, brace)), ' ') == 0) {
+    return add_fact(text.substr(brace));
   }
   if (records_.parse(text) || text.empty()) return;
   if (is_trace_ && parse_trace_line(text)) return;
   const LogLine line = lines_.parse(text);
   if (line.stamp.clock == Clock::none && !is_trace_ && parse_trace_line(text)) return;
   add_log_line(line, quote_depth);
+}
+
+void TextParser::add_fact(std::string_view object) {
+  has_facts_ = has_events_ = true;
+  log_.on_fact(object, name());
 }
 
 bool TextParser::parse_trace_line(std::string_view text) {
@@ -132,8 +152,7 @@ bool TextParser::parse_trace_line(std::string_view text) {
 
 void TextParser::add_log_line(const LogLine& line, unsigned quote_depth) {
   is_log_ = is_log_ || line.has_prefix || line.message.starts_with("Linux version ");
-  if (bytes_ == 0 && !is_job_log_) is_job_log_ = dialect::LogReader::has_healthy_mark(line.message);
-  saved_log_.add(line, quote_depth, was_cut_);
+  saved_log_.add(line, quote_depth, was_cut_, position_);
 }
 
 void TextParser::emit(const std::string& host, const Event& event, int quote_depth) {
@@ -144,16 +163,15 @@ void TextParser::emit(const std::string& host, const Event& event, int quote_dep
 void TextParser::finish() {
   records_.flush();
   trace_.finish([this](const Event& event) { emit({}, event, -1); });
-  saved_log_.finish();
+  saved_log_.finish(bytes_);
   const auto& tally = saved_log_.reader().tally();
   const bool blank = !has_text_ && !reader_.skipped_any();
   const bool mentions_rdma = has_events_ || saved_log_.has_unread_lines();
-  const bool of_jobs = is_job_log_ || tally.of_jobs;
-  if (!is_log_ && !is_trace_ && !mentions_rdma && !of_jobs && !tally.of_kernel && tally.source_lines == 0 && !blank) {
-    const auto skipped =
-        reader_.skipped_any() ? fmt::format(" (lines over {} bytes are skipped)", LineReader::kMaxLine) : "";
-    throw InputError(name() + ": unknown format" + skipped +
-                     "; expected a directory with CTF traces, a kernel log (dmesg, /dev/kmsg, syslog or journalctl), " +
+  const bool of_jobs = tally.of_jobs || (!blank && !saved_log_.is_of_host());
+  if (is_binary_ && !is_log_ && !is_trace_ && !mentions_rdma) {
+    throw InputError(name() +
+                     ": unknown format; expected a directory with CTF traces, a kernel log (dmesg, /dev/kmsg, syslog "
+                     "or journalctl), " +
                      "a job's output, or the text of ftrace or trace-cmd");
   }
   log_.inputs.push_back({printable(name(), 1024), has_facts_                    ? "facts"

@@ -18,10 +18,18 @@ Bytes load(const char* from) {
   return bytes;
 }
 
-// Bytes above 127 are negative.
+// A control character, an entity, or how line_cleaner.cpp's replacements begin. Progress bars are drawn with others.
 template <typename Byte>
-auto is_unusual(Byte byte) {
-  return ((byte < ' ') & (byte != '\n') & (byte != '\r')) | (byte == '&');
+auto is_unusual(Byte byte, Byte next) {
+  constexpr signed char kC2 = -0x3e, kE2 = -0x1e, kEF = -0x11, k89 = -0x77;
+  return ((byte >= 0) & (byte < ' ') & (byte != '\n') & (byte != '\r')) | (byte == '&') | (byte == kC2) |
+         (byte == kEF) | ((byte == kE2) & (next < k89));
+}
+
+bool any(Bytes bytes) {
+  std::array<std::uint64_t, 2> halves{};
+  std::memcpy(halves.data(), &bytes, kWidth);
+  return (halves[0] | halves[1]) != 0;
 }
 
 }  // namespace
@@ -39,16 +47,25 @@ std::size_t count_lines(std::string_view text) {
   return lines + static_cast<std::size_t>(std::count(text.begin(), text.end(), '\n'));
 }
 
-bool has_only_plain_words(std::string_view text) {
-  Bytes found{};
-  const std::size_t vectors = text.size() / kWidth;
-#pragma GCC unroll 4
-  for (std::size_t i = 0; i < vectors; ++i) found |= is_unusual(load(text.data() + i * kWidth));
-  text.remove_prefix(vectors * kWidth);
-  std::array<std::uint64_t, 2> halves{};
-  std::memcpy(halves.data(), &found, kWidth);
-  return (halves[0] | halves[1]) == 0 &&
-         std::none_of(text.begin(), text.end(), [](char c) { return is_unusual(static_cast<signed char>(c)); });
+std::size_t find_unusual(std::string_view text) {
+  constexpr std::size_t kStep = 4 * kWidth;
+  std::size_t at = 0;
+  for (; at + kStep < text.size(); at += kStep) {
+    const auto in_step = [&](auto test) {
+      const char* from = text.data() + at;
+      return any(test(from) | test(from + kWidth) | test(from + 2 * kWidth) | test(from + 3 * kWidth));
+    };
+    // Bytes above 127 are negative.
+    if (in_step([](const char* from) { return ((load(from) < ' ') & (load(from) != '\n')) | (load(from) == '&'); }) &&
+        in_step([](const char* from) { return is_unusual(load(from), load(from + 1)); }))
+      break;
+  }
+  for (; at < text.size(); ++at) {
+    if (is_unusual(static_cast<signed char>(text[at]),
+                   static_cast<signed char>(text[std::min(at + 1, text.size() - 1)])) != 0)
+      return at;
+  }
+  return std::string_view::npos;
 }
 
 }  // namespace cmwatch

@@ -7,7 +7,7 @@
 namespace cmwatch {
 
 std::size_t count_lines(std::string_view text);
-// Whether cleaning would leave each of its words as it is.
-bool has_only_plain_words(std::string_view text);
+// The first byte of a word that cleaning might change, or npos.
+std::size_t find_unusual(std::string_view text);
 
 }  // namespace cmwatch

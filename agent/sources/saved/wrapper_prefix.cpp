@@ -1,5 +1,7 @@
 #include "agent/sources/saved/wrapper_prefix.h"
 
+#include <tuple>
+
 #include "probes/events/text.h"
 
 namespace cmwatch {
@@ -12,9 +14,9 @@ bool is_rank(std::string_view text) {
   return !text.empty() && text.size() <= 6 && text.find_first_not_of(kDigits) == std::string_view::npos;
 }
 
-bool take(LogLine& line, std::size_t length, std::string_view rank) {
+bool take(LogLine& line, std::size_t length, std::string_view rank, bool is_global = true) {
   line.message.remove_prefix(length);
-  if (!rank.empty()) line.rank = rank;
+  if (!rank.empty()) std::tie(line.rank, line.rank_is_global) = std::pair(rank, is_global);
   line.has_prefix = true;
   return true;
 }
@@ -48,7 +50,8 @@ bool take_bracketed(LogLine& line) {
   if (rest.starts_with(':')) {
     const auto name = inside.substr(0, inside.find_last_not_of(kDigits) + 1);
     const auto rank = inside.substr(name.size());
-    return is_rank(rank) && !name.empty() && name.find_first_of(" :.") == name.npos && take(line, end + 2, rank);
+    return is_rank(rank) && !name.empty() && name.find_first_of(" :.") == name.npos &&
+           take(line, end + 2, rank, name == "rank");
   }
   return !rest.starts_with(' ') && take_mpirun_tag(line, inside, rest);
 }
@@ -63,10 +66,10 @@ bool take_wrapper(LogLine& line) {
   if (line.stamp.clock == Clock::utc && (text.starts_with("stdout F ") || text.starts_with("stderr F "))) {
     return take(line, std::string_view("stdout F ").size(), {});
   }
-  // srun -l: "3: "
+  // srun -l: "3: ". One task may start several ranks.
   const auto rank = text.substr(0, text.find_first_not_of(kDigits));
   const auto rest = text.substr(rank.size());
-  return is_rank(rank) && (rest.starts_with(": ") || rest == ":") && take(line, rank.size() + 1, rank);
+  return is_rank(rank) && (rest.starts_with(": ") || rest == ":") && take(line, rank.size() + 1, rank, false);
 }
 
 }  // namespace cmwatch
