@@ -70,13 +70,29 @@ void format_address(const sockaddr* address, AddressText& out) {
   *std::to_chars(at, end, port).ptr = '\0';
 }
 
-std::string format_address_bytes(std::string_view bytes) {
-  if (bytes.empty()) return {};
-  sockaddr_in6 storage{};  // the longest that is spelled
-  std::memcpy(&storage, bytes.data(), std::min(bytes.size(), sizeof storage));
-  AddressText text;
-  format_address(reinterpret_cast<const sockaddr*>(&storage), text);
-  return text.data();
+// Each event of a connection repeats its two addresses, so the latest are kept as text.
+std::string_view format_address_bytes(std::string_view bytes) {
+  struct Spelled {
+    std::array<std::uint64_t, 3> words{};  // of a sockaddr_in6, up to its scope
+    AddressText text{};
+    std::size_t size = 0;
+  };
+  thread_local std::array<Spelled, 16> latest;
+  std::array<std::uint64_t, 4> words{};
+  if (bytes.size() >= sizeof(Spelled::words)) {
+    std::memcpy(words.data(), bytes.data(), sizeof(Spelled::words));
+  } else if (!bytes.empty()) {
+    std::memcpy(words.data(), bytes.data(), bytes.size());
+  }
+  Spelled& known = latest[(words[0] ^ words[2]) * 0x9e3779b97f4a7c15 >> 60U];
+  if (known.words[0] != words[0] || known.words[1] != words[1] || known.words[2] != words[2]) {
+    sockaddr_in6 address{};
+    std::memcpy(&address, words.data(), sizeof address);
+    format_address(reinterpret_cast<const sockaddr*>(&address), known.text);
+    known.words = {words[0], words[1], words[2]};
+    known.size = std::strlen(known.text.data());
+  }
+  return {known.text.data(), known.size};
 }
 
 std::string format_gid(const std::array<std::uint8_t, 16>& gid) {

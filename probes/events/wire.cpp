@@ -12,7 +12,6 @@ constexpr std::uint32_t kMagic = 0x4b574d43;  // "CMWK"
 constexpr std::size_t kGreetingSize = 16;
 constexpr std::size_t kMaxFrame = 8 * kMaxText;
 
-// A frame takes one allocation of its own size.
 template <bool Measures>
 struct Writer {
   char* at = nullptr;
@@ -34,13 +33,12 @@ struct Writer {
 };
 
 template <typename Write>
-std::string written(Write write) {
+[[gnu::flatten]] void append_written(std::string& bytes, Write write) {
   Writer<true> measure;
   write(measure, 0);
-  std::string bytes(measure.size, '\0');
-  Writer<false> out{bytes.data()};
-  write(out, bytes.size());
-  return bytes;
+  bytes.resize(bytes.size() + measure.size);
+  Writer<false> out{bytes.data() + bytes.size() - measure.size};
+  write(out, measure.size);
 }
 
 struct Reader {
@@ -76,16 +74,30 @@ void each_field(Codec& codec, Record& e) {
 }  // namespace
 
 std::string encode_greeting(std::uint64_t instance) {
-  return written([&](auto& out, std::size_t /*size*/) {
+  std::string bytes;
+  append_written(bytes, [&](auto& out, std::size_t /*size*/) {
     out(kMagic);
     out(kVersion);
     out(instance);
   });
+  return bytes;
 }
 
 std::string encode(std::uint64_t sequence, const Event& event) {
+  std::string frame;
+  append(frame, sequence, event);
+  return frame;
+}
+
+std::size_t frame_size(std::string_view frames) {
+  std::uint32_t size = 0;
+  std::memcpy(&size, frames.data(), sizeof size);
+  return sizeof size + size;
+}
+
+void append(std::string& frames, std::uint64_t sequence, const Event& event) {
   const v1::Record record = v1::flatten(event);
-  return written([&](auto& out, std::size_t size) {
+  append_written(frames, [&](auto& out, std::size_t size) {
     out(static_cast<std::uint32_t>(size - sizeof(std::uint32_t)));
     out(sequence);
     each_field(out, record);
@@ -116,29 +128,28 @@ bool Decoder::read_greeting() {
   return true;
 }
 
-std::optional<Frame> Decoder::next() {
-  if (!error_.empty() || (!instance_ && !read_greeting())) return std::nullopt;
+[[gnu::flatten]] Frame* Decoder::next() {
+  if (!error_.empty() || (!instance_ && !read_greeting())) return nullptr;
   Reader stream{std::string_view(buffer_).substr(offset_)};
   std::uint32_t size = 0;
   stream(size);
   if (size > kMaxFrame) error_ = "oversized frame";
   Reader in{stream.take(size)};
-  if (!stream.complete || !error_.empty()) return std::nullopt;
+  if (!stream.complete || !error_.empty()) return nullptr;
   offset_ += sizeof size + size;
 
-  Frame frame;
-  in(frame.sequence);
+  in(frame_.sequence);
   v1::Record record;
   each_field(in, record);
   if (std::uint32_t user = 0; in.bytes.size() >= sizeof user) {  // only a frame that has an owner ends with its user
     in(user);
     record.pid_namespace = user;
   }
-  if (!in.complete || !v1::lift(record, frame.event)) {
+  if (!in.complete || !v1::lift(record, frame_.event)) {
     error_ = "malformed frame";
-    return std::nullopt;
+    return nullptr;
   }
-  return frame;
+  return &frame_;
 }
 
 }  // namespace cmwatch::wire

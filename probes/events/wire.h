@@ -19,19 +19,23 @@ struct Frame {
 
 // `instance` differs for each run of the probe; sequence numbers belong to it.
 std::string encode_greeting(std::uint64_t instance);
+void append(std::string& frames, std::uint64_t sequence, const Event& event);
 std::string encode(std::uint64_t sequence, const Event& event);
+// Of the frame that `frames` begins with, which must be one of ours.
+std::size_t frame_size(std::string_view frames);
 
 class Decoder {
  public:
   void feed(std::string_view bytes);
-  // Nothing if more bytes are needed, or if error() is set. Kinds from a later version are skipped as ticks.
-  std::optional<Frame> next();
+  // Null if more bytes are needed, or if error() is set; valid until the next call. A later version's kinds are ticks.
+  Frame* next();
   std::optional<std::uint64_t> instance() const { return instance_; }
   const std::string& error() const { return error_; }
 
  private:
   bool read_greeting();
 
+  Frame frame_;
   std::string buffer_;
   std::size_t offset_ = 0;
   std::optional<std::uint64_t> instance_;

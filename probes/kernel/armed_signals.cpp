@@ -142,7 +142,8 @@ bool ArmedSignals::enable(const Signal& signal) {
   if (!format) return false;
   const std::uint16_t type = format->type;
   types_[&signal] = type;
-  armed_[type] = {&signal, std::move(*format)};
+  if (type >= armed_.size()) armed_.resize(type + 1U);
+  armed_[type] = std::make_unique<Armed>(Armed{&signal, *format});
   return true;
 }
 
@@ -151,7 +152,7 @@ void ArmedSignals::forget(const Signal& signal) {
   if (!type) return;
   // Another signal may have inherited the type already.
   if (const Armed* armed = find(type.mapped()); armed != nullptr && armed->signal == &signal)
-    armed_.erase(type.mapped());
+    armed_[type.mapped()].reset();
 }
 
 void ArmedSignals::check_hits(const EventSink& losses) {
@@ -178,11 +179,6 @@ void ArmedSignals::check_hits(const EventSink& losses) {
     losses(loss_event(monotonic_now(), Source::kprobe, total - known, "missed hits on " + probe));
     known = total;
   }
-}
-
-const ArmedSignals::Armed* ArmedSignals::find(std::uint16_t type) const {
-  const auto found = armed_.find(type);
-  return found == armed_.end() ? nullptr : &found->second;
 }
 
 Event ArmedSignals::tracepoint_coverage() const {

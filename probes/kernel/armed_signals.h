@@ -31,7 +31,7 @@ class ArmedSignals {
 
   void give_up_on_qps(std::string why) { why_qps_are_unread_ = std::move(why); }
 
-  const Armed* find(std::uint16_t type) const;
+  const Armed* find(std::uint16_t type) const { return type < armed_.size() ? armed_[type].get() : nullptr; }
   Event tracepoint_coverage() const;
   Event kprobe_coverage() const;
   bool is_armed(const Signal& signal) const { return types_.contains(&signal); }
@@ -50,7 +50,7 @@ class ArmedSignals {
   TraceInstance& instance_;
   Kprobes kprobes_;
   std::optional<Result<BtfLayouts>> layouts_;  // only during a refresh that needs them
-  std::map<std::uint16_t, Armed> armed_;
+  std::vector<std::unique_ptr<Armed>> armed_;  // by type
   std::map<const Signal*, std::uint16_t> types_;
   std::map<const Signal*, std::uint64_t> tried_generation_;  // a refused kprobe waits for its module's next load
   std::map<std::string, std::int64_t> missed_;

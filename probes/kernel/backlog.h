@@ -15,16 +15,21 @@ class Backlog {
 
   void append(const Event& event);
   // The sequence number that the next event will get.
-  std::uint64_t end() const { return first_ + frames_.size(); }
+  std::uint64_t end() const { return end_; }
   // About `limit` bytes of frames from `next` on, which it advances. If frames before them have been dropped, the
   // coverage that held at that point comes first.
   std::string read(std::uint64_t& next, std::size_t limit) const;
 
  private:
+  struct Block {
+    std::uint64_t first = 0;  // the sequence number of its first frame
+    std::string frames{};
+  };
+
   std::size_t max_bytes_;
   std::size_t bytes_ = 0;
-  std::uint64_t first_ = 1;
-  std::deque<std::string> frames_;
+  std::uint64_t end_ = 1;
+  std::deque<Block> blocks_;
   std::map<std::uint64_t, Event> coverage_changes_;  // among the frames, by sequence
   std::map<Source, Event> coverage_at_head_;
 };

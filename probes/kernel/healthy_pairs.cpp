@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "probes/events/address.h"
+
 namespace cmwatch::kernel {
 namespace {
 
@@ -28,19 +30,78 @@ void drop_destroy(Event*& entry, std::span<Event*> ahead) {
   if (next != nullptr && (*next)->is<CmDestroyReturned>()) entry = *next = nullptr;
 }
 
-void drop_send(Event*& event, MadPosted& post, std::span<Event*> ahead) {
-  const bool unanswered = post.message == Message::rtu || post.message == Message::drep;
+// `awaits_nothing`: no answer is due, or it has come.
+void drop_send(Event*& event, MadPosted& post, std::span<Event*> ahead, bool awaits_nothing) {
   Event** next = next_word(*event, ahead, [&](const Event& later) {
     const auto* done = later.as<MadCompleted>();
     // A completion that we pass on must not overtake another: the agent relies on their order.
     return done != nullptr && done->device_index == post.device_index && done->port == post.port &&
-           (!unanswered || done->transaction == post.transaction);
+           (!awaits_nothing || done->transaction == post.transaction);
   });
   const auto* done = next != nullptr ? (*next)->as<MadCompleted>() : nullptr;
   if (done == nullptr || done->transaction != post.transaction || done->status != WcStatus::success) return;
   *next = nullptr;
   post.completed = true;
-  if (unanswered) event = nullptr;
+  if (awaits_nothing) event = nullptr;
+}
+
+bool is_same_id(const Event& a, const Event& b) {
+  return a.id == b.id && a.source == b.source && a.destination == b.destination;
+}
+
+bool raises(const Event& event, CmEvent type) {
+  const auto* raised = event.as<CmEventRaised>();
+  return raised != nullptr && raised->type == type && raised->status == 0;
+}
+
+bool sends(const Event& event, Message message) {
+  const auto* sent = event.as<MessageSent>();
+  return sent != nullptr && sent->message == message;
+}
+
+// The event that gives the id its number can name the device itself.
+void merge_attach(Event*& attach, std::span<Event*> ahead) {
+  Event** next = next_word(*attach, ahead, [&](const Event& later) { return later.tid == attach->tid; });
+  if (next == nullptr || attach->destination.empty()) return;
+  Event& birth = **next;
+  if ((!raises(birth, CmEvent::addr_resolved) && !raises(birth, CmEvent::connect_request)) ||
+      birth.source != attach->source || birth.destination != attach->destination)
+    return;
+  birth.device = attach->device;
+  attach = nullptr;
+}
+
+// It names the owner of an attempt that gets no further. A kernel consumer's has a return of its own.
+void drop_resolve(Event*& resolve, std::span<Event*> ahead) {
+  Event** next = next_word(*resolve, ahead, [&](const Event& later) {
+    return later.is<ResolveReturned>() ? later.tid == resolve->tid
+                                       : sends(later, Message::req) && later.destination == resolve->destination &&
+                                             port_of(later.source) == port_of(resolve->source);
+  });
+  if (next != nullptr && (*next)->is<MessageSent>() && (*next)->pid == resolve->pid) resolve = nullptr;
+}
+
+void drop_response(Event*& response, std::span<Event*> ahead) {
+  Event** next = next_word(*response, ahead, [&](const Event& later) { return is_same_id(later, *response); });
+  if (next != nullptr && sends(**next, Message::rtu)) response = nullptr;
+}
+
+// A disconnect that the peer has answered, and its request.
+void drop_disconnect(Event*& call, std::span<Event*> ahead) {
+  Event** next = next_word(*call, ahead, [&](const Event& later) { return is_same_id(later, *call); });
+  if (next == nullptr || call->destination.empty() || !raises(**next, CmEvent::disconnected)) return;
+  Event** sent =
+      next_word(*call, ahead, [&](const Event& later) { return later.tid == call->tid && later.is<MadPosted>(); });
+  call = nullptr;
+  MadPosted* post = sent != nullptr && sent < next ? (*sent)->payload.as<MadPosted>() : nullptr;
+  if (post != nullptr && post->message == Message::dreq && !post->retry)
+    drop_send(*sent, *post, ahead.subspan(static_cast<std::size_t>(sent - ahead.data()) + 1), true);
+}
+
+// The call that answers the peer's disconnect changes nothing.
+void drop_reply(const Event& disconnected, std::span<Event*> ahead) {
+  Event** next = next_word(disconnected, ahead, [&](const Event& later) { return is_same_id(later, disconnected); });
+  if (next != nullptr && !disconnected.destination.empty() && (*next)->is<DisconnectCalled>()) *next = nullptr;
 }
 
 }  // namespace
@@ -51,9 +112,19 @@ void drop_healthy_pairs(std::span<Event*> events) {
     if (event == nullptr) continue;
     const auto ahead = events.subspan(i + 1, std::min(kLookAhead, events.size() - i - 1));
     if (auto* post = event->payload.as<MadPosted>()) {
-      drop_send(event, *post, ahead);
+      drop_send(event, *post, ahead, post->message == Message::rtu || post->message == Message::drep);
     } else if (event->is<CmDestroyEntered>()) {
       drop_destroy(event, ahead);
+    } else if (event->is<IdAttached>()) {
+      merge_attach(event, ahead);
+    } else if (event->is<ResolveBegan>()) {
+      drop_resolve(event, ahead);
+    } else if (event->is<DisconnectCalled>()) {
+      drop_disconnect(event, ahead);
+    } else if (raises(*event, CmEvent::connect_response)) {
+      drop_response(event, ahead);
+    } else if (raises(*event, CmEvent::disconnected)) {
+      drop_reply(*event, ahead);
     }
   }
 }

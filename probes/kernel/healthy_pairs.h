@@ -1,5 +1,5 @@
-// A destroy that returned at once, and a send that expects no answer and completed at once, tell the agent nothing.
-// Any other send that completed at once needs only one event. That saves a third of a connection's events.
+// An event that only begins a wait tells the agent nothing if that wait has ended well at once, and so is dropped or
+// merged into the next. Whatever fails, or takes its time, keeps all its events.
 #pragma once
 
 #include <span>

@@ -78,7 +78,7 @@ bool KernelProbe::wait(int stop, Nanos deadline) {
 
 void KernelProbe::refresh() {
   if (!tracer_ && monotonic_now() >= next_tracer_start_) {
-    auto started = Tracer::start(options_.tracer, hold_);
+    auto started = Tracer::start(options_.tracer, merger_);
     if (started) tracer_ = std::move(*started);
     tracer_error_ = started ? "" : is_locked_down() ? kLockedDown : started.error().message;
     next_tracer_start_ = monotonic_now() + kTracerRetryPeriod;

@@ -165,8 +165,8 @@ Result<std::vector<CmId>> cm_ids(std::uint32_t device) {
                    .qp = id.number(RDMA_NLDEV_ATTR_RES_LQPN),
                    .thread = id.number(RDMA_NLDEV_ATTR_RES_PID).value_or(0),
                    .module = id.text(RDMA_NLDEV_ATTR_RES_KERN_NAME),
-                   .source = format_address_bytes(id.bytes(RDMA_NLDEV_ATTR_RES_SRC_ADDR)),
-                   .destination = format_address_bytes(id.bytes(RDMA_NLDEV_ATTR_RES_DST_ADDR))});
+                   .source = std::string(format_address_bytes(id.bytes(RDMA_NLDEV_ATTR_RES_SRC_ADDR))),
+                   .destination = std::string(format_address_bytes(id.bytes(RDMA_NLDEV_ATTR_RES_DST_ADDR)))});
   };
   const auto done =
       dump_table(RDMA_NLDEV_CMD_RES_CM_ID_GET, device, RDMA_NLDEV_ATTR_RES_CM_ID, RDMA_NLDEV_ATTR_RES_CM_ID_ENTRY, add);

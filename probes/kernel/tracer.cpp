@@ -14,7 +14,7 @@ bool is_worth_sending(const Event& event) {
   // A new device raises these before its address is learnt, and netlink then gives its ports' state.
   if (event.is<PortEvent>()) return !event.device.empty();
   const auto* returned = event.as<ResolveReturned>();
-  return returned == nullptr || returned->error != 0 || returned->module != "rdma_ucm";
+  return returned == nullptr || returned->error != 0 || returned->module != std::string_view("rdma_ucm");
 }
 
 std::uint64_t random_salt() {
@@ -32,20 +32,20 @@ std::uint64_t hide_address(std::uint64_t address, std::uint64_t salt) {
 
 }  // namespace
 
-Result<std::unique_ptr<Tracer>> Tracer::start(const TracerOptions& options, EventSink sink) {
+Result<std::unique_ptr<Tracer>> Tracer::start(const TracerOptions& options, TimeMerger& merger) {
   auto instance = TraceInstance::create(options.buffer_kib);
   if (!instance) return instance.error();
-  std::unique_ptr<Tracer> tracer(new Tracer(std::move(*instance), options, std::move(sink)));
+  std::unique_ptr<Tracer> tracer(new Tracer(std::move(*instance), options, merger));
   if (tracer->buffers_.empty()) return errno_error("cannot open the trace buffers");
   return tracer;
 }
 
-Tracer::Tracer(std::unique_ptr<TraceInstance> instance, const TracerOptions& options, EventSink sink)
+Tracer::Tracer(std::unique_ptr<TraceInstance> instance, const TracerOptions& options, TimeMerger& merger)
     : instance_(std::move(instance)),
       buffers_(*instance_, options.buffer_kib),
       signals_(*instance_, options.kprobes),
       threads_([this] { return instance_->saved_thread_names(); }, options.prober_uid),
-      sink_(std::move(sink)),
+      merger_(merger),
       salt_(random_salt()) {}
 
 void Tracer::drain() {
@@ -74,12 +74,13 @@ void Tracer::accept_record(Nanos time, std::string_view data) {
     return;
   }
   const Record record(armed->format, data);
-  signals::Hit hit{{.time = time,
-                    .origin = signal.is_kprobe() ? Origin::kprobe : Origin::tracefs,
-                    .tid = record.uint32({"common_pid"})}};
-  signal.read(record, hit);
+  signals::Hit& hit = merger_.place();
   Event& event = hit.event;
-  if (&signal == &signals::device_lookup()) {
+  event.time = time;
+  event.origin = signal.is_kprobe() ? Origin::kprobe : Origin::tracefs;
+  event.tid = record.uint32({"common_pid"});
+  signal.read(record, hit);
+  if (&signal == &device_lookup_) {
     if (event.tid == static_cast<std::uint32_t>(::gettid())) devices_.looked_up(hit.device_address);
     return;
   }
@@ -101,7 +102,7 @@ void Tracer::accept_record(Nanos time, std::string_view data) {
     event.process = who.name;
     event.workload = who.workload;
   }
-  sink_(event);
+  merger_.keep();
 }
 
 void Tracer::replace_kernel_addresses(signals::Hit& hit) {

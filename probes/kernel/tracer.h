@@ -8,6 +8,7 @@
 #include "probes/kernel/device_names.h"
 #include "probes/kernel/kernel_symbols.h"
 #include "probes/kernel/thread_names.h"
+#include "probes/kernel/time_merger.h"
 #include "probes/kernel/trace_buffers.h"
 
 namespace cmwatch::kernel {
@@ -20,8 +21,7 @@ struct TracerOptions {
 
 class Tracer {
  public:
-  // Events reach `sink` in time order for each CPU only.
-  static Result<std::unique_ptr<Tracer>> start(const TracerOptions& options, EventSink sink);
+  static Result<std::unique_ptr<Tracer>> start(const TracerOptions& options, TimeMerger& merger);
 
   void add_descriptors(std::vector<pollfd>& descriptors) const { buffers_.add_descriptors(descriptors); }
   void drain();
@@ -31,7 +31,7 @@ class Tracer {
   const ArmedSignals& signals() const { return signals_; }
 
  private:
-  Tracer(std::unique_ptr<TraceInstance> instance, const TracerOptions& options, EventSink sink);
+  Tracer(std::unique_ptr<TraceInstance> instance, const TracerOptions& options, TimeMerger& merger);
   void accept_record(Nanos time, std::string_view data);
   void replace_kernel_addresses(signals::Hit& hit);
   std::string module_at(std::uint64_t address);
@@ -41,10 +41,12 @@ class Tracer {
   TraceBuffers buffers_;
   ArmedSignals signals_;
   ThreadNames threads_;
-  EventSink sink_;
+  TimeMerger& merger_;
+  EventSink sink_ = [this](const Event& loss) { merger_.add(loss); };
   std::uint64_t salt_;
   bool wants_refresh_ = true;
   std::optional<ModuleMap> modules_;
+  const Signal& device_lookup_ = signals::device_lookup();
   DeviceNames devices_;
   bool layout_fits_ = false;
   int misreads_ = 0;

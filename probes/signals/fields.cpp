@@ -43,25 +43,25 @@ std::string_view TextFields::from(const Field& field) const {
 
 std::string_view TextFields::word(const Field& field) const { return until_any(from(field), " ,"); }
 
-std::int64_t TextFields::number(const Field& field, std::span<const std::string_view> names) const {
-  const auto spelled = word(field);
-  if (const auto value = parse_number(spelled)) return *value;
+std::int64_t TextFields::spelled(const Field& field, std::span<const std::string_view> names) const {
+  const auto given = word(field);
+  if (const auto value = parse_number(given)) return *value;
   if (names.empty()) {
     complete_ = complete_ && field.optional;
     return 0;
   }
-  const std::string wanted = lower_case(spelled.starts_with("REJ_") ? spelled.substr(4) : spelled);
+  const std::string wanted = lower_case(given.starts_with("REJ_") ? given.substr(4) : given);
   const auto known = std::find(names.begin(), names.end(), wanted);
   return known != names.end() ? known - names.begin() : -1;
 }
 
 std::string TextFields::text(const Field& field) const { return printable(word(field), 64); }
 
-std::string TextFields::address(const Field& field) const {
-  if (from(field).starts_with('{')) return format_address_bytes(bytes(field));
-  const auto spelled = word(field);
-  const bool unset = !contains(spelled, ":") || (is_wildcard(spelled) && port_of(spelled) == "0");
-  return unset ? std::string() : printable(spelled, 64);
+std::string_view TextFields::address(const Field& field) const {
+  if (from(field).starts_with('{')) return address_ = format_address_bytes(bytes(field));
+  const auto given = word(field);
+  const bool unset = !contains(given, ":") || (is_wildcard(given) && port_of(given) == "0");
+  return address_ = unset ? std::string() : printable(given, 64);
 }
 
 // An array of 32-bit words: "{0x2f1d0002,0x10200c0}"

@@ -7,6 +7,7 @@
 #include <string_view>
 
 #include "probes/events/names.h"
+#include "probes/signals/record_layout.h"
 
 namespace cmwatch::signals {
 
@@ -20,23 +21,37 @@ struct Field {
   bool optional = false;
 };
 
+// A field that is missing reads as zero or empty.
 class Fields {
  public:
   virtual ~Fields() = default;
 
-  // A field that is missing reads as zero or empty. Text may spell a number as one of `names`.
-  virtual std::int64_t number(const Field& field, std::span<const std::string_view> names = {}) const = 0;
+  // Text may spell a number as one of `names`.
+  [[gnu::always_inline]] std::int64_t number(const Field& field, std::span<const std::string_view> names = {}) const {
+    return layout_ != nullptr ? layout_->number(RecordLayout::key_of(field.name), record_)
+                              : spelled(Field(field), names);
+  }
   virtual std::string text(const Field& field) const = 0;
-  // A sockaddr, as address.h spells it.
-  virtual std::string address(const Field& field) const = 0;
+  // A sockaddr, as address.h spells it. The result lasts until the next call.
+  virtual std::string_view address(const Field& field) const = 0;
 
-  int int32(const Field& field) const { return static_cast<int>(number(field)); }
-  std::uint32_t uint32(const Field& field) const { return static_cast<std::uint32_t>(number(field)); }
-  std::uint64_t uint64(const Field& field) const { return static_cast<std::uint64_t>(number(field)); }
+  [[gnu::always_inline]] int int32(const Field& field) const { return static_cast<int>(number(field)); }
+  [[gnu::always_inline]] std::uint32_t uint32(const Field& field) const {
+    return static_cast<std::uint32_t>(number(field));
+  }
+  [[gnu::always_inline]] std::uint64_t uint64(const Field& field) const {
+    return static_cast<std::uint64_t>(number(field));
+  }
   template <typename Enum>
-  std::optional<Enum> enumerator(const Field& field) const {
+  [[gnu::always_inline]] std::optional<Enum> enumerator(const Field& field) const {
     return to_enum<Enum>(number(field, kNames<Enum>));
   }
+
+ protected:
+  virtual std::int64_t spelled(const Field& /*field*/, std::span<const std::string_view> /*names*/) const { return 0; }
+
+  const RecordLayout* layout_ = nullptr;  // null for text
+  std::string_view record_;
 };
 
 // What follows the signal's name on a line of tracefs, `trace-cmd report` or `perf script`.
@@ -44,18 +59,19 @@ class TextFields final : public Fields {
  public:
   explicit TextFields(std::string_view line) : line_(line) {}
 
-  std::int64_t number(const Field& field, std::span<const std::string_view> names = {}) const override;
   std::string text(const Field& field) const override;
-  std::string address(const Field& field) const override;
+  std::string_view address(const Field& field) const override;
   // False once a field that is not optional was missing: the line is cut short.
   bool complete() const { return complete_; }
 
  private:
+  std::int64_t spelled(const Field& field, std::span<const std::string_view> names) const override;
   std::string_view from(const Field& field) const;
   std::string_view word(const Field& field) const;
   std::string bytes(const Field& field) const;
 
   std::string_view line_;
+  mutable std::string address_;
   mutable bool complete_ = true;
 };
 

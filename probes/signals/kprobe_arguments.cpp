@@ -45,7 +45,7 @@ std::string fetch_address(std::string_view name, std::size_t offset, const std::
   return text;
 }
 
-std::string read_address(const Fields& fields, std::string_view name) {
+std::string_view read_address(const Fields& fields, std::string_view name) {
   std::array<std::uint64_t, kAddressWords> words{};
   std::string field = std::string(name) + "0";
   for (std::uint64_t& word : words) {

@@ -22,7 +22,7 @@ constexpr std::uint32_t kHasGid = 1;
 using Gid = std::array<std::uint8_t, 16>;
 
 // A fetch of 64 bits costs what one of 8 does, so a GID comes in two halves.
-Gid gid_of(const Fields& fields, std::string_view first, std::string_view second) {
+[[gnu::always_inline]] inline Gid gid_of(const Fields& fields, std::string_view first, std::string_view second) {
   return std::bit_cast<Gid>(std::array{fields.uint64({first}), fields.uint64({second})});
 }
 

@@ -231,7 +231,8 @@ Signal rpc(const char* name, Read read) {
 std::span<const Signal> tracepoints() {
   static const std::vector<Signal> signals{
       cma("cm_id_attach", attached, kNamesThread),
-      cma("cm_event_handler", event_raised, kEssential, "event != 15"),              // TIMEWAIT_EXIT says nothing
+      // ROUTE_RESOLVED and TIMEWAIT_EXIT say nothing.
+      cma("cm_event_handler", event_raised, kEssential, "event != 2 && event != 15"),
       cma("cm_event_done", event_handled, kEssential, "event == 4 && result != 0"),  // a request that is turned away
       cma("cm_send_req", sent<Message::req>, kEssential | kNamesThread),
       cma("cm_send_rep", sent<Message::rep>, kEssential | kNamesThread),

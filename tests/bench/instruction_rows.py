@@ -8,8 +8,8 @@ import time
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from harness import PRELOAD, PROGRAMS, Figure, losses, output, running_agent
-from support import CMWATCH
+from harness import PRELOAD, PROGRAMS, Figure, losses, output, running_agent, scratch
+from support import CMWATCH, wait_for
 
 ADDRESS = "192.0.2.1"
 CONNECTIONS = 500
@@ -26,23 +26,47 @@ def instructions() -> int:
     return int(line.split()[7])
 
 
-def per_connection(mode: str = "raw", prefix: Sequence[str] = (), settle: int = 1, address: str = ADDRESS) -> float:
-    """The difference between two runs, so that starting and idling cancel out."""
+def instructions_of(pattern: str) -> int:
+    """Of the live threads of the processes whose command lines match."""
+    pids = subprocess.run(["pgrep", "-f", pattern], capture_output=True, text=True).stdout.split()
+    threads = (thread for pid in pids for thread in Path(f"/proc/{pid}/task").iterdir())
+    return sum(int((thread / "schedstat").read_text().split()[0]) for thread in threads)
+
+
+def shares(mode: str = "raw", prefix: Sequence[str] = (), settle: int = 1, address: str = ADDRESS,
+           parts: Sequence[str] = ()) -> list[float]:
+    """For a connection: the whole host, then each of `parts`. Starting and idling cancel out between two runs."""
     command = [*prefix, str(PROGRAMS / "churn"), mode, address, str(next(ports))]
 
-    def run(count: int) -> int:
-        before = instructions()
+    def run(count: int) -> list[int]:
+        theirs, before = [instructions_of(part) for part in parts], instructions()
         subprocess.run([*command, str(count)], check=True)
         time.sleep(settle)
-        return instructions() - before
+        return [instructions() - before, *(instructions_of(part) - was for part, was in zip(parts, theirs))]
 
     with subprocess.Popen(command, stdout=subprocess.PIPE, start_new_session=True) as server:
         try:
             assert server.stdout is not None and server.stdout.readline()
             run(FEW)  # loads the files
-            return (run(FEW + CONNECTIONS) - run(FEW)) / CONNECTIONS
+            return [(many - few) / CONNECTIONS for many, few in zip(run(FEW + CONNECTIONS), run(FEW))]
         finally:
             os.killpg(server.pid, signal.SIGKILL)
+
+
+def per_connection(mode: str = "raw", prefix: Sequence[str] = (), settle: int = 1, address: str = ADDRESS) -> float:
+    return shares(mode, prefix, settle, address)[0]
+
+
+@contextlib.contextmanager
+def trace_cmd() -> Iterator[None]:
+    events = [f"-e{system}" for system in ("rdma_cma", "ib_cma", "ib_mad")]
+    with scratch() as directory, subprocess.Popen(["trace-cmd", "record", "-B", "bench", *events], cwd=directory,
+                                                  stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as recorder:
+        wait_for(lambda: list(directory.glob("trace.dat*cpu0")))
+        try:
+            yield
+        finally:
+            recorder.send_signal(signal.SIGINT)
 
 
 @contextlib.contextmanager
@@ -70,8 +94,13 @@ def connection() -> Iterator[Figure]:
         return Figure(what, cost / bare, "x", at_most, detail=f"{cost:,.0f} instructions; {bare:,.0f} without us")
 
     bare = per_connection()
+    with trace_cmd():
+        yield over_bare("trace-cmd record of rdma_cma, ib_cma and ib_mad", per_connection(settle=2))
     with running_agent(kernel=True) as agent:
-        yield over_bare("The whole host, for each connection", per_connection(settle=ROTATION), 1.3)
+        whole, probe, rest = shares(settle=ROTATION, parts=["cmwatch kernel-probe", "cmwatch agent|lttng-"])
+        yield over_bare("The whole host, for each connection", whole, 1.3)
+        yield Figure("  of which the probe", probe / 1000, "k", 45)
+        yield Figure("  of which the agent, with its recording", rest / 1000, "k", 95)
         if losses(agent.metrics()):
             raise RuntimeError("events were lost")
         traced = per_connection(prefix=[CMWATCH, "run", "--"], settle=ROTATION)

@@ -97,6 +97,46 @@ TEST(HealthyPairs, ACompletionOvertakesNoOtherAndCrossesNoLoss) {
   EXPECT_EQ(events, before);
 }
 
+TEST(HealthyPairs, AClientThatMeetsNoDelayKeepsOnlyItsBirthRequestSuccessAndEnd) {
+  const auto of_id = [](Payload what, const char* device = "") {
+    return Event{.id = 5, .source = "192.0.2.1:9", .destination = "192.0.2.2:1", .device = device, .payload = what};
+  };
+  const std::vector<Event> life{{.source = "0.0.0.0:9", .destination = "192.0.2.2:1", .payload = ResolveBegan{}},
+                                of_id(IdAttached{}, "hca"),
+                                of_id(CmEventRaised{CmEvent::addr_resolved}),
+                                of_id(MessageSent{Message::req}),
+                                of_id(CmEventRaised{CmEvent::connect_response}),
+                                of_id(MessageSent{Message::rtu}),
+                                of_id(DisconnectCalled{}),
+                                {.payload = MadPosted{.transaction = 1, .message = Message::dreq}},
+                                {.payload = MadCompleted{.transaction = 1}},
+                                of_id(CmEventRaised{CmEvent::disconnected}),
+                                of_id(DisconnectCalled{})};
+  std::vector<Event> events = life;
+  EXPECT_THAT(kept_of(events), ElementsAre(&events[2], &events[3], &events[5], &events[9]));
+  EXPECT_EQ(events[2].device, "hca");
+
+  events = life;
+  for (std::size_t i = 0; i < events.size(); ++i) events[i].time = static_cast<Nanos>(i) * kSecond;
+  EXPECT_EQ(kept_of(events).size(), life.size());
+
+  events = life;
+  events[2].payload = CmEventRaised{CmEvent::addr_error, -110};
+  events[3].payload = ResolveReturned{};
+  events[5].payload = MessageSent{Message::rej};
+  events[9].payload = CmEventRaised{CmEvent::disconnected, -110};
+  EXPECT_EQ(kept_of(events).size(), life.size() - 1) << "only the completion is merged";
+}
+
+TEST(Backlog, AReaderResumesInsideABlock) {
+  Backlog backlog(10'000 * kFrameSize);
+  std::uint64_t next = 1;
+  for (std::uint64_t sequence = 1; sequence < 100; sequence += 2) {
+    for (int i = 0; i < 2; ++i) backlog.append({.device = std::string(sequence, 'x')});
+    EXPECT_THAT(read_from(backlog, next), ElementsAre(numbered(sequence), numbered(sequence + 1)));
+  }
+}
+
 TEST(TimeMerger, SortsHoldsBackAndNeverGoesBackwards) {
   TimeMerger merger;
   for (const Nanos time : {10, 40, 20, 30}) merger.add({.time = time});

@@ -63,7 +63,9 @@ TEST(Socket, EachReleasedFrameMeansWhatItMeantAndIsWrittenAlike) {
   decoder.feed(released);
   std::string written = wire::encode_greeting(77);
   for (const Payload& payload : meant) {
-    const wire::Frame frame = decoder.next().value();
+    const wire::Frame* read = decoder.next();
+    ASSERT_NE(read, nullptr);
+    const wire::Frame frame = *read;
     EXPECT_TRUE(frame.event.payload == payload) << name(payload.kind());
     std::uint32_t size = 0;
     released.copy(reinterpret_cast<char*>(&size), sizeof size, written.size());

@@ -33,6 +33,7 @@ std::string step_text(const Event& event) {
 // At the first event that has its number.
 KernelId& KernelTracker::born(const Event& event, Side side) {
   ThreadHint& hint = threads_.of(event);
+  if (!event.device.empty()) ids_.attached(event);  // the probe has merged the two
   std::optional<Subject> attached = std::exchange(hint.attached, std::nullopt);
   if (attached && !attached->destination.empty() && attached->destination != event.destination) attached.reset();
 

@@ -46,9 +46,9 @@ void ProbeClient::drain(const EventSink& sink) {
     if (size < 0 && (errno == EAGAIN || errno == EINTR)) return;
     if (size <= 0) return disconnect(sink, "the kernel probe stopped");
     decoder_.feed({block.data(), static_cast<std::size_t>(size)});
-    while (auto frame = decoder_.next()) {
+    while (auto* frame = decoder_.next()) {
       accept_instance(decoder_.instance().value_or(0), sink);
-      accept_frame(std::move(*frame), sink);
+      accept_frame(*frame, sink);
     }
     if (!decoder_.error().empty()) return disconnect(sink, socket_ + ": " + decoder_.error());
     last_read_ = monotonic_now();
@@ -72,7 +72,7 @@ void ProbeClient::accept_instance(std::uint64_t instance, const EventSink& sink)
   probe_coverage_.clear();
 }
 
-void ProbeClient::accept_frame(wire::Frame frame, const EventSink& sink) {
+void ProbeClient::accept_frame(wire::Frame& frame, const EventSink& sink) {
   Event& event = frame.event;
   const bool seen = frame.sequence <= delivered_;
   const auto* state = event.as<Coverage>();

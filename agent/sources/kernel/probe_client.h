@@ -33,7 +33,7 @@ class ProbeClient {
   void drain(const EventSink& sink);
   void disconnect(const EventSink& sink, const std::string& why);
   void accept_instance(std::uint64_t instance, const EventSink& sink);
-  void accept_frame(wire::Frame frame, const EventSink& sink);
+  void accept_frame(wire::Frame& frame, const EventSink& sink);
   void report_down(const EventSink& sink, const std::string& why);
   void report(Event coverage, const EventSink& sink);
 

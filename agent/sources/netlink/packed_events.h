@@ -19,7 +19,7 @@ class PackedEvents {
     decoder.feed(wire::encode_greeting(0));
     for (const std::string& bytes : frames_) {
       decoder.feed(bytes);
-      if (auto frame = decoder.next()) visit(frame->event);
+      if (auto* frame = decoder.next()) visit(frame->event);
     }
   }
 
