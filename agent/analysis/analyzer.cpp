@@ -233,7 +233,7 @@ class Analyzer::Parts {
   }
 
   void booted(const Booted& boot) {
-    const std::string before = std::exchange(boot_id_, boot.boot_id);
+    const std::string before = std::exchange(boot_id_, boot.boot_id.text());
     if (before == boot.boot_id) return;
     if (!before.empty()) start_afresh(false);
     Fact fact = ledger_.witness().about(FactKind::booted, {});

@@ -9,11 +9,15 @@ namespace {
 
 constexpr std::size_t kLongestName = 64;
 
+std::string shown(const SocketAddress& address) {
+  return address.is_ip() ? address.text() : printable(address.label(), kLongestName);
+}
+
 }  // namespace
 
 Subject connection_of(const Event& event) {
-  return {.source = printable(event.source, kLongestName),
-          .destination = printable(event.destination, kLongestName),
+  return {.source = shown(event.source),
+          .destination = shown(event.destination),
           .device = printable(event.device, kLongestName)};
 }
 

@@ -49,7 +49,7 @@ void Monitor::consume_host_event(const Event& event) {
 
 // Their keys give the order in which a chunk repeats them.
 void Monitor::remember(const Event& event) {
-  const auto device_key = [&] { return "/" + event.device + "/"; };
+  const auto device_key = [&] { return "/" + event.device.text() + "/"; };
   const auto forget_device = [&] {
     std::erase_if(standing_, [&](const auto& item) { return item.first.starts_with(device_key()); });
   };
@@ -65,7 +65,7 @@ void Monitor::remember(const Event& event) {
   if (event.is<DeviceListed>()) standing_[device_key() + "index"] = event;
   if (const auto* gids = event.as<GidsListed>()) standing_[device_key() + "gids" + std::to_string(gids->port)] = event;
   if (const auto* known = event.as<PortKnown>(); known != nullptr && !known->is_accepted)
-    standing_["~" + event.device + "/" + std::to_string(known->port)] = event;
+    standing_["~" + event.device.text() + "/" + std::to_string(known->port)] = event;
   if (event.is<QpWatch>()) standing_[device_key() + "qps"] = event;
   if (const auto* port = event.as<PortListed>()) standing_[device_key() + std::to_string(port->port)] = event;
   // Netlink will say how it is now. Repeated in a later chunk, the old state would end the fault in a replay.
@@ -107,6 +107,14 @@ void Monitor::resume_recording() {
 void Monitor::consume_application_events(std::span<const Event> events) {
   const std::lock_guard lock(mutex_);
   for (const Event& event : events) analyzer_.consume(event);
+  bound_texts();
+}
+
+void Monitor::bound_texts() {
+  if (!TextId::is_table_full()) return;
+  for (const auto& [key, event] : standing_) keep_texts(event);
+  for (const Event& event : unwritten_) keep_texts(event);
+  TextId::forget_unused();
 }
 
 void Monitor::begin_host_chunk() {
@@ -144,6 +152,7 @@ void Monitor::close_windows(Nanos now) {
 void Monitor::flush_log(Nanos now) {
   const std::lock_guard lock(mutex_);
   close_windows(now);
+  bound_texts();
 }
 
 void Monitor::finish() {

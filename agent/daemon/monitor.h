@@ -52,6 +52,7 @@ class Monitor : private Observer {
   void remember(const Event& event);
   void record(const Event& event);
   void write(const Event& event);
+  void bound_texts();
   void close_windows(Nanos now);
 
   LogWriter& log_;

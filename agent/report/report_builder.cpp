@@ -166,7 +166,12 @@ class ReportBuilder::Host final : public Observer {
     }
     has_events_ = has_events_ || (!event.is<Coverage>() && !event.is<Tick>());
     const std::uint64_t line = event.origin == Origin::log ? ++shared_.lines : 0;
-    if (!analyzer_ && waiting_.size() < kFewEvents) return waiting_.push_back({event, line});
+    if (!analyzer_ && waiting_.size() < kFewEvents) {
+      // Its stream forgets the words when it reads on.
+      Event& kept = waiting_.emplace_back(event, line).first;
+      if (auto* sign = kept.payload.as<LoggedSign>()) sign->words = sign->words.text();
+      return;
+    }
     if (!analyzer_) start();
     analyze(event, line);
   }

@@ -57,7 +57,7 @@ void add_note(std::string& notes, std::string_view note) {
   if (notes.size() < kLongestNote && !contains(notes, note)) notes.append(notes.empty() ? "" : "; ").append(note);
 }
 
-void fill(std::string& missing, const std::string& known) {
+void fill(auto& missing, const auto& known) {
   if (missing.empty()) missing = known;
 }
 
@@ -98,7 +98,8 @@ FailureJoiner::Taken FailureJoiner::add(const Statement& statement, Speaker spea
       .is_timed_by_gap = statement.is_timed_by_gap};
   if (speaker == Speaker::driver) failure.event.device = failure.key;
   if (statement.rank != kNoRank && !contains(entry.workload, "rank:"))
-    failure.event.workload += (entry.workload.empty() ? "rank:" : " rank:") + std::to_string(statement.rank);
+    failure.event.workload =
+        failure.event.workload.text() + (entry.workload.empty() ? "rank:" : " rank:") + std::to_string(statement.rank);
   std::string key = failure.key;
   Instance instance = instances_.take(key).value_or(Instance{});
   if (statement.role == Role::forgets) return Taken::yes;
@@ -133,7 +134,7 @@ FailureJoiner::Taken FailureJoiner::place(Failure failure, Instance& instance) {
   const Event& event = failure.event;
   switch (failure.role) {
     case Role::opened:
-      if (!event.destination.empty()) instance.peer = event.destination;
+      if (!event.destination.empty()) instance.peer = event.destination.text();
       if (!event.device.empty()) instance.device = event.device;
       instance.opened = failure.timed ? std::optional(event.time) : std::nullopt;
       return Taken::yes;
@@ -305,11 +306,11 @@ void FailureJoiner::send(Failure& failure, Output& out) {
   Event event = failure.event;
   if (failure.sign.sign == Sign::device_removed) {
     event.payload = LoggedRemoval{std::exchange(event.process, {})};
-    event.workload.clear();
+    event.workload = {};
   } else {
     LoggedSign sign = failure.sign;
-    sign.words = SignWords{failure.quote, failure.note, failure.advice}.joined();
-    event.payload = std::move(sign);
+    sign.words = TextId::unshared(SignWords{failure.quote, failure.note, failure.advice}.joined());
+    event.payload = sign;
   }
   out.event(event, failure.tag);
 }

@@ -9,7 +9,6 @@
 #include <tuple>
 
 namespace cmwatch {
-namespace {
 
 // As inet_ntop spells it, in brackets: the first of the longest runs of zeros, if longer than one, becomes "::".
 char* write_ipv6(const in6_addr& address, AddressText& out) {
@@ -35,8 +34,6 @@ char* write_ipv6(const in6_addr& address, AddressText& out) {
   *at++ = ']';
   return at;
 }
-
-}  // namespace
 
 // inet_ntop goes through sprintf, which costs more than a tracepoint.
 char* write_ipv4(std::uint32_t big_endian, AddressText& out) {
@@ -68,31 +65,6 @@ void format_address(const sockaddr* address, AddressText& out) {
   }
   *at++ = ':';
   *std::to_chars(at, end, port).ptr = '\0';
-}
-
-// Each event of a connection repeats its two addresses, so the latest are kept as text.
-std::string_view format_address_bytes(std::string_view bytes) {
-  struct Spelled {
-    std::array<std::uint64_t, 3> words{};  // of a sockaddr_in6, up to its scope
-    AddressText text{};
-    std::size_t size = 0;
-  };
-  thread_local std::array<Spelled, 16> latest;
-  std::array<std::uint64_t, 4> words{};
-  if (bytes.size() >= sizeof(Spelled::words)) {
-    std::memcpy(words.data(), bytes.data(), sizeof(Spelled::words));
-  } else if (!bytes.empty()) {
-    std::memcpy(words.data(), bytes.data(), bytes.size());
-  }
-  Spelled& known = latest[(words[0] ^ words[2]) * 0x9e3779b97f4a7c15 >> 60U];
-  if (known.words[0] != words[0] || known.words[1] != words[1] || known.words[2] != words[2]) {
-    sockaddr_in6 address{};
-    std::memcpy(&address, words.data(), sizeof address);
-    format_address(reinterpret_cast<const sockaddr*>(&address), known.text);
-    known.words = {words[0], words[1], words[2]};
-    known.size = std::strlen(known.text.data());
-  }
-  return {known.text.data(), known.size};
 }
 
 std::string format_gid(const std::array<std::uint8_t, 16>& gid) {

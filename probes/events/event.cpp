@@ -1,31 +1,8 @@
 #include "probes/events/event.h"
 
-#include <type_traits>
+#include "probes/events/stored_event.h"
 
 namespace cmwatch {
-
-Payload::Payload(const Payload& other) : kind_(other.kind_) {
-  visit(other, [this]<typename Type>(const Type& value) { new (&storage_) Type(value); });
-}
-
-Payload::Payload(Payload&& other) noexcept : kind_(other.kind_) { take(other); }
-
-Payload& Payload::operator=(Payload other) noexcept {
-  destroy();
-  kind_ = other.kind_;
-  take(other);
-  return *this;
-}
-
-Payload::~Payload() { destroy(); }
-
-void Payload::destroy() {
-  visit(*this, []<typename Type>(Type& value) { value.~Type(); });
-}
-
-void Payload::take(Payload& other) {
-  visit(other, [this]<typename Type>(Type& value) { new (&storage_) Type(std::move(value)); });
-}
 
 Payload Payload::of_kind(Kind kind) {
 #define CMWATCH_DEFAULT(number, label, Type, ...) \
@@ -41,12 +18,19 @@ bool Payload::operator==(const Payload& other) const {
   return equal;
 }
 
-Event coverage_event(Nanos time, Source source, bool up, std::int64_t abilities, std::string why) {
-  return {.time = time, .payload = Coverage{source, up, abilities, std::move(why)}};
+void keep_texts(const Event& event) {
+  const v1::Slots slots = v1::slots_of(event);
+  for (const TextId id :
+       {event.source.label(), event.destination.label(), event.device, event.process, slots.workload, slots.text})
+    id.text();
 }
 
-Event loss_event(Nanos time, Source source, std::int64_t events, std::string why) {
-  return {.time = time, .payload = Loss{source, events, std::move(why)}};
+Event coverage_event(Nanos time, Source source, bool up, std::int64_t abilities, TextId why) {
+  return {.time = time, .payload = Coverage{source, up, abilities, why}};
+}
+
+Event loss_event(Nanos time, Source source, std::int64_t events, TextId why) {
+  return {.time = time, .payload = Loss{source, events, why}};
 }
 
 }  // namespace cmwatch

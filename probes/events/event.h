@@ -5,6 +5,7 @@
 #include <new>
 
 #include "probes/events/payloads.h"
+#include "probes/events/socket_address.h"
 
 namespace cmwatch {
 
@@ -63,13 +64,9 @@ CMWATCH_PAYLOADS(CMWATCH_PAYLOAD_TRAITS)
 class Payload {
  public:
   template <typename Type, Kind kKind = PayloadTraits<Type>::kind>
-  Payload(Type value) : kind_(kKind) {
-    new (&storage_) Type(std::move(value));
+  Payload(const Type& value) : kind_(kKind) {
+    new (&storage_) Type(value);
   }
-  Payload(const Payload& other);
-  Payload(Payload&& other) noexcept;
-  Payload& operator=(Payload other) noexcept;
-  ~Payload();
 
   // With its fields at their defaults.
   static Payload of_kind(Kind kind);
@@ -99,12 +96,8 @@ class Payload {
 #define CMWATCH_MEMBER(number, label, Type, ...) Type label;
   union Storage {
     Storage() {}
-    ~Storage() {}
     CMWATCH_PAYLOADS(CMWATCH_MEMBER)
   };
-
-  void destroy();
-  void take(Payload& other);
 
   Kind kind_;
   Storage storage_;
@@ -121,13 +114,13 @@ struct Event {
   std::uint32_t pid = 0;
   std::uint32_t tid = 0;
   std::uint32_t uid = kUnknownUser;  // of the owner, as the kernel or LTTng knows it
-  std::uint64_t pid_namespace = 0;
   std::uint64_t id = 0;
-  std::string source{};
-  std::string destination{};
-  std::string device{};
-  std::string process{};
-  std::string workload{};
+  SocketAddress source{};
+  SocketAddress destination{};
+  TextId device{};
+  TextId process{};
+  TextId workload{};
+  std::uint32_t pid_namespace = 0;  // its inode
   Payload payload = Tick{};
 
   Kind kind() const { return payload.kind(); }
@@ -145,6 +138,10 @@ struct Event {
   bool is_claim() const { return from_application() && uid != 0 && uid != kUnknownUser; }
   bool operator==(const Event&) const = default;
 };
+static_assert(std::is_trivially_copyable_v<Event> && sizeof(Event) <= 128, "an event is two cache lines of plain data");
+
+// For whoever holds an event for minutes: see TextId::forget_unused().
+void keep_texts(const Event& event);
 
 using EventSink = std::function<void(const Event&)>;
 
@@ -166,8 +163,8 @@ inline unsigned topics_of(Kind kind) {
   return kTopics[static_cast<std::size_t>(kind)];
 }
 
-Event coverage_event(Nanos time, Source source, bool up, std::int64_t abilities = 0, std::string why = {});
+Event coverage_event(Nanos time, Source source, bool up, std::int64_t abilities = 0, TextId why = {});
 // `events` is 0 for a gap of unknown size.
-Event loss_event(Nanos time, Source source, std::int64_t events, std::string why);
+Event loss_event(Nanos time, Source source, std::int64_t events, TextId why);
 
 }  // namespace cmwatch

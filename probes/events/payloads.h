@@ -4,10 +4,11 @@
 
 #include <cstdint>
 #include <optional>
-#include <string>
 
 #include "probes/events/log_signs.h"
 #include "probes/events/names.h"
+#include "probes/events/qp_setup.h"
+#include "probes/events/text_id.h"
 
 // X(stored number, stored name, type, the topics whose trackers must handle it)
 // clang-format off
@@ -97,8 +98,9 @@ namespace cmwatch {
 
 using Nanos = std::int64_t;
 
-// `id` and `workload` are the header's, and free only in events that are about no id, or have no owner.
-enum class Slot : std::uint8_t { id, code, detail, status, value, extra, text, workload };
+// `id` and `workload` are the header's, and free only in events that are about no id, or have no owner. `setup`
+// is stored in place of `text`.
+enum class Slot : std::uint8_t { id, code, detail, status, value, extra, text, workload, setup };
 template <Slot>
 struct In {};
 
@@ -252,7 +254,7 @@ struct KernelQpCreated {
 };
 
 struct KernelQpOwner {
-  std::string module{};
+  TextId module{};
   CMWATCH_STORED(KernelQpOwner, CMWATCH_IN(text, module))
 };
 
@@ -272,7 +274,7 @@ struct CmDestroyEntered {
 struct CmDestroyTimedOut {
   std::uint64_t object = 0;  // equal for one id; not its address
   std::optional<CmState> prior_state{};
-  std::string stack{};
+  TextId stack{};
   CMWATCH_STORED(CmDestroyTimedOut, CMWATCH_IN(id, object), CMWATCH_IN(code, prior_state), CMWATCH_IN(text, stack))
 };
 
@@ -328,7 +330,7 @@ struct ResolveBegan {
 
 struct ResolveReturned {
   int error = 0;
-  std::string module{};  // the caller's
+  TextId module{};  // the caller's
   CMWATCH_STORED(ResolveReturned, CMWATCH_IN(status, error), CMWATCH_IN(text, module))
 };
 
@@ -348,7 +350,7 @@ struct IwarpRejected {
 
 // The probe saw in /proc that the thread waits in cm_destroy_id.
 struct CmDestroyWaits {
-  std::string stack{};
+  TextId stack{};
   CMWATCH_STORED(CmDestroyWaits, CMWATCH_IN(text, stack))
 };
 
@@ -359,14 +361,14 @@ struct CmDestroysListed {
 
 // Only in recordings of release 0.1.0. The CM's own events say the same.
 struct RpcTransport {
-  std::string change{};  // connect, disconnect or removal
+  TextId change{};  // connect, disconnect or removal
   int result = 0;
   CMWATCH_STORED(RpcTransport, CMWATCH_IN(text, change), CMWATCH_IN(status, result))
 };
 
 struct RemovalHeld {
   Nanos waited = 0;
-  std::string holders{};
+  TextId holders{};
   CMWATCH_STORED(RemovalHeld, CMWATCH_IN(value, waited), CMWATCH_IN(text, holders))
 };
 
@@ -385,8 +387,8 @@ struct LoggedSuppression {
 
 struct LoggedHungTask {
   Nanos blocked = 0;
-  std::string module{};
-  std::string stack{};
+  TextId module{};
+  TextId stack{};
   CMWATCH_STORED(LoggedHungTask, CMWATCH_IN(value, blocked), CMWATCH_IN(workload, module), CMWATCH_IN(text, stack))
 };
 
@@ -396,7 +398,7 @@ struct Unused {
 };
 
 struct LoggedRemoval {
-  std::string module{};
+  TextId module{};
   CMWATCH_STORED(LoggedRemoval, CMWATCH_IN(workload, module))
 };
 
@@ -407,7 +409,7 @@ struct LoggedSign {
   Side side = Side::active;
   int status = 0;  // by sign; of a stack, the seconds that it has been blocked, or 0
   std::int64_t count = 1;
-  std::string words{};  // see SignWords
+  TextId words{};  // see SignWords
   VerbsCall call = VerbsCall::unknown;
   bool is_guess = false;  // only of a saved log: no dialect knows the line, or it may not be about RDMA
   CMWATCH_STORED(LoggedSign, CMWATCH_IN(code, sign), CMWATCH_IN(extra, outcome), CMWATCH_IN(detail, side),
@@ -416,7 +418,7 @@ struct LoggedSign {
 
 // The latest kernel messages, for an evidence bundle.
 struct LogTail {
-  std::string lines{};
+  TextId lines{};
   CMWATCH_STORED(LogTail, CMWATCH_IN(text, lines))
 };
 
@@ -456,7 +458,7 @@ struct PortListed {
 
 struct DeviceSeen {
   bool present = true;
-  std::string firmware{};
+  TextId firmware{};
   bool is_virtual = false;  // a VF or a subfunction
   CMWATCH_STORED(DeviceSeen, CMWATCH_IN(code, present), CMWATCH_IN(text, firmware), CMWATCH_IN(detail, is_virtual))
 };
@@ -473,7 +475,7 @@ struct CmCounter {
 // The entries of a port's GID table that are in use, one a line: "3 v2 192.0.2.1".
 struct GidsListed {
   std::uint8_t port = 0;
-  std::string entries{};
+  TextId entries{};
   CMWATCH_STORED(GidsListed, CMWATCH_IN(value, port), CMWATCH_IN(text, entries))
 };
 
@@ -487,7 +489,7 @@ struct LinkSampled {
   LinkMeasure measure = LinkMeasure::rate;
   std::int64_t amount = 0;
   std::int64_t whole = 0;
-  std::string hop{};  // the slowest PCIe link, in words
+  TextId hop{};  // the slowest PCIe link, in words
   CMWATCH_STORED(LinkSampled, CMWATCH_IN(detail, port), CMWATCH_IN(code, measure), CMWATCH_IN(value, amount),
                  CMWATCH_IN(extra, whole), CMWATCH_IN(text, hop))
 };
@@ -539,10 +541,10 @@ struct QpMoved {
   std::uint32_t remote = 0;  // 0 unless this is the first news of its connection
   std::optional<QpState> from{};
   std::optional<QpState> to{};
-  int error = 0;        // errno
-  std::string setup{};  // see QpSetup
+  int error = 0;  // errno
+  QpSetup setup{};
   CMWATCH_STORED(QpMoved, CMWATCH_IN(id, device_index), CMWATCH_IN(value, qp), CMWATCH_IN(extra, remote),
-                 CMWATCH_IN(detail, from), CMWATCH_IN(code, to), CMWATCH_IN(status, error), CMWATCH_IN(text, setup))
+                 CMWATCH_IN(detail, from), CMWATCH_IN(code, to), CMWATCH_IN(status, error), CMWATCH_IN(setup, setup))
 };
 
 struct QpDestroyed {
@@ -588,7 +590,7 @@ struct QpWatch {
 
   std::uint32_t device_index = 0;
   std::uint32_t sight = 0;
-  std::string limit{};  // why it is not more
+  TextId limit{};  // why it is not more
   CMWATCH_STORED(QpWatch, CMWATCH_IN(id, device_index), CMWATCH_IN(value, sight), CMWATCH_IN(text, limit))
 };
 
@@ -604,7 +606,7 @@ struct Coverage {
   Source source = Source::lttng;
   bool up = false;
   std::int64_t abilities = 0;  // see event.h
-  std::string why_down{};
+  TextId why_down{};
   CMWATCH_STORED(Coverage, CMWATCH_IN(code, source), CMWATCH_IN(status, up), CMWATCH_IN(value, abilities),
                  CMWATCH_IN(text, why_down))
 };
@@ -612,13 +614,13 @@ struct Coverage {
 struct Loss {
   Source source = Source::lttng;
   std::int64_t events = 0;  // 0: a gap of unknown size
-  std::string why{};
+  TextId why{};
   CMWATCH_STORED(Loss, CMWATCH_IN(code, source), CMWATCH_IN(value, events), CMWATCH_IN(text, why))
 };
 
 // Which boot the events are from.
 struct Booted {
-  std::string boot_id{};
+  TextId boot_id{};
   Nanos uptime = 0;
   CMWATCH_STORED(Booted, CMWATCH_IN(text, boot_id), CMWATCH_IN(value, uptime))
 };

@@ -1,4 +1,4 @@
-// How a QP was connected. Its event has one string left for that: "1024 - -" or "4096 3 v2 14/7 devx".
+// How a QP was connected. A recording has it as text: "1024 - -" or "4096 3 v2 14/7 devx".
 #pragma once
 
 #include "probes/events/names.h"
@@ -30,11 +30,11 @@ struct QpSetup {
     return {leading_number<std::uint16_t>(take_until(text, ' ')).value_or(0),
             leading_number<std::uint8_t>(take_until(text, ' ')),
             from_name<GidType>(take_until(text, ' ')),
-            is_devx(text),
+            text.ends_with("devx"),
             leading_number<std::uint8_t>(take_until(text, '/')),
             leading_number<std::uint8_t>(text)};
   }
-  static bool is_devx(std::string_view text) { return text.ends_with("devx"); }
+  bool operator==(const QpSetup&) const = default;
 };
 
 }  // namespace cmwatch

@@ -38,6 +38,13 @@ class RecentMap {
     return std::move(entry.mapped());
   }
 
+  template <typename Visit>
+  void for_each(Visit visit) const {
+    for (const Map* map : {&recent_, &older_}) {
+      for (const auto& [key, value] : *map) visit(value);
+    }
+  }
+
   template <typename Predicate>
   void erase_if(Predicate predicate) {
     std::erase_if(recent_, predicate);

@@ -8,14 +8,12 @@ namespace cmwatch::v1 {
 namespace {
 
 // Each is false if the stored value is out of the field's range.
-bool load(std::string& field, std::string_view stored) {
-  field = stored;
-  return true;
-}
-
 template <typename Field, typename Stored>
 bool load(Field& field, Stored stored) {
-  if constexpr (std::is_enum_v<Field>) {
+  if constexpr (std::is_class_v<Field>) {
+    field = stored;
+    return true;
+  } else if constexpr (std::is_enum_v<Field>) {
     const auto known = to_enum<Field>(static_cast<std::int64_t>(stored));
     field = known.value_or(Field{});
     return known.has_value();
@@ -39,7 +37,8 @@ class Describer {
   explicit Describer(Description& out) : begin_(out.data()), at_(begin_), end_(begin_ + out.size() - 1) {}
   void finish() { *at_ = '\0'; }
 
-  void add(const char* /*label*/, const std::string& /*text*/) {}  // it has a field of its own
+  void add(const char* /*label*/, TextId /*text*/) {}  // it has a field of its own
+  void add(const char* /*label*/, const QpSetup& /*text*/) {}
   template <typename Field>
   void add(const char* label, const std::optional<Field>& field) {
     if (field) add(label, *field);
@@ -69,46 +68,75 @@ bool stores_user(Origin origin) {
   return origin == Origin::tracefs || origin == Origin::kprobe || origin == Origin::netlink;
 }
 
+// A job's QPs are all alike.
+TextId text_of(const QpSetup& setup) {
+  thread_local std::pair<QpSetup, TextId> last;
+  if (last.first != setup || last.second.text().empty()) last = {setup, setup.text()};
+  return last.second;
+}
+
 }  // namespace
 
-Record flatten(const Event& event) {
-  Record record{.time = event.time,
-                .kind = static_cast<std::uint8_t>(event.kind()),
-                .origin = static_cast<std::uint8_t>(event.origin),
-                .pid = event.pid,
-                .tid = event.tid,
-                .pid_namespace = stores_user(event.origin) ? event.uid + 1U : event.pid_namespace,
-                .id = event.id,
-                .source = event.source,
-                .destination = event.destination,
-                .device = event.device,
-                .process = event.process,
-                .workload = event.workload};
-  Payload::visit(event.payload, [&](const auto& payload) { store_fields(payload, record); });
-  return record;
+Slots slots_of(const Event& event) {
+  Slots slots{.id = event.id, .workload = event.workload};
+  Payload::visit(event.payload, [&](const auto& payload) { store_fields(payload, slots); });
+  return slots;
+}
+
+std::uint32_t user_of(const Event& event) { return stores_user(event.origin) ? event.uid + 1U : event.pid_namespace; }
+
+Record flatten(const Event& event, std::array<AddressText, 2>& room) {
+  const Slots slots = slots_of(event);
+  const auto view = [](TextId id) { return id.empty() ? std::string_view("") : std::string_view(id); };
+  return {.time = event.time,
+          .kind = static_cast<std::uint8_t>(event.kind()),
+          .origin = static_cast<std::uint8_t>(event.origin),
+          .pid = event.pid,
+          .tid = event.tid,
+          .pid_namespace = user_of(event),
+          .id = slots.id,
+          .code = slots.code,
+          .detail = slots.detail,
+          .status = slots.status,
+          .value = slots.value,
+          .extra = slots.extra,
+          .source = event.source.empty() ? "" : event.source.spell(room[0]),
+          .destination = event.destination.empty() ? "" : event.destination.spell(room[1]),
+          .device = view(event.device),
+          .process = view(event.process),
+          .workload = view(slots.workload),
+          .text = view(event.is<QpMoved>() && slots.setup != QpSetup{} ? text_of(slots.setup) : slots.text)};
 }
 
 bool lift(const Record& record, Event& event) {
-  if (!load(event.origin, record.origin) || record.time < 0 || record.time > kLatestTime) return false;
-  event.time = record.time;
-  event.replayed = false;
   event.pid = record.pid;
   event.tid = record.tid;
-  event.uid = stores_user(event.origin) ? static_cast<std::uint32_t>(record.pid_namespace) - 1U : kUnknownUser;
-  event.pid_namespace = stores_user(event.origin) ? 0 : record.pid_namespace;
-  event.id = record.id;
   event.source = record.source;
   event.destination = record.destination;
   event.device = record.device;
   event.process = record.process;
-  event.workload = record.workload;
-  event.payload = Payload::of_kind(to_enum<Kind>(record.kind).value_or(Kind::tick));
+  const bool is_move = record.kind == number(Kind::qp_move);
+  return lift({record.time, record.kind, record.origin, static_cast<std::uint32_t>(record.pid_namespace)},
+              {record.id, record.code, record.detail, record.status, record.value, record.extra,
+               is_move ? "" : record.text, record.workload, is_move ? QpSetup::in(record.text) : QpSetup{}},
+              event);
+}
+
+bool lift(const Head& head, const Slots& slots, Event& event) {
+  if (!load(event.origin, head.origin) || head.time < 0 || head.time > kLatestTime) return false;
+  event.time = head.time;
+  event.replayed = false;
+  event.uid = stores_user(event.origin) ? head.user - 1U : kUnknownUser;
+  event.pid_namespace = stores_user(event.origin) ? 0 : head.user;
+  event.id = slots.id;
+  event.workload = slots.workload;
+  event.payload = Payload::of_kind(to_enum<Kind>(head.kind).value_or(Kind::tick));
   bool valid = true;
   Payload::visit(event.payload, [&]<typename Type>(Type& payload) {
     Type::each_field(payload, [&]<Slot kSlot>(In<kSlot>, const char* /*name*/, auto& field) {
-      valid = load(field, slot_of<kSlot>(record)) && valid;
+      valid = load(field, slot_of<kSlot>(slots)) && valid;
       if constexpr (kSlot == Slot::id) event.id = 0;
-      if constexpr (kSlot == Slot::workload) event.workload.clear();
+      if constexpr (kSlot == Slot::workload) event.workload = {};
     });
   });
   if (!valid) event.payload = Malformed{};

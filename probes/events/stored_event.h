@@ -1,4 +1,4 @@
-// Version 1 of the stored form, which recordings and the probe's socket share. payloads.h says what each slot holds.
+// Version 1 of the stored form, which recordings and the probe's socket build on. payloads.h says what each slot holds.
 #pragma once
 
 #include <array>
@@ -9,7 +9,7 @@
 
 namespace cmwatch::v1 {
 
-// Its text points into the event or the buffer that it was made from. flatten()'s ends in a zero byte.
+// Its text points into the table of texts or the buffer that it was made from. flatten()'s ends in a zero byte.
 struct Record {
   Nanos time = 0;
   std::uint8_t kind = 0;
@@ -31,10 +31,35 @@ struct Record {
   std::string_view text = "";
 };
 
-Record flatten(const Event& event);
-// Overwrites `event`, and keeps its strings' room. A kind from a later release becomes a Tick, and a record with a
-// value out of range Malformed. False, with `event` unusable, if even the header is out of range.
+// What a payload puts into its slots, still without text.
+struct Slots {
+  std::uint64_t id = 0;
+  std::int32_t code = 0;
+  std::int32_t detail = 0;
+  std::int32_t status = 0;
+  std::int64_t value = 0;
+  std::int64_t extra = 0;
+  TextId text{};
+  TextId workload{};
+  QpSetup setup{};
+};
+
+struct Head {
+  Nanos time = 0;
+  std::uint8_t kind = 0;
+  std::uint8_t origin = 0;
+  std::uint32_t user = 0;  // as Record's pid_namespace
+};
+
+Slots slots_of(const Event& event);
+std::uint32_t user_of(const Event& event);
+// `room` holds the text of the two addresses.
+Record flatten(const Event& event, std::array<AddressText, 2>& room);
+// A kind from a later release becomes a Tick, and a record with a value out of range Malformed. False, with `event`
+// unusable, if even the header is out of range.
 bool lift(const Record& record, Event& event);
+// The same, but for the process, its thread, the addresses and the device.
+bool lift(const Head& head, const Slots& slots, Event& event);
 
 // The payload's numbers and enumerators for a person: "type=rejected status=8". Ends in a zero byte.
 using Description = std::array<char, 256>;
@@ -50,6 +75,7 @@ auto& slot_of(Flat& record) {
   if constexpr (kSlot == Slot::extra) return record.extra;
   if constexpr (kSlot == Slot::text) return record.text;
   if constexpr (kSlot == Slot::workload) return record.workload;
+  if constexpr (kSlot == Slot::setup) return record.setup;
 }
 
 // Puts a payload's fields into their slots of `record`. A missing value is -1.

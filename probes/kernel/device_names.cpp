@@ -7,7 +7,6 @@
 #include <filesystem>
 
 #include "probes/common/files.h"
-#include "probes/events/address.h"
 #include "probes/kernel/rdma_netlink.h"
 
 namespace cmwatch::kernel {
@@ -78,7 +77,7 @@ const DeviceNames::Gid* DeviceNames::gid_of(std::uint32_t index, std::uint8_t po
   const std::string entry = std::to_string(gid_index);
   std::array<std::uint8_t, 16> gid{};
   if (::inet_pton(AF_INET6, read_line(directory + "/gids/" + entry).c_str(), gid.data()) == 1)
-    known->second.address = format_gid(gid);
+    known->second.address = SocketAddress::of_gid(gid);
   if (const std::string type = read_line(directory + "/gid_attrs/types/" + entry); !type.empty()) {
     const bool infiniband = read_line(directory + "/link_layer") == "InfiniBand";
     known->second.type = infiniband ? GidType::ib : type.ends_with("v2") ? GidType::v2 : GidType::v1;
@@ -103,7 +102,7 @@ bool DeviceNames::complete(signals::Hit& hit) {
     hit.event.source = gid->address;
     hit.setup.gid_type = gid->type;
   }
-  move->setup = hit.setup.text();
+  move->setup = hit.setup;
   return true;
 }
 

@@ -30,7 +30,7 @@ class DeviceNames {
     std::uint32_t index = 0;
   };
   struct Gid {
-    std::string address;
+    SocketAddress address;
     std::optional<GidType> type;
   };
 

@@ -37,6 +37,7 @@ void EventServer::add_descriptors(std::vector<pollfd>& descriptors) const {
 }
 
 void EventServer::serve() {
+  backlog_.close_batch();
   for (std::size_t i = 0; i < kMaxReaders; ++i) {
     UniqueFd socket = accept_connection(listener_.get());
     if (!socket) break;

@@ -2,8 +2,6 @@
 
 #include <algorithm>
 
-#include "probes/events/address.h"
-
 namespace cmwatch::kernel {
 namespace {
 
@@ -76,7 +74,7 @@ void drop_resolve(Event*& resolve, std::span<Event*> ahead) {
   Event** next = next_word(*resolve, ahead, [&](const Event& later) {
     return later.is<ResolveReturned>() ? later.tid == resolve->tid
                                        : sends(later, Message::req) && later.destination == resolve->destination &&
-                                             port_of(later.source) == port_of(resolve->source);
+                                             later.source.port() == resolve->source.port();
   });
   if (next != nullptr && (*next)->is<MessageSent>() && (*next)->pid == resolve->pid) resolve = nullptr;
 }

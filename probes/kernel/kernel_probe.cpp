@@ -48,6 +48,10 @@ void KernelProbe::run(int stop) {
       removals_.check(now, hold_);
       destroys_.check(now, hold_);
       owners_.check(now, hold_);
+      if (TextId::is_table_full()) {
+        verbs_.keep_texts();
+        TextId::forget_unused();
+      }
       options_.heartbeat();
       next_refresh = now + kSecond;
     }
@@ -124,7 +128,7 @@ void KernelProbe::forward(Nanos limit) {
 void KernelProbe::pass_on(Event& event) {
   last_event_ = event.time;
   if (event.is<DeviceAdded>() || event.is<DeviceRemoved>()) log_.learn_devices();
-  if (event.is<KernelQpCreated>()) event.workload = consumers_.name_of(event.destination, event.time);
+  if (event.is<KernelQpCreated>()) event.workload = consumers_.name_of(event.destination.text(), event.time);
   removals_.observe(event);
   destroys_.observe(event);
   add_evidence(event);
@@ -157,7 +161,7 @@ void KernelProbe::send_log_tail(Nanos time) {
   std::string tail = log_.tail();
   if (tail == tail_sent_) return;
   tail_sent_ = tail;
-  server_.publish({.time = time, .origin = Origin::kmsg, .payload = LogTail{std::move(tail)}});
+  server_.publish({.time = time, .origin = Origin::kmsg, .payload = LogTail{tail}});
 }
 
 }  // namespace cmwatch::kernel

@@ -1,7 +1,5 @@
 #include "probes/kernel/qp_move_filter.h"
 
-#include "probes/events/qp_setup.h"
-
 namespace cmwatch::kernel {
 namespace {
 
@@ -14,7 +12,7 @@ std::uint64_t key_of(const Payload& about) {
 
 bool QpMoveFilter::admit(Event& event) {
   if (auto* move = event.payload.as<QpMoved>()) {
-    if (QpSetup::is_devx(move->setup) && !is_devx_move(event, *move)) return false;
+    if (move->setup.devx && !is_devx_move(event, *move)) return false;
     return move->error != 0 ? failed(event, move->error) : moved(event, *move);
   }
   if (const auto* destroyed = event.as<QpDestroyed>()) {
@@ -34,9 +32,9 @@ bool QpMoveFilter::is_devx_move(const Event& event, const QpMoved& move) {
   const Event* last = last_of_thread_.find(event.tid);
   const QpMoved* before = last != nullptr ? last->as<QpMoved>() : nullptr;
   const bool same_move = before != nullptr && before->to == move.to;
-  if (move.error != 0) return same_move && QpSetup::is_devx(before->setup);
+  if (move.error != 0) return same_move && before->setup.devx;
   if (move.to != QpState::rtr) return devx_.contains(key_of(move));
-  if (same_move && key_of(*before) == key_of(move) && !QpSetup::is_devx(before->setup)) return false;
+  if (same_move && key_of(*before) == key_of(move) && !before->setup.devx) return false;
   if (devx_.size() < kMaxDevxQps) devx_.insert(key_of(move));
   return devx_.contains(key_of(move));
 }
@@ -53,7 +51,7 @@ bool QpMoveFilter::moved(Event& event, QpMoved& move) {
   last_of_thread_.put(event.tid, is_closing(to) ? Event{} : event);
 
   if (to == QpState::rtr && move.remote != 0) {
-    if (!devx_.empty() && !QpSetup::is_devx(move.setup)) devx_.erase(key);  // its destroy was lost
+    if (!devx_.empty() && !move.setup.devx) devx_.erase(key);  // its destroy was lost
     if (held_.size() >= kMaxHeld) return true;
     held_.insert_or_assign(key, event);
     return false;
@@ -61,19 +59,17 @@ bool QpMoveFilter::moved(Event& event, QpMoved& move) {
   if (to != QpState::rts && !is_closing(to)) return false;
   auto held = held_.extract(key);
   if (!held) return is_closing(to) && move.from != to && move.from != QpState::init;
-  Event& earlier = held.mapped();
-  event.destination = std::move(earlier.destination);
-  if (event.source.empty()) event.source = std::move(earlier.source);
+  const Event& earlier = held.mapped();
+  event.destination = earlier.destination;
+  if (event.source.empty()) event.source = earlier.source;
   event.pid = earlier.pid;
   event.uid = earlier.uid;
-  event.process = std::move(earlier.process);
-  event.workload = std::move(earlier.workload);
+  event.process = earlier.process;
+  event.workload = earlier.workload;
   move.remote = earlier.as<QpMoved>()->remote;
-  const QpSetup at_rts = QpSetup::in(move.setup);
-  QpSetup setup = QpSetup::in(earlier.as<QpMoved>()->setup);
-  setup.ack_timeout = at_rts.ack_timeout;
-  setup.retry_count = at_rts.retry_count;
-  move.setup = setup.text();
+  const QpSetup at_rts = std::exchange(move.setup, earlier.as<QpMoved>()->setup);
+  move.setup.ack_timeout = at_rts.ack_timeout;
+  move.setup.retry_count = at_rts.retry_count;
   if (to == QpState::rts) last_of_thread_.put(event.tid, event);
   return true;
 }

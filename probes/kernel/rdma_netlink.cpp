@@ -10,7 +10,6 @@
 #include <mutex>
 
 #include "probes/common/handle.h"
-#include "probes/events/address.h"
 #include "probes/events/text.h"
 #include "probes/kernel/kernel_symbols.h"
 
@@ -165,8 +164,8 @@ Result<std::vector<CmId>> cm_ids(std::uint32_t device) {
                    .qp = id.number(RDMA_NLDEV_ATTR_RES_LQPN),
                    .thread = id.number(RDMA_NLDEV_ATTR_RES_PID).value_or(0),
                    .module = id.text(RDMA_NLDEV_ATTR_RES_KERN_NAME),
-                   .source = std::string(format_address_bytes(id.bytes(RDMA_NLDEV_ATTR_RES_SRC_ADDR))),
-                   .destination = std::string(format_address_bytes(id.bytes(RDMA_NLDEV_ATTR_RES_DST_ADDR)))});
+                   .source = SocketAddress::of_sockaddr(id.bytes(RDMA_NLDEV_ATTR_RES_SRC_ADDR)),
+                   .destination = SocketAddress::of_sockaddr(id.bytes(RDMA_NLDEV_ATTR_RES_DST_ADDR))});
   };
   const auto done =
       dump_table(RDMA_NLDEV_CMD_RES_CM_ID_GET, device, RDMA_NLDEV_ATTR_RES_CM_ID, RDMA_NLDEV_ATTR_RES_CM_ID_ENTRY, add);

@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "probes/common/result.h"
+#include "probes/events/socket_address.h"
 
 namespace cmwatch::rdma_netlink {
 
@@ -20,8 +21,8 @@ struct CmId {
   std::optional<std::uint32_t> qp{};
   std::uint32_t thread = 0;  // its creator, or 0 for a kernel consumer or a hidden process
   std::string module{};
-  std::string source{};
-  std::string destination{};
+  SocketAddress source{};
+  SocketAddress destination{};
 };
 
 // Whether each device belongs to one network namespace, and is hidden from the others.

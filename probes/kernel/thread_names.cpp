@@ -20,19 +20,18 @@ bool in_host_pid_namespace() {
   return own_pid_namespace() == kInitialPidNamespace || own_pid_namespace() == 0;
 }
 
-const ProcessIdentity& ThreadNames::identify(std::uint32_t tid, Nanos event_time) {
+const ThreadNames::Owner& ThreadNames::identify(std::uint32_t tid, Nanos event_time) {
   // By the event's time, not ours: a probe that has fallen behind must not fall further by asking again.
   if (event_time > expiry_) {
     known_.clear();
     expiry_ = monotonic_now() + kSecond;
   }
   const auto [entry, added] = known_.try_emplace(tid);
-  ProcessIdentity& who = entry->second;
-  if (!added) return who;
-  who = look_up(tid);
+  if (!added) return entry->second;
+  ProcessIdentity who = look_up(tid);
   // The prober's failures are not counted, and any process can take its name.
   if (who.name == kProberName && who.uid != 0 && who.uid != prober_uid_) who.name += "?";
-  return who;
+  return entry->second = {who.pid, who.uid, who.name, who.workload};
 }
 
 ProcessIdentity ThreadNames::look_up(std::uint32_t tid) const {

@@ -15,11 +15,18 @@ bool in_host_pid_namespace();
 
 class ThreadNames {
  public:
+  struct Owner {
+    std::uint32_t pid = 0;
+    std::uint32_t uid = kUnknownUser;
+    TextId name{};
+    TextId workload{};
+  };
+
   // `saved_names` gives tracefs's "TID NAME" lines, which outlive their threads.
   ThreadNames(std::function<std::string()> saved_names, std::uint32_t prober_uid)
       : saved_names_(std::move(saved_names)), prober_uid_(prober_uid) {}
 
-  const ProcessIdentity& identify(std::uint32_t tid, Nanos event_time);
+  const Owner& identify(std::uint32_t tid, Nanos event_time);
 
  private:
   ProcessIdentity look_up(std::uint32_t tid) const;
@@ -27,7 +34,7 @@ class ThreadNames {
   std::function<std::string()> saved_names_;
   std::uint32_t prober_uid_;
   bool use_proc_ = in_host_pid_namespace();
-  std::unordered_map<std::uint32_t, ProcessIdentity> known_;
+  std::unordered_map<std::uint32_t, Owner> known_;
   Nanos expiry_ = 0;
 };
 

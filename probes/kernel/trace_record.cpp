@@ -3,7 +3,6 @@
 #include <event-parse.h>
 
 #include "probes/common/handle.h"
-#include "probes/events/address.h"
 #include "probes/events/text.h"
 
 namespace cmwatch::kernel {
@@ -33,10 +32,6 @@ std::optional<RecordFormat> RecordFormat::parse(std::string_view text) {
 std::string Record::text(const signals::Field& field) const {
   auto value = layout_->bytes(RecordFormat::key_of(field.name), record_);
   return std::string(take_until(value, '\0'));
-}
-
-std::string_view Record::address(const signals::Field& field) const {
-  return format_address_bytes(layout_->bytes(RecordFormat::key_of(field.name), record_));
 }
 
 }  // namespace cmwatch::kernel

@@ -27,7 +27,6 @@ class Record final : public signals::Fields {
     return type;
   }
   std::string text(const signals::Field& field) const override;
-  std::string_view address(const signals::Field& field) const override;
 };
 
 }  // namespace cmwatch::kernel

@@ -14,7 +14,7 @@ bool is_worth_sending(const Event& event) {
   // A new device raises these before its address is learnt, and netlink then gives its ports' state.
   if (event.is<PortEvent>()) return !event.device.empty();
   const auto* returned = event.as<ResolveReturned>();
-  return returned == nullptr || returned->error != 0 || returned->module != std::string_view("rdma_ucm");
+  return returned == nullptr || returned->error != 0 || returned->module != "rdma_ucm";
 }
 
 std::uint64_t random_salt() {
@@ -74,7 +74,7 @@ void Tracer::accept_record(Nanos time, std::string_view data) {
     return;
   }
   const Record record(armed->format, data);
-  signals::Hit& hit = merger_.place();
+  signals::Hit hit;
   Event& event = hit.event;
   event.time = time;
   event.origin = signal.is_kprobe() ? Origin::kprobe : Origin::tracefs;
@@ -96,13 +96,13 @@ void Tracer::accept_record(Nanos time, std::string_view data) {
   }
   if (!hit.wanted || !is_worth_sending(event)) return;
   if (signal.names_thread && !hit.anonymous) {
-    const ProcessIdentity& who = threads_.identify(event.tid, time);
+    const ThreadNames::Owner& who = threads_.identify(event.tid, time);
     event.pid = who.pid;
     event.uid = who.uid;
     event.process = who.name;
     event.workload = who.workload;
   }
-  merger_.keep();
+  merger_.add(event);
 }
 
 void Tracer::replace_kernel_addresses(signals::Hit& hit) {

@@ -44,7 +44,7 @@ bool VerbsWatch::admit(const Event& event) {
   VerbsFailed& failure = *whole.payload.as<VerbsFailed>();
   read_limits(event.pid, failure);
   if (call->call == VerbsCall::open_device) {
-    openers_.put(event.tid, std::move(whole));
+    openers_.put(event.tid, whole);
     return false;
   }
   if (const Event* opener = openers_.find(event.tid);
@@ -61,8 +61,13 @@ bool VerbsWatch::admit(const Event& event) {
     at->second.registered = -1;
     at = waits ? held_.erase(at) : std::next(at);
   }
-  held_.emplace(event.pid, Held{std::move(whole)});
+  held_.emplace(event.pid, Held{whole});
   return false;
+}
+
+void VerbsWatch::keep_texts() const {
+  for (const auto& [pid, held] : held_) cmwatch::keep_texts(held.event);
+  openers_.for_each(cmwatch::keep_texts);
 }
 
 void VerbsWatch::release(Nanos now, const EventSink& sink) {

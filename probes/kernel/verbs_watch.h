@@ -14,6 +14,7 @@ class VerbsWatch {
   bool admit(const Event& event);
   // The failures that their programs have not got over.
   void release(Nanos now, const EventSink& sink);
+  void keep_texts() const;
 
  private:
   struct Held {

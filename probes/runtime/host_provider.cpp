@@ -6,11 +6,8 @@ namespace cmwatch::runtime {
 
 bool records_host() { return lttng_ust_tracepoint_enabled(cmwatch, host_event); }
 
-void emit_host_event(const Event& event) {
-  const v1::Record record = v1::flatten(event);
-  v1::Description fields;
-  v1::describe(event, fields);
-  lttng_ust_tracepoint(cmwatch, host_event, &record, fields.data());
+void emit_host_event(const v1::Record& record, const char* fields) {
+  lttng_ust_tracepoint(cmwatch, host_event, &record, fields);
 }
 
 }  // namespace cmwatch::runtime

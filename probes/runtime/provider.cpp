@@ -18,7 +18,7 @@ extern "C" int lttng_ust_safe_close_fd(int fd, int (*close_descriptor)(int));
 namespace cmwatch::runtime {
 
 bool records_host();
-void emit_host_event(const Event& event);
+void emit_host_event(const v1::Record& record, const char* fields);
 
 namespace {
 

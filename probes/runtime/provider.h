@@ -52,7 +52,7 @@ struct Provider {
   bool (*recording)();
   void (*emit)(const Self&, const Label&, const Record&);
   bool (*records_host)();
-  void (*emit_host_event)(const Event&);
+  void (*emit_host_event)(const v1::Record&, const char* fields);
   bool (*owns_descriptor)(int fd);
   void (*before_fork)();
   void (*after_fork)(bool child);

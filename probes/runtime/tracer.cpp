@@ -181,10 +181,10 @@ bool await_host_recording() noexcept {
   return true;
 }
 
-bool record_host_event(const Event& event) noexcept {
+bool record_host_event(const v1::Record& record, const char* fields) noexcept {
   const Provider* provider = state().provider;
   if (provider == nullptr || !provider->records_host()) return false;
-  provider->emit_host_event(event);
+  provider->emit_host_event(record, fields);
   return true;
 }
 

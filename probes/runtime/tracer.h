@@ -11,7 +11,14 @@ CMWATCH_EXPORT void emit(const Label& label, const Record& record) noexcept;
 // False until the daemon has taken this process into the agent's session. It may wait for the daemon.
 CMWATCH_EXPORT bool await_host_recording() noexcept;
 // False if there is no such session any more.
-CMWATCH_EXPORT bool record_host_event(const Event& event) noexcept;
+CMWATCH_EXPORT bool record_host_event(const v1::Record& record, const char* fields) noexcept;
+// Inline, since an event's texts are numbers into its own program's table.
+inline bool record_host_event(const Event& event) {
+  std::array<AddressText, 2> room;
+  v1::Description fields;
+  v1::describe(event, fields);
+  return record_host_event(v1::flatten(event, room), fields.data());
+}
 // Opens the LTTng module now without loading it, for a process that is about to lose the right to.
 CMWATCH_EXPORT void pin_provider();
 // Whether the application must be kept from closing `fd`. Does not load LTTng.

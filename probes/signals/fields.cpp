@@ -57,11 +57,11 @@ std::int64_t TextFields::spelled(const Field& field, std::span<const std::string
 
 std::string TextFields::text(const Field& field) const { return printable(word(field), 64); }
 
-std::string_view TextFields::address(const Field& field) const {
-  if (from(field).starts_with('{')) return address_ = format_address_bytes(bytes(field));
+SocketAddress TextFields::spelled_address(const Field& field) const {
+  if (from(field).starts_with('{')) return SocketAddress::of_sockaddr(bytes(field));
   const auto given = word(field);
   const bool unset = !contains(given, ":") || (is_wildcard(given) && port_of(given) == "0");
-  return address_ = unset ? std::string() : printable(given, 64);
+  return unset ? std::string() : printable(given, 64);
 }
 
 // An array of 32-bit words: "{0x2f1d0002,0x10200c0}"

@@ -7,6 +7,7 @@
 #include <string_view>
 
 #include "probes/events/names.h"
+#include "probes/events/socket_address.h"
 #include "probes/signals/record_layout.h"
 
 namespace cmwatch::signals {
@@ -32,8 +33,10 @@ class Fields {
                               : spelled(Field(field), names);
   }
   virtual std::string text(const Field& field) const = 0;
-  // A sockaddr, as address.h spells it. The result lasts until the next call.
-  virtual std::string_view address(const Field& field) const = 0;
+  [[gnu::always_inline]] SocketAddress address(const Field& field) const {
+    return layout_ != nullptr ? SocketAddress::of_sockaddr(layout_->bytes(RecordLayout::key_of(field.name), record_))
+                              : spelled_address(Field(field));
+  }
 
   [[gnu::always_inline]] int int32(const Field& field) const { return static_cast<int>(number(field)); }
   [[gnu::always_inline]] std::uint32_t uint32(const Field& field) const {
@@ -49,6 +52,7 @@ class Fields {
 
  protected:
   virtual std::int64_t spelled(const Field& /*field*/, std::span<const std::string_view> /*names*/) const { return 0; }
+  virtual SocketAddress spelled_address(const Field& /*field*/) const { return {}; }
 
   const RecordLayout* layout_ = nullptr;  // null for text
   std::string_view record_;
@@ -60,18 +64,17 @@ class TextFields final : public Fields {
   explicit TextFields(std::string_view line) : line_(line) {}
 
   std::string text(const Field& field) const override;
-  std::string_view address(const Field& field) const override;
   // False once a field that is not optional was missing: the line is cut short.
   bool complete() const { return complete_; }
 
  private:
   std::int64_t spelled(const Field& field, std::span<const std::string_view> names) const override;
+  SocketAddress spelled_address(const Field& field) const override;
   std::string_view from(const Field& field) const;
   std::string_view word(const Field& field) const;
   std::string bytes(const Field& field) const;
 
   std::string_view line_;
-  mutable std::string address_;
   mutable bool complete_ = true;
 };
 

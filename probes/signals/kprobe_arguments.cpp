@@ -45,7 +45,7 @@ std::string fetch_address(std::string_view name, std::size_t offset, const std::
   return text;
 }
 
-std::string_view read_address(const Fields& fields, std::string_view name) {
+SocketAddress read_address(const Fields& fields, std::string_view name) {
   std::array<std::uint64_t, kAddressWords> words{};
   std::string field = std::string(name) + "0";
   for (std::uint64_t& word : words) {
@@ -54,7 +54,7 @@ std::string_view read_address(const Fields& fields, std::string_view name) {
   }
   // Trace text that was saved from release 0.1.0 has an array.
   if (words[0] == 0) return fields.address({.name = name, .optional = true});
-  return format_address_bytes({reinterpret_cast<const char*>(words.data()), sizeof(sockaddr_in6)});
+  return SocketAddress::of_sockaddr({reinterpret_cast<const char*>(words.data()), sizeof(sockaddr_in6)});
 }
 
 std::string fetch_qp_head(const std::string& qp) {

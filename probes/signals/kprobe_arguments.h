@@ -14,7 +14,7 @@ std::string at(std::size_t offset, const std::string& pointer);
 
 // A sockaddr_in6, or a shorter one, as the four fields NAME0 to NAME3.
 std::string fetch_address(std::string_view name, std::size_t offset, const std::string& pointer);
-std::string_view read_address(const Fields& fields, std::string_view name);
+SocketAddress read_address(const Fields& fields, std::string_view name);
 
 // Without BTF, a QP's number and type are found by the shape of its struct ib_qp: they are its first numbers after
 // real_qp, which points at the structure itself.

@@ -3,7 +3,6 @@
 
 #include <bit>
 
-#include "probes/events/address.h"
 #include "probes/signals/kprobe_arguments.h"
 #include "probes/signals/signal.h"
 
@@ -25,6 +24,8 @@ using Gid = std::array<std::uint8_t, 16>;
 [[gnu::always_inline]] inline Gid gid_of(const Fields& fields, std::string_view first, std::string_view second) {
   return std::bit_cast<Gid>(std::array{fields.uint64({first}), fields.uint64({second})});
 }
+
+SocketAddress lid_address(std::uint32_t lid) { return SocketAddress::of_label("lid-" + std::to_string(lid)); }
 
 std::uint16_t mtu_in_bytes(std::uint32_t code) { return code >= 1 && code <= 5 ? 128U << code : 0; }
 
@@ -76,10 +77,10 @@ void read_path(const Fields& fields, Hit& hit) {
   if (!vector) return;
   hit.has_8_bit_ports = vector->has_8_bit_port;
   if ((vector->flags & kHasGid) == 0) {
-    hit.event.destination = "lid-" + std::to_string(vector->lid);
+    hit.event.destination = lid_address(vector->lid);
     return;
   }
-  hit.event.destination = format_gid(gid_of(fields, "peer0", "peer1"));
+  hit.event.destination = SocketAddress::of_gid(gid_of(fields, "peer0", "peer1"));
   hit.setup.gid_index = static_cast<std::uint8_t>(fields.uint32({"index"}));
   hit.port = vector->port;
 }
@@ -103,9 +104,9 @@ void qp_moved(const Fields& fields, Hit& hit) {
   }
   // A fetch through a null pointer leaves its field as it was.
   if (move.to == QpState::rts && fields.uint64({.name = "bound", .optional = true}) != 0)
-    hit.event.source = format_gid(gid_of(fields, "own0", "own1"));
+    hit.event.source = SocketAddress::of_gid(gid_of(fields, "own0", "own1"));
   hit.anonymous = fields.uint64({"user"}) == 0 || !move.to || is_closing(*move.to);
-  hit.event.payload = std::move(move);
+  hit.event.payload = move;
 }
 
 void qp_move_failed(const Fields& fields, Hit& hit) { hit.event.payload = QpMoved{.error = -fields.int32({"error"})}; }
@@ -153,14 +154,14 @@ void firmware_command(const Fields& fields, Hit& hit) {
     hit.wanted = hit.wanted && move.remote != 0;  // UD and DC have no fixed peer
     hit.setup.mtu = mtu_in_bytes(word("mtu") >> 29U);
     const Gid peer = gid_of(fields, "peer0", "peer1");
-    hit.event.destination = peer == Gid{} ? "lid-" + std::to_string(word("lid") & 0xffffU) : format_gid(peer);
+    hit.event.destination = peer == Gid{} ? lid_address(word("lid") & 0xffffU) : SocketAddress::of_gid(peer);
     if (peer != Gid{}) hit.setup.gid_index = static_cast<std::uint8_t>(word("index") >> 16U);
     hit.port = static_cast<std::uint8_t>(word("port") >> 16U);
   } else if (move.to == QpState::rts) {
     hit.setup.ack_timeout = word("index") >> 27U;
     hit.setup.retry_count = word("retries") >> 16U & 7U;
   }
-  hit.event.payload = std::move(move);
+  hit.event.payload = move;
 }
 
 void firmware_refused(const Fields& fields, Hit& hit) {

@@ -29,20 +29,6 @@ struct Hit {
   bool misread = false;    // a kernel structure is not laid out as we expect
   bool anonymous = false;  // its thread is not its owner, or nobody needs to know
   bool wanted = true;      // false if it says nothing that we know of
-
-  // As if it were new, but for its payload, which each signal sets, and the room of its strings.
-  void clear() {
-    for (std::string* text :
-         {&event.source, &event.destination, &event.device, &event.process, &event.workload, &bus_address})
-      text->clear();
-    event.id = event.pid_namespace = device_address = caller_address = event.pid = port = 0;
-    event.uid = kUnknownUser;
-    setup = {};
-    has_8_bit_ports.reset();
-    setup_with_8_bit_ports.reset();
-    event.replayed = misread = anonymous = false;
-    wanted = true;
-  }
 };
 
 struct Signal {

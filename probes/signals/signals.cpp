@@ -131,7 +131,7 @@ void about_pair(const Fields& fields, Hit& hit) {
   hit.event.source = read_address(fields, "source");
   hit.event.destination = read_address(fields, "destination");
   hit.event.payload = Type{};
-  hit.wanted = !hit.event.destination.empty() && !hit.event.source.empty() && port_of(hit.event.source) != "0";
+  hit.wanted = !hit.event.destination.empty() && !hit.event.source.empty() && hit.event.source.port() != 0;
 }
 
 void iwarp_connect_returned(const Fields& fields, Hit& hit) {

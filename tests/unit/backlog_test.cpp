@@ -22,6 +22,11 @@ std::vector<wire::Frame> read_from(const Backlog& backlog, std::uint64_t& next, 
   return frames;
 }
 
+void send(Backlog& backlog, const Event& event) {
+  backlog.append(event);
+  backlog.close_batch();
+}
+
 auto numbered(std::uint64_t sequence) { return Field(&wire::Frame::sequence, sequence); }
 
 std::vector<Nanos> released(TimeMerger& merger, Nanos limit) {
@@ -34,7 +39,7 @@ std::vector<Nanos> released(TimeMerger& merger, Nanos limit) {
 
 TEST(Backlog, GivesEachReaderEachFrameOnce) {
   Backlog backlog(100 * kFrameSize);
-  for (int i = 0; i < 3; ++i) backlog.append({.payload = MessageSent{}});
+  for (int i = 0; i < 3; ++i) send(backlog, {.payload = MessageSent{}});
   std::uint64_t next = 1;
   EXPECT_THAT(read_from(backlog, next, 2 * kFrameSize), ElementsAre(numbered(1), numbered(2)));
   EXPECT_THAT(read_from(backlog, next), ElementsAre(numbered(3)));
@@ -43,10 +48,10 @@ TEST(Backlog, GivesEachReaderEachFrameOnce) {
 
 TEST(Backlog, ALateReaderGetsTheCoverageAtTheHeadAndNotALaterOne) {
   Backlog backlog(2 * kFrameSize);
-  backlog.append(coverage_event(1, Source::tracefs, false));
-  backlog.append(coverage_event(2, Source::tracefs, true));
-  backlog.append({.time = 3, .payload = MessageSent{}});
-  backlog.append(coverage_event(4, Source::tracefs, false));
+  send(backlog, coverage_event(1, Source::tracefs, false));
+  send(backlog, coverage_event(2, Source::tracefs, true));
+  send(backlog, {.time = 3, .payload = MessageSent{}});
+  send(backlog, coverage_event(4, Source::tracefs, false));
   std::uint64_t next = 1;
   const auto frames = read_from(backlog, next);
   ASSERT_THAT(frames, ElementsAre(numbered(0), numbered(3), numbered(4)));
@@ -55,8 +60,8 @@ TEST(Backlog, ALateReaderGetsTheCoverageAtTheHeadAndNotALaterOne) {
 
 TEST(Backlog, KeepsTheNewestFrameHoweverLarge) {
   Backlog backlog(1);
-  backlog.append({.payload = MessageSent{}});
-  backlog.append({.payload = LogTail{std::string(5000, 'x')}});
+  send(backlog, {.payload = MessageSent{}});
+  send(backlog, {.payload = LogTail{std::string(5000, 'x')}});
   std::uint64_t next = 1;
   EXPECT_THAT(read_from(backlog, next), ElementsAre(numbered(2)));
 }
@@ -128,11 +133,12 @@ TEST(HealthyPairs, AClientThatMeetsNoDelayKeepsOnlyItsBirthRequestSuccessAndEnd)
   EXPECT_EQ(kept_of(events).size(), life.size() - 1) << "only the completion is merged";
 }
 
-TEST(Backlog, AReaderResumesInsideABlock) {
+TEST(Backlog, AReaderResumesAtTheNextBatch) {
   Backlog backlog(10'000 * kFrameSize);
   std::uint64_t next = 1;
   for (std::uint64_t sequence = 1; sequence < 100; sequence += 2) {
     for (int i = 0; i < 2; ++i) backlog.append({.device = std::string(sequence, 'x')});
+    backlog.close_batch();
     EXPECT_THAT(read_from(backlog, next), ElementsAre(numbered(sequence), numbered(sequence + 1)));
   }
 }

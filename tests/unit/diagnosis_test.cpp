@@ -347,7 +347,7 @@ TEST_F(Verdict, AnAddressErrorNamesItsCallerAndItsSide) {
     Event last = from_kernel(second + 2, id, ending, peer);
     began.source = last.source = "0.0.0.0:" + std::to_string(id);
     last.id = last.pid = 0;
-    last.process.clear();
+    last.process = {};
     feed(began);
     feed(last);
     return of_kind(FindingKind::addr_error).back();

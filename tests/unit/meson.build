@@ -27,6 +27,7 @@ unit_sources = files(
   'stored_forms_test.cpp',
   'sysfs_source_test.cpp',
   'trace_record_test.cpp',
+  'text_id_test.cpp',
   'unsent_test.cpp',
   'verbs_watch_test.cpp',
   'fault_table_test.cpp',

@@ -40,7 +40,7 @@ TEST(QpLister, AFailureIsLookedForByNumberOnEveryKernel) {
     ASSERT_EQ(device.yielded<QpListed>().size(), 1U);
     EXPECT_EQ(device.yielded<QpListed>()[0].qp, 4U);
     EXPECT_EQ(device.dumps, 1);
-    EXPECT_EQ(device.watch.limit.find("CVE"), std::string::npos);
+    EXPECT_EQ(device.watch.limit.text().find("CVE"), std::string::npos);
   }
 }
 

@@ -25,7 +25,7 @@ class Moves : public testing::Test {
     const bool connects = to == QpState::rtr;
     offer({.tid = thread,
            .destination = connects ? "192.0.2.2" : "",
-           .payload = QpMoved{.qp = qp, .remote = connects ? 99U : 0U, .to = to, .setup = "0 - - devx"}});
+           .payload = QpMoved{.qp = qp, .remote = connects ? 99U : 0U, .to = to, .setup = QpSetup::in("0 - - devx")}});
   }
   void fail(int error, std::uint32_t thread = 7) { offer({.tid = thread, .payload = QpMoved{.error = error}}); }
   void release(Nanos now) {
@@ -36,8 +36,9 @@ class Moves : public testing::Test {
     for (const Event& event : forwarded_) {
       const auto* m = event.as<QpMoved>();
       if (m == nullptr) continue;
-      lines.push_back((testing::Message() << m->qp << ":" << m->remote << " " << name(m->from) << ">" << name(m->to)
-                                          << " " << event.source << ">" << event.destination << " " << m->error)
+      lines.push_back((testing::Message()
+                       << m->qp << ":" << m->remote << " " << name(m->from) << ">" << name(m->to) << " "
+                       << event.source.text() << ">" << event.destination.text() << " " << m->error)
                           .GetString());
     }
     return lines;
@@ -57,11 +58,11 @@ TEST_F(Moves, OfAWholeLifeTwoAreForwarded) {
 
 TEST(MoveFilter, TheOneEventOfAConnectionHasItsPathAndItsRetries) {
   QpMoveFilter filter;
-  Event rtr{.payload = QpMoved{.qp = 5, .remote = 9, .to = QpState::rtr, .setup = "4096 3 v2"}};
-  Event rts{.payload = QpMoved{.qp = 5, .to = QpState::rts, .setup = "0 - - 20/7"}};
+  Event rtr{.payload = QpMoved{.qp = 5, .remote = 9, .to = QpState::rtr, .setup = QpSetup::in("4096 3 v2")}};
+  Event rts{.payload = QpMoved{.qp = 5, .to = QpState::rts, .setup = QpSetup::in("0 - - 20/7")}};
   EXPECT_FALSE(filter.admit(rtr));
   EXPECT_TRUE(filter.admit(rts));
-  EXPECT_EQ(rts.as<QpMoved>()->setup, "4096 3 v2 20/7");
+  EXPECT_EQ(rts.as<QpMoved>()->setup.text(), "4096 3 v2 20/7");
 }
 
 TEST_F(Moves, AFailureBelongsToItsOwnThreadAndConnectsNothing) {
@@ -112,7 +113,7 @@ TEST_F(Moves, AVerbsQpOnMlx5CountsOnceAndADevxQpCountsToo) {
 
 TEST_F(Moves, ACommandThatTheFirmwareRefusesFailsOnce) {
   const auto refused = [&](std::uint32_t thread) {
-    offer({.tid = thread, .payload = QpMoved{.to = QpState::rtr, .error = EINVAL, .setup = "0 - - devx"}});
+    offer({.tid = thread, .payload = QpMoved{.to = QpState::rtr, .error = EINVAL, .setup = QpSetup::in("0 - - devx")}});
   };
   move(5, QpState::rtr);
   command(5, QpState::rtr);

@@ -95,7 +95,7 @@ TEST(QpSignals, WithoutBtfEachTreeGivesTheQpAndItsPeer) {
     SCOPED_TRACE(tree.name);
     const Hit hit = move_to_rtr(tree, true).hit(qp_kprobes().back());
     EXPECT_EQ(*hit.event.as<QpMoved>(), (QpMoved{.qp = 4711, .remote = 41, .to = QpState::rtr}));
-    EXPECT_EQ(std::tuple(hit.event.destination, hit.device_address, hit.port, hit.setup.text()),
+    EXPECT_EQ(std::tuple(hit.event.destination.text(), hit.device_address, hit.port, hit.setup.text()),
               std::tuple("192.0.2.47", Call::page(5), 1, "4096 3 -"));
     EXPECT_EQ(move_to_rtr(tree, false).hit(qp_kprobes().back()).event.destination, "lid-12");
     EXPECT_EQ(move_to_rtr(tree, true).hit(qp_kprobes().front()).event.as<QpDestroyed>()->qp, 4711U);
@@ -110,7 +110,7 @@ TEST(QpSignals, WithoutBtfTheMoveToRtrShowsWhereTheRetriesAre) {
       Hit hit = call.hit(qp_kprobes().back());
       hit.device_address = 0;
       names.complete(hit);
-      return hit.event.as<QpMoved>()->setup;
+      return hit.event.as<QpMoved>()->setup.text();
     };
     EXPECT_EQ(setup(), "4096 3 -");
     std::array<std::uint8_t, 200> uninitialised{};
@@ -121,7 +121,7 @@ TEST(QpSignals, WithoutBtfTheMoveToRtrShowsWhereTheRetriesAre) {
     call.registers[2] = 0x12e01;
     EXPECT_EQ(setup(), "0 - - 20/7") << tree.name;
     call.registers[2] = 0x10001;
-    EXPECT_EQ(setup(), "") << "UC has no retries";
+    EXPECT_EQ(setup(), "0 - -") << "UC has no retries";
   }
 }
 
@@ -159,7 +159,7 @@ TEST(DevxSignals, ACommandGivesTheQpItsPeerAndItsFunction) {
   const Hit hit = call.hit(signal);
   EXPECT_TRUE(hit.wanted);
   EXPECT_EQ(*hit.event.as<QpMoved>(), (QpMoved{.qp = 0x010203, .remote = 0x1020, .to = QpState::rtr}));
-  EXPECT_EQ(std::tuple(hit.event.destination, hit.bus_address, hit.port, hit.setup.text()),
+  EXPECT_EQ(std::tuple(hit.event.destination.text(), hit.bus_address, hit.port, hit.setup.text()),
             std::tuple("192.0.2.47", "0000:3b:00.1", 1, "1024 5 - devx"));
 
   call.write_bytes(2, 0, {0x05, 0x04});

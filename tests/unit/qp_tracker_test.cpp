@@ -298,7 +298,7 @@ TEST_F(Qps, AckTimeoutsMakeADeadPeerASuspicionAndCountAsOther) {
 }
 
 TEST_F(Qps, ADevxQpOutlivesAnInventoryThatCannotListItAndIsNamedWhenItEnds) {
-  Event move = from_kprobe(1, QpMoved{kIndex, 5, 99, QpState::rtr, QpState::rts, 0, "4096 3 v2 devx"});
+  Event move = from_kprobe(1, QpMoved{kIndex, 5, 99, QpState::rtr, QpState::rts, 0, QpSetup::in("4096 3 v2 devx")});
   move.destination = kPeer;
   feed(move);
   dump(2, {}, QpDump::all);

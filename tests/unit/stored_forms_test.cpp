@@ -12,7 +12,21 @@ namespace {
 
 std::string data(const std::string& file) { return read_file(CMWATCH_TEST_DATA "/" + file).or_throw(); }
 
-TEST(Socket, EachReleasedFrameMeansWhatItMeantAndIsWrittenAlike) {
+std::vector<Event> through_socket(std::span<const Event> events) {
+  wire::Decoder decoder;
+  decoder.feed(wire::encode_greeting(77));
+  std::vector<Event> read;
+  while (!events.empty()) {
+    decoder.feed(wire::encode_batch(read.size() + 1, events));
+    while (const wire::Frame* frame = decoder.next()) {
+      read.push_back(frame->event);
+      EXPECT_EQ(frame->sequence, read.size());
+    }
+  }
+  return read;
+}
+
+TEST(Socket, EachReleasedFrameMeansWhatItMeant) {
   const std::vector<Payload> meant{
       AttemptBegan{Side::passive},
       StepDone{Step::route_resolved, 21},
@@ -58,22 +72,40 @@ TEST(Socket, EachReleasedFrameMeansWhatItMeantAndIsWrittenAlike) {
       Loss{Source::tracefs, 33, "full"},
       ProcessExited{},
       Tick{}};
-  const std::string released = data("golden/socket-v1.bin");
   wire::Decoder decoder;
-  decoder.feed(released);
-  std::string written = wire::encode_greeting(77);
+  decoder.feed(data("golden/socket-v1.bin"));
+  std::vector<Event> events;
   for (const Payload& payload : meant) {
-    const wire::Frame* read = decoder.next();
-    ASSERT_NE(read, nullptr);
-    const wire::Frame frame = *read;
-    EXPECT_TRUE(frame.event.payload == payload) << name(payload.kind());
-    std::uint32_t size = 0;
-    released.copy(reinterpret_cast<char*>(&size), sizeof size, written.size());
-    // Nothing writes that kind.
-    written += frame.event.is<Unused>() ? released.substr(written.size(), sizeof size + size)
-                                        : wire::encode(frame.sequence, frame.event);
+    const wire::Frame* frame = decoder.next();
+    ASSERT_NE(frame, nullptr);
+    EXPECT_TRUE(frame->event.payload == payload) << name(payload.kind());
+    events.push_back(frame->event);
   }
-  EXPECT_TRUE(written == released);
+  EXPECT_EQ(decoder.next(), nullptr);
+  EXPECT_TRUE(through_socket(events) == events);
+}
+
+TEST(Socket, CarriesEachKindOfAddressAndSetupInBatches) {
+  std::vector<Event> events;
+  for (std::uint8_t i = 0; i < 200; ++i) {
+    const QpSetup setup{4096, static_cast<std::uint8_t>(255 - i), GidType::v2, i % 2 == 0, i, 0};
+    events.push_back({.origin = Origin::kprobe,
+                      .uid = i,
+                      .source = i % 2 == 0 ? "192.0.2.1" : "[2001:db8::1]:7471",
+                      .destination = "lid-" + std::to_string(i),
+                      .workload = std::string(i, 'w'),
+                      .payload = QpMoved{.qp = i, .setup = i % 3 == 0 ? QpSetup{} : setup}});
+  }
+  EXPECT_TRUE(through_socket(events) == events);
+}
+
+TEST(Socket, ALaterVersionSaysWhatToDo) {
+  std::string greeting = wire::encode_greeting(1);
+  greeting[4] = wire::kVersion + 1;
+  wire::Decoder decoder;
+  decoder.feed(greeting);
+  EXPECT_EQ(decoder.next(), nullptr);
+  EXPECT_TRUE(contains(decoder.error(), "restart the agent"));
 }
 
 TEST(Socket, SurvivesAnySplit) {
@@ -91,11 +123,11 @@ TEST(Socket, SurvivesAnySplit) {
 
 TEST(StoredRecord, IsValidated) {
   Event event;
-  ASSERT_TRUE(v1::lift({.kind = number(Kind::destroy_timeout), .value = INT64_MIN}, event));
+  ASSERT_TRUE(v1::lift(v1::Record{.kind = number(Kind::destroy_timeout), .value = INT64_MIN}, event));
   EXPECT_EQ(event.as<DestroyTimedOut>()->waited, -kLongestDuration);  // or a time minus it overflows
-  ASSERT_TRUE(v1::lift({.kind = number(Kind::connect), .code = 200}, event));
+  ASSERT_TRUE(v1::lift(v1::Record{.kind = number(Kind::connect), .code = 200}, event));
   EXPECT_TRUE(event.is<Malformed>());
-  ASSERT_TRUE(v1::lift({.kind = 250}, event));
+  ASSERT_TRUE(v1::lift(v1::Record{.kind = 250}, event));
   EXPECT_TRUE(event.is<Tick>());
   EXPECT_FALSE(v1::lift({.origin = 99}, event));
 }

@@ -1,25 +1,17 @@
 #include "agent/analysis/identity/id_registry.h"
 
 namespace cmwatch {
-namespace {
-
-// A subject's addresses have been made printable, which changes none that the kernel wrote.
-bool is_same_address(const std::string& kept, const Event& event, std::string Event::*address,
-                     std::string Subject::*cleaned) {
-  return kept == event.*address || kept == connection_of(event).*cleaned;
-}
-
-}  // namespace
 
 std::uint64_t IdRegistry::key_of(const Event& event) {
   if (event.source.empty() && event.destination.empty()) return event.id;
-  const std::hash<std::string> hash;
-  return hash(event.source) * 31 + hash(event.destination);
+  return event.source.hash() * 65'599 + event.destination.hash();
 }
 
+// A subject's addresses have been made printable, which changes none that the kernel wrote.
 bool IdRegistry::has_pair(const KernelId& id, const Event& event) {
-  return is_same_address(id.subject.source, event, &Event::source, &Subject::source) &&
-         is_same_address(id.subject.destination, event, &Event::destination, &Subject::destination);
+  if (event.source == id.subject.source && event.destination == id.subject.destination) return true;
+  const Subject cleaned = connection_of(event);
+  return cleaned.source == id.subject.source && cleaned.destination == id.subject.destination;
 }
 
 KernelId* IdRegistry::find(IdRef ref) {

@@ -1,13 +1,11 @@
 #include "agent/analysis/identity/listeners.h"
 
-#include "probes/events/address.h"
-
 namespace cmwatch {
 
 Listeners::Listener& Listeners::add(const Event& event) {
   make_room(by_address_, ledger_);
-  const auto [at, fresh] = by_address_.try_emplace(event.source.empty() ? event.device + " " + std::to_string(event.id)
-                                                                        : event.source);  // AF_IB
+  const auto [at, fresh] = by_address_.try_emplace(
+      event.source.empty() ? event.device.text() + " " + std::to_string(event.id) : event.source);  // AF_IB
   Listener& listener = at->second;
   const Subject subject = owned_connection_of(event);
   if (fresh) listener.subject = subject;
@@ -19,7 +17,7 @@ Listeners::Listener& Listeners::add(const Event& event) {
 }
 
 void Listeners::bound(const Event& event) {
-  if (!event.source.empty() && port_of(event.source) != "0") add(event);  // the port is chosen after the tracepoint
+  if (!event.source.empty() && event.source.port() != 0) add(event);  // the port is chosen after the tracepoint
 }
 
 void Listeners::listed(const Event& event) {
@@ -28,14 +26,14 @@ void Listeners::listed(const Event& event) {
   listener.listens = event.as<IdListed>()->state == IdState::listening;
 }
 
-std::optional<Subject> Listeners::take(const std::string& address) {
+std::optional<Subject> Listeners::take(const SocketAddress& address) {
   auto node = by_address_.extract(address);
   return node ? std::optional(std::move(node.mapped().subject)) : std::nullopt;
 }
 
-void Listeners::told_of_removal(const std::string& address) {
+void Listeners::told_of_removal(const SocketAddress& address) {
   const auto known = by_address_.find(address);
-  if (known != by_address_.end() && is_wildcard(address)) ++known->second.hidden_destroys;
+  if (known != by_address_.end() && address.is_wildcard()) ++known->second.hidden_destroys;
 }
 
 Subject Listeners::destroyed(const Event& event) {
@@ -64,9 +62,9 @@ std::size_t Listeners::device_removed(const std::string& device) {
   return hit;
 }
 
-const Subject* Listeners::owner_of(const std::string& address) const {
+const Subject* Listeners::owner_of(const SocketAddress& address) const {
   for (const auto& candidate :
-       {address, join_host_port("0.0.0.0", port_of(address)), join_host_port("::", port_of(address))}) {
+       {address, SocketAddress::wildcard(false, address.port()), SocketAddress::wildcard(true, address.port())}) {
     if (const auto known = by_address_.find(candidate); known != by_address_.end()) return &known->second.subject;
   }
   return nullptr;

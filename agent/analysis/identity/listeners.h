@@ -2,7 +2,6 @@
 // otherwise each one is taken for a listener.
 #pragma once
 
-#include <map>
 #include <optional>
 #include <set>
 
@@ -17,8 +16,8 @@ class Listeners {
   void bound(const Event& event);
   void listed(const Event& event);
   // The id turned out to be a client that chose its own source.
-  std::optional<Subject> take(const std::string& address);
-  void told_of_removal(const std::string& address);
+  std::optional<Subject> take(const SocketAddress& address);
+  void told_of_removal(const SocketAddress& address);
   // Returns whose it was.
   Subject destroyed(const Event& event);
   // Whom a request may have met at `when`. It has no owner and port 0 if several were closing.
@@ -26,7 +25,7 @@ class Listeners {
   // Returns how many listened there.
   std::size_t device_removed(const std::string& device);
   // The owner of whatever listens on `address`, wildcards included.
-  const Subject* owner_of(const std::string& address) const;
+  const Subject* owner_of(const SocketAddress& address) const;
   // Of the devices that the dump covered.
   void drop_unlisted(Nanos dump, const std::function<bool(const std::string&)>& covered);
   void rename_device(const std::string& from, const std::string& to);
@@ -47,7 +46,7 @@ class Listeners {
   Listener& add(const Event& event);
 
   Ledger& ledger_;
-  std::map<std::string, Listener> by_address_;
+  std::unordered_map<SocketAddress, Listener> by_address_;
   std::optional<Subject> closing_;
   Nanos closing_since_ = 0;
 };

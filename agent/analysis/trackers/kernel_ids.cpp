@@ -1,14 +1,12 @@
 #include "agent/analysis/trackers/kernel_ids.h"
 
-#include "probes/events/address.h"
-
 namespace cmwatch {
 
 KernelId& KernelIds::begin(const Event& event, IdState state, Side side) {
   Subject subject = connection_of(event);
   if (subject.device.empty()) {
     const std::string* hint = has_no_addresses(event) ? &last_device_without_addresses_
-                                                      : device_by_address_.find(std::string(host_of(event.source)));
+                                                      : device_by_address_.find(event.source.without_port());
     if (hint != nullptr) subject.device = *hint;
   }
   KernelId& id = registry_.add(event);
@@ -50,8 +48,8 @@ void KernelIds::attached(const Event& event) {
   Subject subject = connection_of(event);
   if (has_no_addresses(event)) {
     last_device_without_addresses_ = subject.device;
-  } else if (!is_wildcard(event.source)) {
-    device_by_address_.at(std::string(host_of(event.source))) = subject.device;
+  } else if (!event.source.is_wildcard()) {
+    device_by_address_.at(event.source.without_port()) = subject.device;
   }
   if (is_listener(event)) return listeners_.bound(event);
   ThreadHint& hint = threads_.of(event);

@@ -61,7 +61,7 @@ class KernelIds {
   IdRegistry registry_{ledger_};
   Listeners listeners_{ledger_};
   ThreadHints threads_{ledger_};
-  RecentMap<std::string, std::string, 2048> device_by_address_;
+  RecentMap<SocketAddress, std::string, 2048> device_by_address_;
   std::string last_device_without_addresses_;
   std::deque<IdDue> unanswered_;  // in the order of their requests
   std::uint32_t epoch_ = 0;

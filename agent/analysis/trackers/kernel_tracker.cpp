@@ -278,7 +278,7 @@ void KernelTracker::on_destroy(const Event& event) {
   if (id == nullptr) {  // it never had an event
     KernelId& unborn = ids_.begin(event, IdState::idle, Side::active);
     const bool was_resolving = refusals_.take_caller(event, unborn);
-    if (unborn.state != IdState::closed && (was_resolving || is_wildcard(event.source))) {
+    if (unborn.state != IdState::closed && (was_resolving || event.source.is_wildcard())) {
       lifecycle_.set_state(unborn, IdState::connecting);
       lifecycle_.end_attempt(unborn, Outcome::addr_error, was_resolving ? -ECANCELED : 0);
       listeners_.take(event.source);
@@ -291,7 +291,7 @@ void KernelTracker::on_destroy(const Event& event) {
   const auto prior_state = cm_state_of(*id);
   if (id->rejecting) lifecycle_.end_attempt(*id, Outcome::rejected, number(RejectReason::consumer_defined));
   lifecycle_.destroyed(*id);
-  if (id->resolved || id->request != 0 || is_wildcard(event.source)) ledger_.step(id->serial, id->subject, "destroy");
+  if (id->resolved || id->request != 0 || event.source.is_wildcard()) ledger_.step(id->serial, id->subject, "destroy");
   destroys_.kernel_destroy_began(event.tid, id->serial, id->subject, prior_state);
   inventory_.destroyed(*id);
   registry_.erase(*id);

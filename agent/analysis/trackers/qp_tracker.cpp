@@ -62,7 +62,7 @@ void QpTracker::on_move(const Event& event, const QpMoved& move) {
   if (move.error != 0) return on_failed_move(event, move, *device);
   if (move.remote != 0) {
     Qp qp = qps_.qp_of(event, move.remote, QpState::rts);
-    qp.setup = QpSetup::in(move.setup);
+    qp.setup = move.setup;
     retried_moves_.erase({move.device_index, move.qp});
     qps_.put(*device, move.qp, qp);
     const Subject subject = qps_.subject_of(move.device_index, qp);
@@ -215,7 +215,6 @@ void QpTracker::on_watch(const QpWatch& watch) {
   QpDevice* device = qps_.at(watch.device_index);
   if (device == nullptr) return;
   device->watch = watch;
-  device->watch->limit = printable(watch.limit, 512);
   if (device->sees(QpWatch::kMisread)) device->table = {};
   // No dump will come.
   if (watch.sight == 0 && failures_.is_busy(watch.device_index))
@@ -266,7 +265,7 @@ void QpTracker::describe(bool whole_input, bool devices_hidden, Snapshot& snapsh
     whole_host = whole_host && gauged && !device.overflowed && (sight & kFullSight) == kFullSight;
     partly = partly || (sight & kAnyCounter) != 0;
     if (device.watch && !device.watch->limit.empty())
-      snapshot.qp_limits.push_back(device_name + ": " + device.watch->limit);
+      snapshot.qp_limits.push_back(device_name + ": " + printable(device.watch->limit, 512));
     if (device.overflowed) snapshot.qp_limits.push_back(device_name + ": some QPs found no room; raise limits.qps");
 
     for (const auto& [cause, seen] : {std::pair{QpFailure::setup, following},

@@ -113,7 +113,7 @@ void Refusals::on_resolve_returned(const Event& event, const ResolveReturned& re
 }
 
 bool Refusals::take_caller(const Event& event, KernelId& id) {
-  const std::string key = resolution_key(event.source, event.destination);
+  const std::string key = resolution_key(id.subject.source, id.subject.destination);
   if (resolving_.find(key) == nullptr) return false;
   Caller& caller = resolving_.at(key);
   if (!caller.owner.process.empty()) copy_owner(id.subject, caller.owner);

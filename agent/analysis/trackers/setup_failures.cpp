@@ -67,7 +67,7 @@ void explain_move(const DeviceRegistry& devices, const QpMoved& move, Finding& f
   const VerbsMeaning meaning = explain_call(VerbsCall::modify_qp, !sets_path && move.error != EINVAL ? 0
                                                                   : means_no_route(-move.error)      ? ENETUNREACH
                                                                                                      : move.error);
-  const QpSetup setup = QpSetup::in(move.setup);
+  const QpSetup& setup = move.setup;
   finding.cause = name(QpFailure::setup);
   finding.reason += describe_errno(move.error);
   finding.next_check = meaning.next_check;

@@ -20,6 +20,7 @@ ProbeClient::ProbeClient(std::string socket, ProbeCursor resume, uid_t owner)
     : socket_(std::move(socket)), cursor_(resume), owner_(owner) {}
 
 void ProbeClient::poll(const EventSink& sink) {
+  for (const auto& [source, coverage] : probe_coverage_) keep_texts(coverage);
   if (!connection_) connect(sink);
   if (connection_) drain(sink);
   if (connection_ && monotonic_now() - last_read_ > kLongestSilence) report_down(sink, "the kernel probe is silent");
@@ -116,7 +117,7 @@ void ProbeClient::report(Event coverage, const EventSink& sink) {
   Event& last = reported_[coverage.as<Coverage>()->source];
   if (last.payload == coverage.payload) return;
   coverage.time = std::max(coverage.time, last.time);
-  last = std::move(coverage);
+  last = coverage;
   sink(last);
 }
 

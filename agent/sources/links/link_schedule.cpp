@@ -25,7 +25,7 @@ void LinkSchedule::Round::sample(const EventSink& sink) {
     const Nanos now = port.levels.time;
     gate->spend(Query::port, port.levels.counters.empty() ? 1 : kQueriesForSample, now);
     std::vector<LinkSampled> samples = compare_levels(before, port.levels);
-    if (auto pcie = sample_pcie("/sys/class/infiniband/" + key.first + "/device")) samples.push_back(std::move(*pcie));
+    if (auto pcie = sample_pcie("/sys/class/infiniband/" + key.first + "/device")) samples.push_back(*pcie);
     const auto shows_trouble = [](const LinkSampled& sample) {
       if (sample.measure == LinkMeasure::pcie) return sample.amount < sample.whole;
       return sample.measure != LinkMeasure::rate && sample.amount != 0;

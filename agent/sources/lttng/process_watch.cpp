@@ -89,8 +89,10 @@ void ProcessWatch::report(Nanos read_until, const EventSink& sink) {
   std::erase_if(watched_, [&](const auto& item) {
     const std::optional<Nanos>& found_dead = item.second.found_dead;
     if (!found_dead || *found_dead > read_until) return false;
-    sink(
-        {.time = *found_dead, .pid = item.first.second, .pid_namespace = item.first.first, .payload = ProcessExited{}});
+    sink({.time = *found_dead,
+          .pid = item.first.second,
+          .pid_namespace = static_cast<std::uint32_t>(item.first.first),
+          .payload = ProcessExited{}});
     return true;
   });
 }

@@ -1,16 +1,16 @@
 #include "agent/sources/netlink/inventory_worker.h"
 
+#include <deque>
 #include <future>
 
-#include "agent/sources/netlink/packed_events.h"
 #include "probes/common/clock.h"
 #include "probes/common/signals.h"
 
 namespace cmwatch {
 
 struct InventoryWorker::Job {
-  std::promise<PackedEvents> promise;
-  std::future<PackedEvents> events = promise.get_future();
+  std::promise<std::deque<Event>> promise;
+  std::future<std::deque<Event>> events = promise.get_future();
 };
 
 InventoryWorker::InventoryWorker(Dump dump) : dump_(std::make_shared<Dump>(std::move(dump))) {}
@@ -18,8 +18,8 @@ InventoryWorker::InventoryWorker(Dump dump) : dump_(std::make_shared<Dump>(std::
 void InventoryWorker::start(bool force, Nanos patience) {
   auto job = std::make_shared<Job>();
   const bool started = start_background_thread("cmwatch-netlink", [job, dump = dump_, force] {
-    PackedEvents events;
-    (*dump)([&](const Event& event) { events.add(event); }, force);
+    std::deque<Event> events;
+    (*dump)([&](const Event& event) { events.push_back(event); }, force);
     job->promise.set_value(std::move(events));
   });
   if (!started) return;
@@ -38,7 +38,8 @@ void InventoryWorker::collect(Nanos now, const EventSink& sink) {
     return;
   }
   if (std::exchange(reported_down_, false)) sink(coverage_event(now, Source::netlink, true));
-  std::exchange(job_, nullptr)->events.get().for_each(sink);
+  for (auto events = std::exchange(job_, nullptr)->events.get(); !events.empty(); events.pop_front())
+    sink(events.front());
 }
 
 }  // namespace cmwatch

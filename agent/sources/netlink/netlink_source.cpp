@@ -61,10 +61,10 @@ void NetlinkSource::poll(const EventSink& sink, bool force) {
       force || !previous_ || previous_->ids != inventory->ids || previous_->exclusive != inventory->exclusive;
   if (std::exchange(changed_last_time_, changed) || changed) {
     sink({.time = start, .origin = Origin::netlink, .payload = InventoryBegan{}});
-    inventory->ids.for_each([&](Event& id) {
+    for (Event id : inventory->ids) {
       id.time = start;
       sink(id);
-    });
+    }
     sink({.time = start, .origin = Origin::netlink, .payload = InventoryEnded{inventory->exclusive}});
   }
   previous_ = std::move(*inventory);
@@ -128,7 +128,7 @@ Result<> NetlinkSource::add_device(std::uint32_t index, const std::string& devic
   const std::uint32_t ports = rdma_netlink::device_info(index).value_or({}).ports;
   const bool has_qps = std::ranges::any_of(*ids, [](const rdma_netlink::CmId& id) { return id.qp.has_value(); }) ||
                        rdma_netlink::usage(index).value_or({}).has_users_qps(ports);
-  inventory.ids.add({.origin = Origin::netlink, .device = device, .payload = DeviceListed{index, has_qps}});
+  inventory.ids.push_back({.origin = Origin::netlink, .device = device, .payload = DeviceListed{index, has_qps}});
   read_qps(index, ports, *ids, force, inventory);
   const auto state_of = [&](const rdma_netlink::CmId& id) -> std::optional<IdState> {
     if (const auto plain = state_without_qp(id)) return *plain;
@@ -139,7 +139,7 @@ Result<> NetlinkSource::add_device(std::uint32_t index, const std::string& devic
     // A disconnect since then would have changed the id's state in the kernel.
     const bool was_established =
         !earlier_.established.empty() &&
-        earlier_.established.contains(ConnectionsCheckpoint::key_of(id.source, id.destination));
+        earlier_.established.contains(ConnectionsCheckpoint::key_of(id.source.text(), id.destination.text()));
     return was_established ? std::optional(IdState::established) : std::nullopt;
   };
 
@@ -151,18 +151,18 @@ Result<> NetlinkSource::add_device(std::uint32_t index, const std::string& devic
     }
     const ProcessIdentity owner =
         id.thread != 0 ? owners[id.thread]
-                       : ProcessIdentity{.name = id.module, .workload = consumers_.name_of(id.destination, now)};
+                       : ProcessIdentity{.name = id.module, .workload = consumers_.name_of(id.destination.text(), now)};
     const auto state = state_of(id);
-    inventory.ids.add({.origin = Origin::netlink,
-                       .pid = owner.pid,
-                       .uid = owner.uid,
-                       .id = id.number,
-                       .source = id.source,
-                       .destination = id.destination,
-                       .device = device,
-                       .process = owner.name,
-                       .workload = owner.workload,
-                       .payload = IdListed{state.value_or(IdState::connecting), !state, id.qp.value_or(0)}});
+    inventory.ids.push_back({.origin = Origin::netlink,
+                             .pid = owner.pid,
+                             .uid = owner.uid,
+                             .id = id.number,
+                             .source = id.source,
+                             .destination = id.destination,
+                             .device = device,
+                             .process = owner.name,
+                             .workload = owner.workload,
+                             .payload = IdListed{state.value_or(IdState::connecting), !state, id.qp.value_or(0)}});
   }
   return {};
 }

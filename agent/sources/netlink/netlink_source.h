@@ -1,6 +1,7 @@
 // The CM ids that exist now, with their owners: for ids older than the agent, and to mend its tables after a gap.
 #pragma once
 
+#include <deque>
 #include <map>
 #include <optional>
 #include <set>
@@ -8,7 +9,6 @@
 
 #include "agent/sources/checkpoint.h"
 #include "agent/sources/coverage_reporter.h"
-#include "agent/sources/netlink/packed_events.h"
 #include "agent/sources/qps/query_gate.h"
 #include "probes/kernel/kernel_consumers.h"
 #include "probes/kernel/rdma_netlink.h"
@@ -28,7 +28,7 @@ class NetlinkSource {
   using ConnectionKey = std::tuple<std::uint32_t, std::uint32_t, std::uint32_t>;  // device, id, QP
 
   struct Inventory {
-    PackedEvents ids;  // after their devices; without times, so that two inventories compare
+    std::deque<Event> ids;  // after their devices; without times, so that two inventories compare
     std::map<ConnectionKey, std::optional<IdState>> settled;  // past their handshake: their QPs need no second look
     std::set<ConnectionKey> connecting;
     std::set<ConnectionKey> unasked;  // the budget had no room

@@ -178,17 +178,15 @@ void DeviceWatcher::sample_loss(const ErrorLevels& before, const ErrorLevels& no
     yield(LinkMeasure::retransmissions, resent, *sent_ - *sent_before);
 }
 
-void DeviceWatcher::announce(std::string trouble) {
-  QpWatch watch{.device_index = index_, .sight = qps_.sight(), .limit = std::move(trouble)};
-  const auto add = [&](const std::string& limit) {
-    watch.limit += (watch.limit.empty() || limit.empty() ? "" : "; ") + limit;
-  };
-  if (!watch.limit.empty()) {
+void DeviceWatcher::announce(std::string limits) {
+  QpWatch watch{.device_index = index_, .sight = qps_.sight()};
+  const auto add = [&](const std::string& limit) { limits += (limits.empty() || limit.empty() ? "" : "; ") + limit; };
+  if (!limits.empty()) {
     // Nothing is counted while it lasts.
   } else if (info_ && info_->iwarp) {
-    watch.limit = "iWARP connects its QPs inside the driver";
+    limits = "iWARP connects its QPs inside the driver";
   } else if (!levels_) {
-    watch.limit = "its driver has no error counters that cmwatch knows";
+    limits = "its driver has no error counters that cmwatch knows";
   } else {
     watch.sight |= levels_->sight;
     if ((watch.sight & QpWatch::kRetries) == 0)
@@ -199,8 +197,9 @@ void DeviceWatcher::announce(std::string trouble) {
     }
   }
   add(qps_.limit());
+  watch.limit = limits;
   if (std::exchange(announced_, watch) != watch) {
-    device_.yield({.time = device_.now(), .origin = Origin::netlink, .payload = std::move(watch)});
+    device_.yield({.time = device_.now(), .origin = Origin::netlink, .payload = watch});
   }
 }
 

@@ -23,7 +23,7 @@ class DeviceWatcher {
   bool follows_ack_timeouts(const ErrorLevels& before, const ErrorLevels& now, Nanos since);
   Nanos lasting_timeouts(const ErrorLevels& before, const ErrorLevels& now);
   void sample_loss(const ErrorLevels& before, const ErrorLevels& now, Nanos since);
-  void announce(std::string trouble);
+  void announce(std::string limits);
 
   const std::uint32_t index_;
   WatchedDevice& device_;

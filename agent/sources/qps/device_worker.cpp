@@ -163,7 +163,7 @@ void DeviceWorker::yield(Event event) {
   std::unique_lock lock(mutex_);
   changed_.wait(lock, [&] { return stopping_ || mail_.events.size() < kMaxQueued; });
   if (event.is<LinkSampled>()) event.device = name_;
-  if (!stopping_) mail_.events.push_back(std::move(event));
+  if (!stopping_) mail_.events.push_back(event);
   alive_until_ = now();
 }
 

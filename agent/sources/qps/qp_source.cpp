@@ -4,7 +4,6 @@
 
 #include "probes/common/clock.h"
 #include "probes/common/signals.h"
-#include "probes/events/qp_setup.h"
 #include "probes/events/text.h"
 
 namespace cmwatch {
@@ -13,11 +12,11 @@ namespace {
 constexpr std::size_t kMaxDevicesKnown = 1024;
 constexpr std::int64_t kQpAbilities = ability::kQps | ability::kDevxQps | ability::kQpsWithoutBtf;
 
-Event watch_event(Nanos now, std::uint32_t index, const std::string& name, std::string limit) {
+Event watch_event(Nanos now, std::uint32_t index, const std::string& name, TextId limit) {
   return {.time = now,
           .origin = Origin::netlink,
           .device = name,
-          .payload = QpWatch{.device_index = index, .limit = std::move(limit)}};
+          .payload = QpWatch{.device_index = index, .limit = limit}};
 }
 
 }  // namespace
@@ -46,7 +45,7 @@ void QpSource::follow_qps(const Event& event) {
     remote != 0 ? device->worker->connected(qp.qp, remote, options_.max_qps) : device->worker->ended(qp.qp);
   };
   if (const auto* move = event.as<QpMoved>(); move != nullptr && move->error == 0) {
-    const QpSetup setup = QpSetup::in(move->setup);
+    const QpSetup& setup = move->setup;
     if (const Device* device = setup.ack_timeout ? device_at(move->device_index) : nullptr;
         device != nullptr && device->worker)
       device->worker->uses_ack_timeout(*setup.ack_timeout);
@@ -152,6 +151,7 @@ void QpSource::begin(std::uint32_t index, Device& device, Nanos now, const Event
 }
 
 void QpSource::collect(std::uint32_t index, Device& device, Nanos now, const EventSink& sink) {
+  if (device.watch) keep_texts(*device.watch);
   const bool hangs = device.worker->hangs(now);
   if (std::exchange(device.hanging, hangs) != hangs) {
     Event event = watch_event(now, index, device.name, "a query hangs in the kernel; suspect its firmware");

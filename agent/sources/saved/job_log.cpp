@@ -151,6 +151,7 @@ void JobLog::pass_over(Line& line, std::string_view why) {
   const LoggedSign& sign = *line.of_job();
   if (!why.empty() && noted_.emplace(why, sign.sign).second)
     notes_.add(fmt::format("{}: {}", why, SignWords::in(sign.words).quote));
+  sign.words.forget_if_unshared();
   line.event = {.time = line.event.time, .origin = Origin::log, .payload = LoggedSign{.sign = Sign::has_address}};
 }
 
@@ -215,7 +216,7 @@ void JobLog::find_first_end() {
     LoggedSign* sign = line.of_job();
     if (sign == nullptr) continue;
     if (sign->sign == Sign::has_address && !line.event.source.empty()) {
-      hosts_by_address[std::string(host_of(line.event.source))] = line.host;
+      hosts_by_address[std::string(host_of(line.event.source.text()))] = line.host;
       if (first != nullptr && ended != nullptr) break;  // another run begins
     }
     // The layer above says it again, without the host.
@@ -260,7 +261,7 @@ void JobLog::find_first_end() {
   place_first_end(*first);
   // The judge lays what failed towards that host on its end. It cannot place the rest.
   for (Line* effect : effects) {
-    const std::string peer(host_of(effect->event.destination));
+    const std::string peer(host_of(effect->event.destination.text()));
     const bool is_placed = !first->host.empty() && (peer == first->host || hosts_by_address[peer] == first->host);
     if (!is_placed || is_schedulers(first->of_job()->sign)) pass_over(*effect, kEffect);
   }
@@ -282,7 +283,8 @@ void JobLog::place_first_end(Line& first) {
     if (ranks->second.task == rank && of_task.empty()) of_task = line.host;
   }
   if (rank != kNoRank && !contains(first.event.workload, "rank:"))
-    first.event.workload += fmt::format("{}rank:{}", first.event.workload.empty() ? "" : " ", rank);
+    first.event.workload =
+        fmt::format("{}{}rank:{}", first.event.workload.text(), first.event.workload.empty() ? "" : " ", rank);
   if (!first.host.empty() && !first.host.starts_with("rank ")) return;
   for (const std::string& host : {ranks_.host_of(rank), ranks_.only_host(), rank == kNoRank ? of_next_end : of_task}) {
     first.host = host;

@@ -10,12 +10,13 @@ namespace cmwatch {
 namespace {
 
 std::size_t hash_of_line(const SavedEvent& saved) {
-  const v1::Record event = v1::flatten(*saved.event);
+  const Event& event = *saved.event;
+  const v1::Slots slots = v1::slots_of(event);
   const std::hash<std::string_view> hash_text;
   std::uint64_t hash = hash_text(saved.host);
   for (const std::uint64_t part :
-       {static_cast<std::uint64_t>(event.time), static_cast<std::uint64_t>(event.kind), event.id,
-        std::uint64_t{event.tid}, static_cast<std::uint64_t>(event.value), std::uint64_t{hash_text(event.text)}}) {
+       {static_cast<std::uint64_t>(event.time), static_cast<std::uint64_t>(event.kind()), slots.id,
+        std::uint64_t{event.tid}, static_cast<std::uint64_t>(slots.value), std::uint64_t{hash_text(slots.text)}}) {
     hash = (hash ^ part) * 0x9e3779b97f4a7c15U;
     hash ^= hash >> 32;
   }

@@ -21,6 +21,9 @@ class TextStream final : public EventStream {
 
   SavedEvent next() override {
     if (position_ == ready_.size()) {
+      for (const Ready& done : ready_) {
+        if (const auto* sign = done.event.as<LoggedSign>()) sign->words.forget_if_unshared();
+      }
       ready_.clear();
       position_ = 0;
       while (parser_ && ready_.size() < (started_ ? 1 : kEventsAhead)) {
