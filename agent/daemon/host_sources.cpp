@@ -2,8 +2,7 @@
 
 #include <poll.h>
 
-#include "agent/sources/links/link_schedule.h"
-#include "agent/sources/netlink/port_schedule.h"
+#include "agent/sources/links/port_poller.h"
 #include "agent/sources/netlink/schedules.h"
 #include "agent/sources/qps/qp_source.h"
 #include "probes/common/clock.h"
@@ -30,8 +29,7 @@ HostSources::HostSources(const Config& config, std::string run_directory, Monito
   const auto gates = std::make_shared<QueryGates>(config.qps ? config.qp_queries_per_second : 0);
   sources_.push_back(
       std::make_unique<InventorySchedule>(gates, load_connections_checkpoint(run_directory_).value_or({})));
-  sources_.push_back(std::make_unique<PortSchedule>(gates));
-  sources_.push_back(std::make_unique<LinkSchedule>(gates));
+  sources_.push_back(std::make_unique<PortPollers>(gates));
   sources_.push_back(std::make_unique<QpSource>(
       QpSourceOptions{.run_directory = run_directory_,
                       .max_devices = config.analysis.max_devices,
