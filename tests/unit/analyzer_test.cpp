@@ -32,6 +32,20 @@ TEST(Authority, OneSourceCountsEachTimeout) {
   }
 }
 
+// Linux 5.10 resends after 6.1 s, so an engine that allows one retry gives up just after the 10 s of a stall.
+TEST(Stalls, AreCountedWhereverATickFallsAmongAnApplicationsEvents) {
+  for (const bool tick_is_first : {true, false}) {
+    RecordedAnalysis run;
+    run.up(Source::lttng);
+    for (int id = 1; id <= 3; ++id) run.feed(from_app(1, id, StepDone{Step::request_sent}));
+    const Event read_until{.time = seconds(13), .origin = Origin::preload};
+    if (tick_is_first) run.feed(read_until);
+    for (int id = 1; id <= 3; ++id) run.feed(from_app(13.2, id, AttemptEnded{Outcome::abandoned}));
+    if (!tick_is_first) run.feed(read_until);
+    EXPECT_EQ(run.sum(Metric::findings, {"connect_stalled"}), 3) << tick_is_first;
+  }
+}
+
 TEST(Destroys, TheOwnerIsWhoSentTheRequestNotWhoDestroys) {
   RecordedAnalysis run;
   request_in_kernel(run, 1, 1);

@@ -40,6 +40,8 @@ ApplicationTracker::Entry& ApplicationTracker::begin(const Event& event, IdState
 ApplicationTracker::Entry* ApplicationTracker::find(const Event& event) {
   const auto known = ids_.find(key_of(event));
   if (known == ids_.end()) return nullptr;
+  // A tick may come before or after the events of its time, and a replay must count the same stalls.
+  lifecycle_.check_stall(known->second);
   Subject& subject = known->second.subject;
   const bool gained_names = subject.device.empty() ? !event.device.empty() : event.is<StepDone>();
   if (gained_names && (subject.source != event.source || subject.device != event.device)) {
