@@ -15,7 +15,26 @@ bool is_failure(const Fact& fact) { return sort_of(fact.kind) == FactSort::failu
 struct Traced {
   const Fact* failure = nullptr;
   const Fact* end = nullptr;
+  Owner owner{};  // of the failure, which may have several
 };
+
+// The recording has counted the failure, and knows its QPs. The line may tell which of those it was.
+void take_connection(Fact& logged, const Fact& traced) {
+  logged.count = 0;
+  logged.retry_time = traced.retry_time;
+  if (traced.kind == logged.kind && !traced.peer.empty()) logged.peer = traced.peer;
+  if (!traced.qps || traced.kind != logged.kind) return;
+  OwnedQps own{logged.owner};
+  for (const OwnedQps& owned : traced.qps->owners) {
+    if (owned.owner.pid == logged.owner.pid) own.qps = owned.qps;
+  }
+  if (std::ranges::count(own.qps, logged.peer, &QpRef::peer) > 0) {
+    std::erase_if(own.qps, [&](const QpRef& qp) { return qp.peer != logged.peer; });
+  } else if (!logged.peer.empty()) {
+    return;  // NCCL names its peer's socket, on another network
+  }
+  if (!own.qps.empty()) logged.qps = std::make_shared<QpList>(QpList{{std::move(own)}, traced.qps->is_whole});
+}
 
 // A job's log has no times, or those of another zone, and the recording of its host has. Where both tell of one
 // process, the log's fact takes the time and the job of the traced one.
@@ -23,27 +42,37 @@ void date_logs(const std::vector<Fact*>& facts) {
   std::map<std::pair<Name, std::uint32_t>, Traced> by_pid;
   std::map<std::pair<Name, Name>, Traced> by_job;
   for (const Fact* fact : facts) {
-    if (fact->is_from_log() || fact->owner.pid == 0 || (!is_failure(*fact) && fact->kind != FactKind::process_ended))
-      continue;
-    for (Traced* traced : {&by_pid[{fact->host, fact->owner.pid}], &by_job[{fact->host, job_of(fact->owner)}]}) {
-      const Fact*& first = is_failure(*fact) ? traced->failure : traced->end;
-      if (first == nullptr || fact->known < first->known) first = fact;
+    if (fact->is_from_log() || (!is_failure(*fact) && fact->kind != FactKind::process_ended)) continue;
+    const auto add = [&](const Owner& owner) {
+      for (Traced* traced : {&by_pid[{fact->host, owner.pid}], &by_job[{fact->host, job_of(owner)}]}) {
+        const Fact*& first = is_failure(*fact) ? traced->failure : traced->end;
+        if (first != nullptr && first->known <= fact->known) continue;
+        first = fact;
+        if (is_failure(*fact)) traced->owner = owner;
+      }
+    };
+    if (fact->owner.pid != 0) add(fact->owner);
+    for (const OwnedQps& owned :
+         fact->owner.pid == 0 && fact->qps ? std::span(fact->qps->owners) : std::span<const OwnedQps>()) {
+      if (owned.owner.pid != 0) add(owned.owner);
     }
   }
   for (Fact* fact : by_pid.empty() ? std::span<Fact* const>() : facts) {
     const bool is_end = fact->kind == FactKind::process_ended;
     if (!fact->owner.is_program || (!is_end && !is_failure(*fact))) continue;
+    // UCX spells it otherwise than agents do.
+    if (const std::string& peer = fact->peer.label().text(); peer.starts_with("LID "))
+      fact->peer = Address::of("lid-" + peer.substr(4));
     const Traced traced =
         fact->owner.pid != 0 ? by_pid[{fact->host, fact->owner.pid}] : by_job[{fact->host, job_of(fact->owner)}];
     const Fact* twin = is_end || traced.failure == nullptr ? traced.end : traced.failure;
     if (twin == nullptr) continue;
-    fact->owner = twin->owner;
-    fact->owner.is_program = true;
+    fact->owner = twin == traced.failure ? traced.owner : twin->owner;
+    fact->owner.is_program = fact->grade != Grade::logged;  // so that it still counts as a log's
     // It wrote of its failure before it ended.
     fact->begin = fact->known = fact->last =
         twin->kind != FactKind::process_ended ? twin->known + 1 : twin->last - (is_end ? 0 : kMillisecond);
-    if (twin == traced.failure) fact->count = 0;
-    if (twin == traced.failure && twin->kind == fact->kind && !twin->peer.empty()) fact->peer = twin->peer;
+    if (twin == traced.failure) take_connection(*fact, *twin);
     if (fact->device.empty()) fact->device = twin->device;
   }
 }

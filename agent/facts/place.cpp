@@ -36,7 +36,9 @@ bool times_contradict_order(const std::vector<PlacedFact>& facts) {
   std::map<std::uint64_t, const Fact*> in_order;
   for (const PlacedFact& at : facts) in_order.emplace(at->order, at.fact);
   const auto goes_back = [](const auto& a, const auto& b) {
-    return a.second->host != b.second->host && b.second->last != 0 && b.second->last < a.second->known - kLongestDelay;
+    // A launcher's line has its own host's time.
+    return (a.second->host != b.second->host || b.second->kind == FactKind::process_ended) && b.second->last != 0 &&
+           b.second->last < a.second->known - kLongestDelay;
   };
   return std::ranges::adjacent_find(in_order, goes_back) != in_order.end();
 }

@@ -291,34 +291,42 @@ class Peers : public std::enable_shared_from_this<Peers> {
     }
     if (const auto device = suspect.device ? suspect.device : only_port(suspect, weighed))
       return blame_port(verdict, *suspect.host, *device, weighed);
-    const bool rests_on_one_log = rests_on_one_hosts_log(suspect, weighed);
+    const bool is_weak = rests_on_one_port(suspect, weighed);
     blame_hosts(verdict, *suspect.host, weighed.timeouts);
-    if (rests_on_one_log && !suspect.host->is_placed()) return name_no_culprit(verdict);
-    if (verdict.culprits.size() > 1 || !suspect.host->is_placed()) return;
-    if (weighed.witnesses.size() == 1 && !weighed.witnesses.contains(suspect.host))
+    const bool is_one_host = verdict.culprits.size() == 1 && suspect.host->is_placed();
+    if (is_one_host && weighed.witnesses.size() == 1 && !weighed.witnesses.contains(suspect.host))
       ask_the_other_end(state_, verdict, *suspect.host);
-    if (rests_on_one_log && !verdict.culprits.empty() && suspect.host->was_up(0)) name_no_culprit(verdict);
+    if (is_weak && !verdict.culprits.empty()) name_no_culprit(verdict);
+    if (!is_one_host) return;
     // A host is named as a certainty only on the word of two others, and not against its own.
     if (!verdict.culprits.empty() &&
         (weighed.witnesses.size() < 2 || suspect.host->was_up(weighed.timeouts.front()->at().time)))
       verdict.certainty = Certainty::suspected;
   }
 
-  // Whether only one host's log tells of it, though other hosts of the job failed too, and not towards it.
-  bool rests_on_one_hosts_log(const Suspect& suspect, const Weighing& weighed) const {
+  // Whether one port alone tells of a host that no agent saw, though the job had other hosts that could have.
+  bool rests_on_one_port(const Suspect& suspect, const Weighing& weighed) const {
     const PeerTimeout& first = *weighed.timeouts.front();
-    if (weighed.witnesses.size() > 1 || !first.is_of_job() || !first.first()->owner.is_program) return false;
-    return std::ranges::any_of(timeouts_->all(), [&](const PeerTimeout& other) {
-      return other.is_free() && other.at().job == first.at().job && !weighed.witnesses.contains(other.at().host) &&
-             !other.may_lead_to(*suspect.host);
+    if (weighed.witnesses.size() != 1 || !first.is_of_job() ||
+        (!first.first()->owner.is_program && !suspect.host->is_absent))
+      return false;
+    const auto is_of_job = [&](const PeerTimeout& other) {
+      return other.is_free() && other.at().job == first.at().job;
+    };
+    const bool others_failed = std::ranges::any_of(timeouts_->all(), [&](const PeerTimeout& other) {
+      return is_of_job(other) && !weighed.witnesses.contains(other.at().host) && !other.may_lead_to(*suspect.host);
     });
+    const bool is_one_port =
+        std::ranges::none_of(timeouts_->seen_by(**weighed.witnesses.begin()), [&](const PeerTimeout* other) {
+          return is_of_job(*other) && other->is_first && other->first()->device != first.first()->device;
+        });
+    return (others_failed && !suspect.host->is_placed()) || (is_one_port && state_.placed.hosts().size() > kSeveral);
   }
 
   static void name_no_culprit(Verdict& verdict) {
     verdict.culprits.clear();
     verdict.certainty = Certainty::suspected;
-    verdict.reasons.emplace_back(
-        "only one host lost it before other ranks failed, so either end or the path may be at fault");
+    verdict.reasons.emplace_back("only one host lost it at first, so either end or the path may be at fault");
   }
 
   // The one port of a host that is up, which several others' QPs could not reach.
@@ -382,7 +390,9 @@ class Peers : public std::enable_shared_from_this<Peers> {
       const PlacedFact& at = other.at();
       const bool is_near =
           at.time == 0 || first.at().time == 0 || std::abs(at.time - first.at().time) <= rules::kSpread;
-      if (!other.counts() || !other.is_of_job() || at.job != first.at().job || !is_near) continue;
+      // The hosts that are gone may be all that joined the two parts of a job.
+      const bool is_same_job = at.job == first.at().job || job_of(at->owner) == job_of(first.first()->owner);
+      if (!other.counts() || !other.is_of_job() || !is_same_job || !is_near) continue;
       const auto unseen =
           std::ranges::count_if(at.targets, [&](const Target& target) { return !target.port->host->was_up(at.time); });
       for (const Target& target : at.targets) {
@@ -393,12 +403,16 @@ class Peers : public std::enable_shared_from_this<Peers> {
         if (&peer != &host && is_gone) lost[&peer].push_back(&other);
       }
     }
+    const bool has_several_witnesses = std::ranges::any_of(list, [&](const PeerTimeout* timeout) {
+      return timeout->may_lead_to(host) && timeout->at().host != first.at().host;
+    });
     std::erase_if(lost, [&](const auto& item) {
-      // In a log, an address that just one other host lost may be that of a host that failed first.
+      // In a log, a peer that just one other host lost may have failed in turn.
       const Host* witness = item.second.front()->at().host;
       const auto is_witness = [&](const PeerTimeout* timeout) { return timeout->at().host == witness; };
-      if (first.first()->owner.is_program && !item.first->is_placed() && std::ranges::all_of(item.second, is_witness) &&
-          std::ranges::none_of(list, is_witness))
+      const bool is_less_witnessed =
+          item.first->is_placed() ? has_several_witnesses : !std::ranges::all_of(list, is_witness);
+      if (first.first()->owner.is_program && std::ranges::all_of(item.second, is_witness) && is_less_witnessed)
         return true;
       return item.second.size() * kComparable < list.size() && outage_of(*item.second.front(), *item.first) == nullptr;
     });

@@ -120,14 +120,16 @@ bool is_other_end(const FactRef& end, const Target& target) {
 }
 
 // Whether the QP's other end was gone, or in error, by the time that it began to wait.
-bool was_gone(const JudgeState& state, const FactRef& failure, const Target& target, const Waiting& waiting) {
+bool was_gone(const JudgeState& state, const FactRef& failure, const Target& target, const Waiting& waiting,
+              bool job_had_failed) {
   const bool shows_ends = target.port->host->saw(sight::kQps, waiting.since, waiting.since);
   const bool job_has_ends = !state.of_kind(FactKind::process_ended).empty();
   return any_at(state, failure, target, waiting, [&](const FactRef& theirs) {
     if (is_end(theirs)) return is_other_end(theirs, target) && precedes(state, theirs, failure, waiting);
     if (theirs->lost_device() || &theirs == &failure || !may_be_same_job(theirs.at, failure.at)) return false;
     const bool leads_here = theirs.at.targets.size() == 1 && theirs.at.targets.front().port->host == failure.at.host;
-    if (theirs.at.time == 0 || failure.at.time == 0) return !leads_here && !goes_by_order(theirs, failure);
+    if (goes_by_order(theirs, failure)) return !leads_here && job_had_failed && &theirs < &failure;
+    if (theirs.at.time == 0 || failure.at.time == 0) return !leads_here;
     // A rank may keep its QPs after an error, and then a log tells of no end.
     const bool may_have_ended = !shows_ends && (!theirs->owner.is_program || job_has_ends);
     return theirs->known <= waiting.since && (leads_here || may_have_ended);
@@ -296,7 +298,7 @@ void mark_what_follows(JudgeState& state) {
       // Where we cannot see, a rank may have aborted.
       const Host& host = *target.port->host;
       const bool is_unseen = host.is_placed() ? host.is_absent : unplaced.may_have_failed(host);
-      return (job_had_failed && is_unseen) || was_gone(state, ref, target, waiting);
+      return (job_had_failed && is_unseen) || was_gone(state, ref, target, waiting, job_had_failed);
     });
   }
 }

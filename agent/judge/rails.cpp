@@ -72,8 +72,10 @@ RailEvidence weigh_rail(const Timeouts& timeouts, const TimeoutList& run, bool o
       rail.peers, [&](const Host* peer) { return rail.witnesses.contains(peer) || peer->saw(0, time, time); });
   const auto unknown = std::ranges::count_if(rail.peers, [](const Host* peer) { return !peer->is_placed(); });
   // Agents list their addresses. In a log, the addresses that nobody claims may be the witnesses' own.
+  constexpr std::size_t kMany = 8;
+  const std::size_t askers = of_several_rails ? rail.failures : first_witnesses.size();
   const bool may_be_witnesses = rail.timeouts.front()->first()->owner.is_program && unknown == std::ssize(rail.peers) &&
-                                4 * rail.peers.size() > 3 * (of_several_rails ? rail.failures : first_witnesses.size());
+                                4 * rail.peers.size() > (rail.peers.size() < kMany ? 3 : 2) * askers;
   const bool are_each_other = 2 * up > std::ssize(rail.peers) - unknown && (!of_several_rails || 2 * up > unknown);
   if (!are_each_other && !may_be_witnesses) return {};
   // No port is on several rails, so a host that is only among each failure's candidates explains none.
