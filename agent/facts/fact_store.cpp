@@ -26,7 +26,8 @@ std::uint64_t key_of(const Fact& f) {
                static_cast<unsigned>(f.finding ? number(*f.finding) + 1 : 0),
            std::uint64_t{f.owner.pid} << 32U | static_cast<std::uint32_t>(f.status), f.device.hash(), f.peer.hash(),
            f.owner.process.hash(), f.owner.workload.hash(), static_cast<std::uint64_t>(f.value),
-           by_source ? f.source.hash() : 0, std::hash<FactDetail>()(f.detail)}) {
+           by_source ? f.source.hash() : 0, std::hash<FactDetail>()(f.detail),
+           std::hash<std::optional<EndReason>>()(f.reason)}) {
     key = mixed(key + part);
   }
   // Failures among different QPs are not alike.

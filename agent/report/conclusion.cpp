@@ -238,7 +238,8 @@ void conclude_without_fault(const Placed& placed, const JobEnding& ending, const
   if (is_clear && conclusion.reason != EndReason::node_failure) conclusion.outcome = Answer::no_rdma_fault;
   conclusion.summary =
       is_clear ? "No RDMA fault was seen on " + counted(proof.hosts_seen, "host") + "." : describe_doubt(placed, proof);
-  if (is_logged) conclusion.first = {stop->last, "", describe_first(*stop)};
+  // Even a line that gives no reason is where to begin reading.
+  if (is_logged || (stop != nullptr && stop->is_from_log())) conclusion.first = {stop->last, "", stop->words.text()};
   if (conclusion.reason) {
     const std::string ended = "The job " + describe_end({.reason = conclusion.reason});
     conclusion.summary = is_logged && proof.blind.empty() ? ended + ", and no RDMA fault is known to have come before."

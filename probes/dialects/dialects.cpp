@@ -72,8 +72,7 @@ Dialects::Dialects(const std::vector<RuleFile>& of_site) {
   for (const RuleFile& file : built_in_rule_files()) {
     // The last file has the ends of jobs. An exception that tells of an RDMA error is read as that error.
     if (file.name == "ends.json") {
-      for (const Dialect* code : {&kNccl, &kUcx, &kMooncake, &kPerftest, &kNvshmem, &kLibmlx5, &kVerbs})
-        add(code, nullptr);
+      for (const Dialect* code : {&kNccl, &kUcx, &kMooncake, &kNvshmem, &kLibmlx5, &kVerbs}) add(code, nullptr);
     }
     add(nullptr, &rules_.emplace_back(file));
   }

@@ -9,7 +9,7 @@
 namespace cmwatch::dialect {
 
 // Those that rows cannot express.
-extern const Dialect kAgent, kCore, kNccl, kUcx, kMooncake, kPerftest, kNvshmem, kLibmlx5, kVerbs;
+extern const Dialect kAgent, kCore, kNccl, kUcx, kMooncake, kNvshmem, kLibmlx5, kVerbs;
 
 // A bit for each list of keywords.
 using Keywords = __uint128_t;

@@ -44,7 +44,8 @@ EXPECTED = {
     "ok-ompi-component-ignored": well("without its verbs"),
     "ok-noise-flagged": well(),
     "ok-job-refused": well(),
-    "nccl-old-fallback": Case("unknown", ["no_device"], culprits=["trn-71", "trn-72"], says=["over TCP", "/dev/infiniband"]),
+    "nccl-old-fallback": Case("unknown", ["no_device"], culprits=["trn-71", "trn-72"],
+                              says=["over TCP", "/dev/infiniband"]),
     "app-mpi-abort-refused": ended("exception", None, "rank:8", "TypeError"),
     "app-gpu-oom-exit-only": ended("gpu_memory", "trn-05", "rank:2", "CUDA out of memory"),
     "app-nccl-cuda-oom": ended("gpu_memory", "trn-09", "3103"),
@@ -106,6 +107,7 @@ CANCELLED = "slurmstepd: error: *** JOB 7 ON n1 CANCELLED AT 2027-01-02T11:00:06
 
 @pytest.mark.parametrize("log, reason", [
     (CANCELLED + "***", "cancelled"),
+    (CANCELLED.replace("JOB 7", "STEP 7.0") + "***\n" + CANCELLED + "***", "cancelled"),
     (CANCELLED + "DUE TO PREEMPTION ***", "preempted"),
     ("=>> PBS: job killed: walltime 7230 exceeded limit 7200", "time_limit"),
     ("=>> PBS: job killed: mem 92954931kb exceeded limit 86973087kb", "host_memory"),
@@ -150,6 +152,12 @@ def test_an_end_after_an_rdma_error_is_its_effect(end):
     assert (conclusion["outcome"], conclusion["reason"]) == ("rdma_fault", None)
 
 
+def test_a_fatal_line_without_a_reason_is_quoted_and_blames_nobody():
+    line = "torch.distributed.DistBackendError: NCCL error: remote process exited"
+    conclusion = analyze("-", input=line)["conclusion"]
+    assert (conclusion["first"]["what"], conclusion["outcome"], conclusion["culprits"]) == (line, "unknown", [])
+
+
 def test_an_error_hours_after_an_end_is_a_fault_of_its_own():
     report = analyze("-", input=f"2026-03-05T02:00:00Z KeyError: 'lr'\n2026-03-05T09:00:00Z {RETRIES}")
     assert [fault["cause"] for fault in report["faults"]] == ["retry_exceeded"]
@@ -176,8 +184,8 @@ def entered(rank, last):
     (waits(0) + waits(1) + waits(3, operation="BROADCAST"), []),
     (RETRIES + waits(0) + waits(1) + waits(3), []),
     ("".join(waits(rank, operation="BROADCAST") for rank in (0, 2, 3)), []),
-], ids=["behind", "silent", "all entered", "an excerpt", "stopped early", "subgroups", "unequal calls", "an error first",
-        "left a broadcast"])
+], ids=["behind", "silent", "all entered", "an excerpt", "stopped early", "subgroups", "unequal calls",
+        "an error first", "left a broadcast"])
 def test_a_rank_that_only_waited_is_never_named(log, late):
     assert [fault["peer"] for fault in analyze("-", input=log)["faults"] if fault["cause"] == "rank_stalled"] == late
 
