@@ -213,6 +213,9 @@ _/etc/cmwatch/config.json_
 _/etc/cmwatch/credentials_
 	The default of *--credentials*, if the caller can read it.
 
+_/etc/cmwatch/dialects.d/\*.json_
+	A site's own log rules for *analyze*. *CMWATCH_DIALECTS* names another directory.
+
 _/var/lib/cmwatch/traces_
 	The recording, which *babeltrace2*(1) also reads.
 
