@@ -53,7 +53,7 @@ Parsed parse_completion(Statement nccl, std::string_view text) {
         "perftest with that index";
   } else if (const auto own = word_after(text, "localGid ::ffff:");
              *status == completion::kRetryExceeded && are_in_different_subnets(own, gid)) {
-    nccl.advice = std::string(nccl.device.empty() ? "this adapter" : nccl.device) + " (" + std::string(own) +
+    nccl.advice = "the adapter " + std::string(nccl.device) + (nccl.device.empty() ? "(" : " (") + std::string(own) +
                   ") and its peer (" + std::string(gid) +
                   ") seem to be in different subnets: check that those rails connect, and if they do not, set "
                   "NCCL_CROSS_NIC=0; otherwise check the peer and the path";
