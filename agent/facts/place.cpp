@@ -168,9 +168,10 @@ const Placed::ListedQp* Placed::other_end(const Port& port, const Fact& about, c
   const auto distance = [&](const ListedQp& end) {
     return std::pair(end.fact->kind != about.kind, std::abs(end.fact->begin - about.begin));
   };
-  for (const ListedQp& end :
-       std::ranges::equal_range(listed_, std::pair(port.host->index, qp.remote), {},
-                                [](const ListedQp& at) { return std::pair(at.host->index, at.number); })) {
+  const auto key = [](const ListedQp& at) { return std::pair(at.host->index, at.number); };
+  const std::pair wanted(port.host->index, qp.remote);
+  for (auto at = std::ranges::lower_bound(listed_, wanted, {}, key); at != listed_.end() && key(*at) == wanted; ++at) {
+    const ListedQp& end = *at;
     const auto ours = ports_.find(end.qp->peer);
     const bool leads_here = ours == ports_.end() || std::ranges::any_of(ours->second, [&](const Port& own) {
                               return own.host->name == about.host;

@@ -4,7 +4,6 @@
 
 #include <algorithm>
 #include <csignal>
-#include <ranges>
 #include <utility>
 
 #include "probes/events/address.h"
@@ -162,7 +161,8 @@ void JobLog::pass_over_survived(Position end) {
   bool finished = false;
   bool connected = false;
   auto progress = progress_.rbegin();
-  for (Line& line : std::views::reverse(held_)) {
+  for (auto at = held_.rbegin(); at != held_.rend(); ++at) {
+    Line& line = *at;
     for (; progress != progress_.rend() && progress->first > line.position; ++progress) {
       connected = true;
       finished = finished || progress->second == Role::finished;

@@ -6,7 +6,7 @@ int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size) {
   using namespace cmwatch;
   struct Listener : dialect::LogReader::Listener {
     void on_event(const std::string& /*host*/, const Event& event, std::uint64_t /*tag*/) override {
-      if (const auto* sign = event.as<LoggedSign>()) require(sign->words.find('\x1b') == std::string::npos);
+      if (const auto* sign = event.as<LoggedSign>()) require(sign->words.text().find('\x1b') == std::string::npos);
     }
   } listener;
   try {
