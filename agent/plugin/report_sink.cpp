@@ -17,7 +17,7 @@ void ReportSink::consume(const bt_message* message) {
   if (decoder_.was_host_event()) hosts_with_agent_.insert(host.first);
   release(now_);
   if (lags(event)) {
-    held_.push_back({&host, std::move(event)});
+    held_.push_back({&host, event});
   } else {
     deliver(host, event);
   }

@@ -443,7 +443,7 @@ Report both_ends(bool requests_arrive) {
   constexpr double kToday = 1.8e9;
   ReportBuilder builder({});
   const auto at_server = [&](double second, Payload what, const char* client_port = "192.0.2.1:1") {
-    Event event = from_kernel(kToday + second, 5, std::move(what));
+    Event event = from_kernel(kToday + second, 5, what);
     event.source = "192.0.2.2:1";
     event.destination = client_port;
     builder.consume("server", event);

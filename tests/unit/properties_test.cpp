@@ -18,8 +18,8 @@ const int kSeeded = setenv("RC_PARAMS", "seed=1 max_success=150", 0);
 // One client's life as the kernel and as the application would tell it.
 std::vector<Event> life(std::uint64_t id, Outcome outcome) {
   std::vector<Event> events;
-  const auto application = [&](Payload what) { events.push_back(from_app(0, id, std::move(what))); };
-  const auto kernel = [&](Payload what) { events.push_back(from_kernel(0, id, std::move(what))); };
+  const auto application = [&](Payload what) { events.push_back(from_app(0, id, what)); };
+  const auto kernel = [&](Payload what) { events.push_back(from_kernel(0, id, what)); };
   application(AttemptBegan{Side::active});
   kernel(IdAttached{});
   kernel(CmEventRaised{CmEvent::addr_resolved});

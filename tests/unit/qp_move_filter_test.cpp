@@ -11,7 +11,7 @@ using testing::IsEmpty;
 class Moves : public testing::Test {
  protected:
   void offer(Event event) {
-    if (filter_.admit(event)) forwarded_.push_back(std::move(event));
+    if (filter_.admit(event)) forwarded_.push_back(event);
   }
   void move(std::uint32_t qp, std::optional<QpState> to, std::uint32_t thread = 7) {
     const bool connects = to == QpState::rtr;

@@ -32,7 +32,7 @@ class Qps : public testing::Test, public RecordedAnalysis {
   }
 
   void asked(double second, Payload what) {
-    feed({.time = seconds(second), .origin = Origin::netlink, .payload = std::move(what)});
+    feed({.time = seconds(second), .origin = Origin::netlink, .payload = what});
   }
   void pass(double second) { feed({.time = seconds(second), .origin = Origin::tracefs}); }
   void connect(double second, std::uint32_t qp, const std::string& job, const std::string& peer = kPeer,

@@ -26,11 +26,11 @@ inline Event from_app(double second, std::uint64_t id, Payload what, const std::
           .destination = peer + ":1",
           .device = "hca",
           .process = "app",
-          .payload = std::move(what)};
+          .payload = what};
 }
 
 inline Event from_kernel(double second, std::uint64_t id, Payload what, const std::string& peer = kPeer) {
-  Event event = from_app(second, id, std::move(what), peer);
+  Event event = from_app(second, id, what, peer);
   event.origin = Origin::tracefs;
   event.tid = 7;
   if (event.is<IdAttached>()) event.id = 0;  // the number comes just afterwards
@@ -38,11 +38,11 @@ inline Event from_kernel(double second, std::uint64_t id, Payload what, const st
 }
 
 inline Event from_kprobe(double second, Payload what, std::uint32_t thread = 7) {
-  return {.time = seconds(second), .origin = Origin::kprobe, .tid = thread, .payload = std::move(what)};
+  return {.time = seconds(second), .origin = Origin::kprobe, .tid = thread, .payload = what};
 }
 
 inline Event about_device(double second, Payload what, const std::string& device = "hca") {
-  return {.time = seconds(second), .origin = Origin::sysfs, .device = device, .payload = std::move(what)};
+  return {.time = seconds(second), .origin = Origin::sysfs, .device = device, .payload = what};
 }
 
 inline void request_in_kernel(RecordedAnalysis& run, double second, std::uint64_t id, const std::string& peer = kPeer) {

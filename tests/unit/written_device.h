@@ -104,7 +104,7 @@ class WrittenDevice final : public WatchedDevice {
   std::optional<std::uint32_t> keep_failures(std::uint32_t total) override { return std::exchange(failures, total); }
   void yield(Event event) override {
     if (const auto* qp = event.as<QpListed>()) followed[qp->qp] = qp->remote;
-    events.push_back(std::move(event));
+    events.push_back(event);
   }
 
   static constexpr std::size_t kBatch = 250;

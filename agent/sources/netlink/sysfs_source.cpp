@@ -13,7 +13,7 @@ namespace cmwatch {
 namespace {
 
 Event device_event(Nanos now, const std::string& device, DeviceSeen seen) {
-  return {.time = now, .origin = Origin::sysfs, .device = device, .payload = std::move(seen)};
+  return {.time = now, .origin = Origin::sysfs, .device = device, .payload = seen};
 }
 
 }  // namespace

@@ -33,18 +33,18 @@ class SeriesStream final : public EventStream {
   SavedEvent next() override {
     for (;;) {
       if (position_ == events_.size()) {
-        if (auto loss = take_loss()) return hand_out(std::move(*loss));
+        if (auto loss = take_loss()) return hand_out(*loss);
         read_batch();
       }
       const Event* event = position_ < events_.size() ? &events_[position_] : nullptr;
       if (!exits_.empty() && (event == nullptr || due(exits_.front()) < event->time)) {
-        Event exit = std::move(exits_.front());
+        const Event exit = exits_.front();
         exits_.pop_front();
-        return hand_out(std::move(exit));
+        return hand_out(exit);
       }
       if (event == nullptr) {
         auto loss = take_loss();
-        return loss ? hand_out(std::move(*loss)) : SavedEvent{};
+        return loss ? hand_out(*loss) : SavedEvent{};
       }
       ++position_;
       time_ = event->time;
@@ -59,8 +59,8 @@ class SeriesStream final : public EventStream {
     return event.time + kApplicationLag + (event.is<ProcessExited>() ? 1 : 0);
   }
 
-  SavedEvent hand_out(Event event) {
-    handed_out_ = std::move(event);
+  SavedEvent hand_out(const Event& event) {
+    handed_out_ = event;
     return {host_, &handed_out_, due(handed_out_)};
   }
 
