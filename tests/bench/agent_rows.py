@@ -27,7 +27,7 @@ def wire_up(connections: int, duration: int, max_mib: int) -> Iterator[Figure]:
 
 
 def wire_ups() -> Iterator[Figure]:
-    small = list(wire_up(32, 2, 48))
+    small = list(wire_up(32, 2, 40))
     yield from small
     large = list(wire_up(320, 20, 128))
     yield from large

@@ -102,5 +102,5 @@ def held() -> Iterator[Figure]:
 
         agent.wait_until(holds_all, 20)
         scrape = statistics.median(scrape_seconds(agent, "identity") for _ in range(20))
-        yield Figure("200,000 ids and 200,000 QPs held: peak RSS", memory_mib(pid_of(agent), "VmHWM"), "MiB", 160)
+        yield Figure("200,000 ids and 200,000 QPs held: peak RSS", memory_mib(pid_of(agent), "VmHWM"), "MiB", 100)
         yield Figure("200,000 ids and 200,000 QPs held: a scrape", 1000 * scrape, "ms", 20)
