@@ -145,7 +145,8 @@ def test_sacct_shows_the_conclusion_of_a_killed_rank_and_the_documented_line_cou
     with agents(n2=died(2, job)):
         (comment,) = wait_for(lambda: list(filter(None, accounted(job, "AdminComment"))))
         wait_for(lambda: accounted(kept, "SystemComment")[0].startswith("cmwatch "))
-    assert comment.startswith(f"cmwatch application culprits={NODES[2]} drain= its[77]") and "SIGKILL" in comment.upper()
+    assert comment.startswith(f"cmwatch application culprits={NODES[2]} drain= its[77]")
+    assert "sigkill" in comment.lower()  # sacctmgr lowers the case
     assert accounted(kept, "AdminComment") == ['{"gpus":8}'] and not any(accounted(well, "AdminComment"))
     slurm("sacctmgr", "-i", "modify", "job", "where", f"JobID={well}", "set",
           "AdminComment=cmwatch rdma_fault culprits=gpu-001,gpu-003 drain= Their links went down.")
@@ -199,6 +200,12 @@ def newest_slurm(tmp_path):
     for command in "sacct", "squeue", "sinfo":
         save(tmp_path, NEWEST, command).chmod(0o755)
     return {"PATH": f"{tmp_path}:{os.defpath}", "NODE": "idle|Unknown|none", "STATE": "FAILED"}
+
+
+@pytest.mark.parametrize("job", ["4711", "s5K1KKYAYG5D00"])
+def test_a_job_whose_cgroup_is_named_by_its_sluid(newest_slurm, job):
+    with agents(n1=died(1, "s5K1KKYAYG5D00")):
+        assert culprits(explain(job, env=newest_slurm)) == [NODES[1]]
 
 
 @pytest.mark.parametrize("failed, node, drained", [

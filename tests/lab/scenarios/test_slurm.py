@@ -113,12 +113,14 @@ def test_a_host_that_loses_power(cluster, job):
     assert_none_drains(cluster)
     wait_for(lambda: cluster.nodes()[B][0].endswith("*"), 120, cluster.nodes)  # a silent agent alone is no proof
     conclusion = job.explained("rdma_fault")["conclusion"]
-    assert conclusion["drain"] == conclusion["blind"] == [B] and "the scheduler lost it too" in conclusion["summary"]
+    assert conclusion["blind"] == [B] and "the scheduler lost it too" in conclusion["summary"]
+    assert conclusion["drain"] == []  # Slurm knows only its management address, so the failed one is a guess
     for state in "DOWN", "RESUME":  # or the job stays on it, completing
         rig.run("scontrol", "update", f"NodeName={B}", f"State={state}", "Reason=no power")
     cluster.start_b()
     conclusion = job.explained("rdma_fault")["conclusion"]
     assert [each["host"] for each in conclusion["culprits"]] == [B] and "rebooted" in conclusion["summary"]
+    assert conclusion["drain"] == [B]
 
 
 def test_a_flapping_link_drains_its_node_and_an_administrators_drain_stays(cluster):
