@@ -9,10 +9,9 @@ import yaml
 
 from lab.guest import Guest
 from pod_bundles import write_bundles
-from support import ROOT, Metrics
+from support import ROOT, VERSION, Metrics
 
 CHART = ROOT / "packaging/chart"
-VERSION = yaml.safe_load((CHART / "Chart.yaml").read_text())["appVersion"]
 
 
 @pytest.fixture(scope="module")
