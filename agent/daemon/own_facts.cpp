@@ -48,7 +48,8 @@ std::vector<Fact> facts_seen_by(std::uint32_t uid, std::vector<Fact> facts) {
   const auto others = std::ranges::stable_partition(facts, [&](const Fact& fact) { return is_only_of(fact, uid); });
   std::vector<Fact> seen(facts.begin(), others.begin());
   std::set<Address> own_peers;
-  for (const Fact& fact : seen) {
+  for (Fact& fact : seen) {
+    if (fact.owner.uid != uid) fact.words = {};  // they may list every job on the device
     own_peers.insert(fact.peer);
     if (!fact.qps) continue;
     for (const OwnedQps& owned : fact.qps->owners) {

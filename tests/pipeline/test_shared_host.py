@@ -120,6 +120,7 @@ def test_a_user_gets_only_their_own_facts_and_no_kinder_verdict(agent):
         {"kind": "destroy_waits", **theirs, "id": 1}, {"kind": "link_down", "device": "mlx5_7", **theirs, "id": 2},
         {**failed, **theirs, "peer": "198.51.100.9", "id": 3},
         {**failed, "qps": [my_qps, their_qps], "qps_are_all": True, "words": "of mine or secret", "id": 4},
+        {**failed, "qps": [my_qps], "words": "QPs there belonged to mine, secret", "id": 6},
         {"kind": "refused", "pid": 5155, "process": "secret", "peer": "198.51.100.9", "id": 5}]
     with (agent.state / "run/facts.jsonl").open("a") as store:
         store.writelines(json.dumps({"cmwatch_facts": 1, "host": "a", **then, **fact}) + "\n" for fact in planted)
@@ -128,6 +129,7 @@ def test_a_user_gets_only_their_own_facts_and_no_kinder_verdict(agent):
     for secret in "secret", "198.51.100.9", '"uid":5151', '"pid":5152', "slurm:5153", '"service":5154', '"pid":5155':
         assert secret in everything and secret not in page
     kinds = [json.loads(line)["kind"] for line in page.splitlines()]
-    assert [kinds.count(kind) for kind in ("connected_with", "answered", "link_down", "retries_exceeded")] == [1] * 4
+    assert [kinds.count(kind) for kind in ("connected_with", "answered", "link_down", "retries_exceeded")] == [
+        1, 1, 1, 2]
     assert "whose user is not known" in page
     assert analyze("--job", 1, "-", input=page)["conclusion"]["outcome"] != "no_rdma_fault"
