@@ -123,6 +123,8 @@ CANCELLED = "slurmstepd: error: *** JOB 7 ON n1 CANCELLED AT 2027-01-02T11:00:06
      "time_limit"),
     ("app: ibv_open_device failed for mlx5_3\ntorch.OutOfMemoryError: CUDA out of memory.", "gpu_memory"),
     ("17.204s: job.exception type=cancel severity=0 interrupted by ctrl-C", "cancelled"),
+    ("2.118s: job.exception f3xQk9 type=exec severity=0 PMI_Abort: aborted", "abort"),
+    ("solve.py: error: unrecognized arguments: --fast", "exception"),
     ("600.002s: job.exception type=timeout severity=0 resource allocation expired", "time_limit"),
     ("./solver: error while loading shared libraries: libm.so.7: cannot open shared object file", "exception"),
     ("[n1:7:0:7]  dt.c:57   Fatal: cannot unpack\n[n1:7] Signal: Aborted (6)", "abort"),
