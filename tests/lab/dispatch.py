@@ -135,7 +135,8 @@ class Dispatcher:
                 return seat.power_off()
             self._show(batch)
             seat.batch = []
-            untidy = any(report.failed and report.when != "call" for item in batch for report in self._reports[item])
+            # A scenario that failed may have left a fault behind, which would fail the next ones too.
+            untidy = any(report.failed for item in batch for report in self._reports[item])
             if untidy or marked(batch, "spoils_guest"):
                 seat.power_off()
 

@@ -4,7 +4,7 @@ from pathlib import Path
 from xml.etree import ElementTree
 
 REPORTS = {"unit": "unit.xml", "pipeline": "pipeline-*.xml", "lab": "lab-6.12.xml", "slow": "slow.xml",
-           "tsan": "tsan.xml"}
+           "tsan": "tsan.xml", "four-hosts": "four-hosts.xml", "matrix-four-hosts": "four-hosts.xml"}
 REPORTS |= {f"{stage}-{kernel}": f"lab-{kernel}.xml"
             for stage in ("lab", "matrix") for kernel in ("5.10", "6.1", "6.12", "newest")}
 

@@ -18,7 +18,7 @@ from witness import DestroyClock
 
 SCENARIO_SECONDS = 400
 MARKERS = {
-    "kernel_dependent": "CI also runs it on 6.1 and the newest kernel",
+    "kernel_dependent": "CI also runs it on the newest kernel",
     "matrix_only": "too long for CI",
     "threaded": "the tsan stage runs it",
     "lengthy": "starts early",

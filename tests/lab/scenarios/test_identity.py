@@ -13,7 +13,6 @@ from whole_host import (CONNECTIONS, CONNECTS, DISCONNECTS, PEER, adds, assert_r
                         disconnect, established, probe_pid, serve, start_odd, watching)
 from workloads import Network
 
-pytestmark = pytest.mark.kernel_dependent
 STUCK = "rdma_cm_destroys_stuck"
 GAPS = "cmwatch_source_gaps_total"
 
@@ -33,6 +32,7 @@ def test_ids_that_share_a_pair(shared_agent, spawn, port):
 
 
 @pytest.mark.together
+@pytest.mark.kernel_dependent
 def test_a_renamed_device(shared_agent, spawn, port):
     def requests(metrics):
         return metrics("rdma_cm_messages_received_total", message="req")
@@ -150,6 +150,7 @@ def test_connections_without_qps_outlast_a_restart_of_agent_and_probe(start_agen
 
 @pytest.mark.only_on("newest")  # the first whose Soft-RoCE can change its namespace
 @pytest.mark.spoils_guest
+@pytest.mark.kernel_dependent
 def test_a_device_that_is_moved_into_a_pod(start_agent, spawn, new_port):
     address = "198.51.100.1"
     wait_for(lambda: not rig.run("rdma", "system", "set", "netns", "exclusive", status=None))  # once no other is left

@@ -97,7 +97,6 @@ def test_a_neighbour_changes_under_a_connection(agent, spawn, port):
     agent.expect("rdma_cm_established_unreachable_total", "device", {rig.DEVICE: told})
 
 
-@pytest.mark.kernel_dependent
 def test_the_dead_peer_is_unreachable_and_the_recording_agrees(agent, dead_peer_clients):
     for client in dead_peer_clients:
         assert client.wait(150) == 1

@@ -11,7 +11,7 @@ from whole_host import CONNECTS, DISCONNECTS, PEER, adds, connect, disconnect, e
 from witness import Witness, wall
 from workloads import Network, in_cgroup, in_pod, own_address
 
-pytestmark = [pytest.mark.kernel_dependent, pytest.mark.together, pytest.mark.lengthy]
+pytestmark = [pytest.mark.together, pytest.mark.lengthy]
 RETRY_SECONDS = 4.8  # the least time between a request and its retry
 ELSEWHERE = "198.51.100.9"
 
