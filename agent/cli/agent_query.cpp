@@ -79,6 +79,31 @@ void AgentQuery::ask(const std::vector<AgentTarget>& agents, bool were_named) {
   if (!again.empty()) ask(again, were_named);
 }
 
+bool AgentQuery::ask_for_progress(const std::vector<AgentTarget>& agents, const JobNames& job) {
+  std::string query;
+  for (const std::string& name : job) {
+    query += query.empty() ? "/progress?job=" : "&job=";
+    for (const unsigned char byte : name)
+      query += std::isalnum(byte) != 0 ? std::string(1, static_cast<char>(byte)) : fmt::format("%{:02X}", byte);
+  }
+  std::vector<HttpCall> calls;
+  calls.reserve(agents.size());
+  for (const AgentTarget& agent : agents) calls.push_back({agent.url + query, credentials_, ca_});
+  bool is_whole = true;
+  call_all(calls, [&](std::size_t index, const HttpAnswer& answer) {
+    is_whole = is_whole && answer.problem.empty();
+    try {
+      for (std::string_view page = answer.body; answer.problem.empty() && !page.empty();) {
+        auto fact = decode_fact(take_until(page, '\n')).fact;
+        if (fact && fact->kind == FactKind::progress_sampled) samples_[agents[index].url].push_back(std::move(*fact));
+      }
+    } catch (const std::invalid_argument&) {
+      is_whole = false;
+    }
+  });
+  return is_whole;
+}
+
 // Then it has answered for the wrong period. Lesser differences are left to the connections, which show them better.
 bool AgentQuery::has_other_clock(const AgentTarget& agent, std::string_view page) try {
   constexpr Nanos kTolerated = 30 * kSecond;
@@ -98,6 +123,7 @@ std::string AgentQuery::take(const AgentTarget& agent, std::string_view page, bo
   while (!page.empty()) {
     if (auto fact = decode_fact(take_until(page, '\n')).fact) facts.push_back(std::move(*fact));
   }
+  std::ranges::move(std::exchange(samples_[agent.url], {}), std::back_inserter(facts));
   const bool is_own_name_free =
       agent.name.empty() && !header->host.empty() && names_.insert(header->host.text()).second;
   if (!was_named && !is_own_name_free) return {};  // it has answered under another address

@@ -31,6 +31,7 @@ SlurmJob ask_slurm(ExplainArguments& arguments, const AgentDefaults& defaults, I
   arguments.implied_since = job.start - kAroundJob;
   arguments.implied_until = job.next_start.value_or(kLatestTime);
   inquiry.job_ran = {job.start, job.end.value_or(wall_now())};
+  inquiry.has_ended = job.end.has_value();
   inquiry.job = {job.id, job.state, job.lost_hosts};
   return job;
 }
@@ -59,6 +60,10 @@ int run_explain(const ExplainArguments& given) {
   if (!job.warning.empty()) analysis.log().warnings.add(job.warning);
   AgentQuery query(analysis, options, access.credentials, arguments.ca);
   if (!arguments.paths.empty()) analysis.read(arguments.paths);
+  JobNames names(job.names.begin(), job.names.end());
+  names.insert(arguments.job);
+  if (!arguments.job.empty() && !inquiry.has_ended && options.until == kLatestTime)
+    inquiry.lacks_samples = !query.ask_for_progress(agents, names);
   query.ask(agents, true);
   std::vector<AgentTarget> peers;
   // Agents that were all named with one port share it with their peers.

@@ -40,6 +40,11 @@ UniqueFd listen_for(const Account& reader, const std::string& socket) {
   return listener;
 }
 
+void remove_sockets(const Config& config) {
+  ::unlink(config.kernel_socket.c_str());
+  ::unlink(config.wait_channels_socket().c_str());
+}
+
 // What works is the agent's to report. Only what is missing is worth a line here, and only where there is RDMA.
 void log_coverage(const Coverage& coverage) {
   const bool whole = coverage.up && (coverage.abilities & ability::kSomeRefused) == 0;
@@ -60,7 +65,7 @@ int run_kernel_probe(const KernelProbeArguments& arguments) {
   const UniqueFd lock = lock_socket(config.kernel_socket);
 
   if (arguments.cleanup) {
-    ::unlink(config.kernel_socket.c_str());
+    remove_sockets(config);
     kernel::TraceInstance::remove().or_throw();
     return kExitDone;
   }
@@ -74,15 +79,17 @@ int run_kernel_probe(const KernelProbeArguments& arguments) {
   };
   const auto wanted = config.qps ? kernel::Kprobes::all : kernel::Kprobes::all_but_qps;
   const Account agent = service_account(config);
+  const UniqueFd wait_channels = listen_for(agent, config.wait_channels_socket());
   kernel::KernelProbe probe(
       listen_for(agent, config.kernel_socket),
       {.tracer = {config.kprobes ? wanted : kernel::Kprobes::none, config.kernel_buffer_kib, agent.uid},
        .heartbeat = each_second,
-       .coverage_changed = log_coverage});
+       .coverage_changed = log_coverage,
+       .wait_channels = wait_channels.get()});
   sd_notify(0, "READY=1");
   probe.run(stop.get());
   sd_notify(0, "STOPPING=1");
-  ::unlink(config.kernel_socket.c_str());
+  remove_sockets(config);
   return kExitDone;
 }
 

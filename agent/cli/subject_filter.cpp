@@ -2,6 +2,7 @@
 
 #include <arpa/inet.h>
 
+#include "agent/model/fact.h"
 #include "probes/common/result.h"
 #include "probes/events/address.h"
 #include "probes/events/text.h"
@@ -19,19 +20,6 @@ std::optional<std::string> canonical_address(std::string_view text) {
     return ::inet_ntop(family, &binary, spelled.data(), spelled.size());
   }
   return std::nullopt;
-}
-
-// "4711", "slurm:4711", "nfs-server.service", a pod's name with or without its namespace, or a program's.
-bool is_of_job(const Subject& subject, const std::set<std::string, std::less<>>& job) {
-  for (std::string_view words = subject.workload; !words.empty();) {
-    const auto word = take_until(words, ' ');
-    if (job.contains(word) ||
-        (!word.starts_with("rank:") && (job.contains(after(word, ":")) || job.contains(after(word, "/")))))
-      return true;
-    // The output of an array's task is named slurm-4711_3.out.
-    if (word.starts_with("slurm:") && job.contains(until_any(after(word, ":"), "_+"))) return true;
-  }
-  return job.contains(subject.process);
 }
 
 }  // namespace

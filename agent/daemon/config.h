@@ -63,6 +63,8 @@ struct Config {
   std::string drains_lifted_by = "cmwatch";  // or "nhc", or "operator"
 
   ProberConfig prober;
+
+  std::string wait_channels_socket() const { return kernel_socket + ".waits"; }
 };
 
 // Reads `path`, or the default file if there is one. Throws UsageError, naming the key and its line.

@@ -56,7 +56,10 @@ void FactKeeper::load() {
 }
 
 std::string FactKeeper::page(Nanos since, Nanos until, std::optional<std::uint32_t> seen_by) const {
-  std::vector<Fact> facts = seen_by ? facts_seen_by(*seen_by, monitor_.facts()) : monitor_.facts();
+  return facts_page(seen_by ? facts_seen_by(*seen_by, monitor_.facts()) : monitor_.facts(), since, until);
+}
+
+std::string facts_page(std::vector<Fact> facts, Nanos since, Nanos until) {
   const Nanos now = wall_now();
   const Nanos offset = now - monotonic_now();
   for (Fact& fact : facts) shift(fact, offset);
@@ -92,23 +95,24 @@ void FactKeeper::run(const std::stop_token& stop) {
   }
 }
 
+HttpReply facts_are_closed() {
+  return {403, "facts name users' jobs; set basic_auth in the agent's configuration, or \"facts\": {\"open\": true}\n"};
+}
+
 HttpRoute FactKeeper::route(bool is_open) const {
-  return {
-      "/facts", true, [this, is_open](const HttpRequest& request) -> HttpReply {
-        if (!is_open)
-          return {
-              403,
-              "facts name users' jobs; set basic_auth in the agent's configuration, or \"facts\": {\"open\": true}\n"};
-        std::array<Nanos, 2> period{0, kLatestTime};
-        for (const bool is_end : {false, true}) {
-          const auto given = request.parameters.find(is_end ? "until" : "since");
-          if (given == request.parameters.end()) continue;
-          const auto time = parse_moment(given->second, wall_now());
-          if (!time) return {400, given->first + ": expected a time such as 2026-03-01T14:05:00Z, -1h or 1772373900\n"};
-          period[is_end ? 1 : 0] = *time;
-        }
-        return {200, page(period[0], period[1]), "application/x-ndjson"};
-      }};
+  return {"/facts", true, [this, is_open](const HttpRequest& request) -> HttpReply {
+            if (!is_open) return facts_are_closed();
+            std::array<Nanos, 2> period{0, kLatestTime};
+            for (const bool is_end : {false, true}) {
+              const auto given = request.parameters.find(is_end ? "until" : "since");
+              if (given == request.parameters.end()) continue;
+              const auto time = parse_moment(given->second, wall_now());
+              if (!time)
+                return {400, given->first + ": expected a time such as 2026-03-01T14:05:00Z, -1h or 1772373900\n"};
+              period[is_end ? 1 : 0] = *time;
+            }
+            return {200, page(period[0], period[1]), "application/x-ndjson"};
+          }};
 }
 
 }  // namespace cmwatch

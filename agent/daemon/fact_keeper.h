@@ -9,6 +9,10 @@ namespace cmwatch {
 
 inline std::string facts_path(const std::string& state_directory) { return state_directory + "/run/facts.jsonl"; }
 
+// `facts` are on the agent's own clock.
+std::string facts_page(std::vector<Fact> facts, Nanos since = 0, Nanos until = kLatestTime);
+HttpReply facts_are_closed();
+
 class FactKeeper {
  public:
   // Gives the monitor what an earlier run stored.

@@ -4,7 +4,6 @@
 
 #include "agent/sources/links/port_poller.h"
 #include "agent/sources/netlink/schedules.h"
-#include "agent/sources/qps/qp_source.h"
 #include "probes/common/clock.h"
 #include "probes/common/procfs.h"
 

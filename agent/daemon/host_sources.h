@@ -6,6 +6,7 @@
 
 #include "agent/daemon/monitor.h"
 #include "agent/sources/kernel/kernel_source.h"
+#include "agent/sources/qps/qp_source.h"
 
 namespace cmwatch {
 
@@ -19,6 +20,7 @@ class HostSources {
   bool poll(int other);
   // `probe_ends` says that the kernel's events stop with the agent, which the recording has to know.
   void finish(bool probe_ends);
+  const QpSource& qps() const { return static_cast<const QpSource&>(*sources_.back()); }
 
  private:
   const std::string run_directory_;

@@ -8,6 +8,7 @@
 #include "agent/daemon/fact_keeper.h"
 #include "agent/daemon/host_sources.h"
 #include "agent/daemon/incident_recorder.h"
+#include "agent/daemon/progress_route.h"
 #include "agent/daemon/status_server.h"
 #include "agent/sources/lttng/session_daemon.h"
 #include "exporters/prometheus_text.h"
@@ -40,9 +41,10 @@ class LiveAgent {
     if (http_) {
       const auto healthy = [this] { return monotonic_now() - last_turn_ < kLoopStall; };
       const auto ready = [this] { return ready_ && sees_anything(); };
+      const bool is_open = config_.facts_open || !config_.http.users.empty();
       http_->start({metrics_route([this] { return metrics_page(); }), check_route("/healthz", healthy, "not healthy"),
-                    check_route("/readyz", ready, "not ready"),
-                    facts_.route(config_.facts_open || !config_.http.users.empty())});
+                    check_route("/readyz", ready, "not ready"), facts_.route(is_open),
+                    progress_route({monitor_, host_.qps(), config_.wait_channels_socket()}, is_open)});
     }
     lttng_.wait_until_open(kShutdownWait);
     host_.catch_up();

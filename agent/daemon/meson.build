@@ -12,6 +12,8 @@ daemon = declare_dependency(
     'monitor.cpp',
     'own_facts.cpp',
     'privileges.cpp',
+    'progress_route.cpp',
+    'progress_sampler.cpp',
     'state_directory.cpp',
     'status_server.cpp',
     'supervisor.cpp',

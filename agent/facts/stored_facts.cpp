@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <nlohmann/json.hpp>
 
+#include "agent/model/progress.h"
 #include "probes/events/text.h"
 
 namespace cmwatch {
@@ -49,12 +50,32 @@ void each_member(AnyFact& fact, Visit visit) {
   visit("fault", fact.fault);
 }
 
+template <typename AnySample, typename Visit>
+void each_member_of_sample(AnySample& sample, Visit visit) {
+  visit("state", sample.state);
+  visit("thread", sample.thread);
+  visit("wait_channel", sample.wait_channel);
+  visit("cpu_time", sample.cpu_time);
+  visit("traffic", sample.traffic);
+  visit("silent_for", sample.silent_for);
+  visit("idle_for", sample.idle_for);
+  visit("unread_qps", sample.unread_qps);
+  visit("failed_qps", sample.failed_qps);
+  visit("shares_device", sample.shares_device);
+  visit("times_out", sample.times_out);
+  visit("is_paused", sample.is_paused);
+  visit("sends_rnr", sample.sends_rnr);
+  visit("gets_rnr", sample.gets_rnr);
+  visit("send_psns", sample.send_psns);
+  visit("receive_psns", sample.receive_psns);
+}
+
 template <typename Value>
 void write(Json& line, const char* key, const Value& value) {
   if (value == Value{}) return;
   if constexpr (std::is_enum_v<Value>) {
     line[key] = name(value);
-  } else if constexpr (std::is_class_v<Value>) {
+  } else if constexpr (requires { value.text(); }) {
     line[key] = value.text();
   } else {
     line[key] = value;
@@ -67,6 +88,8 @@ void read(const Json& line, const char* key, Value& value) {
   if (member == line.end()) return;
   if constexpr (std::is_same_v<Value, Grade>) {
     value = from_name<Grade>(member->get<std::string>()).value_or(Grade::claimed);
+  } else if constexpr (std::is_enum_v<Value>) {
+    value = from_name<Value>(member->get<std::string>()).value_or(Value::unknown);
   } else if constexpr (std::is_same_v<Value, Address>) {
     value = Address::of(printable(member->get<std::string>(), 64));
   } else if constexpr (std::is_same_v<Value, Name>) {
@@ -183,6 +206,12 @@ StoredLine decode(const Json& line) {
   read_detail(line, fact.detail);
   if (fact.is({})) read_numbered_detail(fact);
   fact.qps = read_qps(line);
+  if (line.contains("progress")) {
+    ProgressSample sample;
+    each_member_of_sample(sample, [&](const char* key, auto& value) { read(line["progress"], key, value); });
+    for (Nanos* time : {&sample.silent_for, &sample.idle_for}) *time = std::min(sane(*time), fact.last);
+    fact.progress = std::make_shared<ProgressSample>(std::move(sample));
+  }
   fact.open = fact.open && sort_of(fact.kind) == FactSort::state;
   return {.fact = std::move(fact)};
 }
@@ -239,6 +268,8 @@ std::string encode_facts(const FactsHeader& header, std::vector<Fact> facts, Nan
         },
         fact.detail);
     if (fact.qps) write_qps(line, *fact.qps);
+    if (fact.progress)
+      each_member_of_sample(*fact.progress, [&](const char* key, auto& value) { write(line["progress"], key, value); });
     std::string text = dump(line);
     if (text.size() > kLongestLine && line.erase("qps") > 0) text = dump(line);
     page += text;

@@ -16,6 +16,7 @@ Candidates ended_processes(JudgeState& state);
 // Of the failures that follow from no other, and then of any that are left.
 Candidates first_timeouts(JudgeState& state);
 Candidates other_timeouts(JudgeState& state);
+Candidates stalls(JudgeState& state);
 Candidates losses(JudgeState& state);
 // The faults that an agent's log tells of, and that the facts of its host do not.
 Candidates logged_faults(JudgeState& state);

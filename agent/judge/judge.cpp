@@ -22,7 +22,7 @@ std::vector<Rule> rules_in_order() {
     if (cause == FaultCause::silent)
       in_order.insert(in_order.end(), {hosts_down, unequal_mtus, ended_processes, first_timeouts, other_timeouts});
     if (cause == FaultCause::lossy) {
-      in_order.emplace_back(losses);
+      in_order.insert(in_order.end(), {stalls, losses});
     } else if (first->scope != rules::Scope::path) {
       in_order.emplace_back([first, end](JudgeState& state) { return direct_causes(state, {first, end}); });
     }

@@ -66,4 +66,16 @@ Name job_of(const Owner& owner) {
   return owner.process;
 }
 
+bool is_of_job(const Subject& subject, const JobNames& job) {
+  for (std::string_view words = subject.workload; !words.empty();) {
+    const auto word = take_until(words, ' ');
+    if (job.contains(word) ||
+        (!word.starts_with("rank:") && (job.contains(after(word, ":")) || job.contains(after(word, "/")))))
+      return true;
+    // The output of an array's task is named slurm-4711_3.out.
+    if (word.starts_with("slurm:") && job.contains(until_any(after(word, ":"), "_+"))) return true;
+  }
+  return job.contains(subject.process);
+}
+
 }  // namespace cmwatch

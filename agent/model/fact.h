@@ -1,6 +1,7 @@
 // Something that a host saw, with no word of whose fault it is. Facts are all that the judge gets.
 #pragma once
 
+#include <set>
 #include <variant>
 #include <vector>
 
@@ -50,7 +51,7 @@
   X(no_transport, failure) X(module_hot, failure) \
   X(rank_stalled, failure)        /* the peer is the rank that the others wait for */ \
   X(firmware_reported, state)     /* a health report that asks for no reset; it is closed at once */ \
-  X(pcie_slow, state)
+  X(pcie_slow, state) X(progress_sampled, effect)
 
 /* Best first. `inferred`: the likely reading of what was seen. `claimed`: an unprivileged program said so. */
 #define CMWATCH_GRADES(X) X(traced) X(counted) X(probed) X(logged) X(inferred) X(claimed)
@@ -141,6 +142,8 @@ struct QpList {
 // Each is stored by its name. A FactKind is the state that `uses_device` met, and a Cause is what a hang waits for.
 using FactDetail = std::variant<std::monostate, FactKind, FaultCause, Ender, Parting, Cause, GidType>;
 
+struct ProgressSample;
+
 struct Fact {
   FactKind kind = FactKind::peer_symptom;
   Grade grade = Grade::traced;
@@ -161,6 +164,7 @@ struct Fact {
   Nanos age = 0;         // of the QP that failed, where that is known
   Nanos retry_time = 0;  // how long that QP tries before it fails, by its timeout and retry count
   std::shared_ptr<const QpList> qps{};
+  std::shared_ptr<const ProgressSample> progress{};
   bool open = false;       // a state that lasts
   bool is_unused = false;  // no job or storage client has used its device
   std::uint64_t count = 1;
@@ -198,5 +202,9 @@ struct FactLimits {
 Fact fact_about(FactKind kind, const Subject& subject, Nanos time);
 // What its processes have in common on all their hosts: "slurm:4711", the stem of a pod's name, a unit, or the program.
 Name job_of(const Owner& owner);
+// Each as a user may give it: "4711", "slurm:4711", "nfs-server.service", a pod's name with or without its namespace,
+// or a program's.
+using JobNames = std::set<std::string, std::less<>>;
+bool is_of_job(const Subject& subject, const JobNames& job);
 
 }  // namespace cmwatch

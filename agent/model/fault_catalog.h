@@ -84,6 +84,8 @@
     "Check that rail's switches and their uplinks. Drain no host: leave the rail out of jobs until it is mended.") \
   X(switch_, path, "The links of {target} went down together.", \
     "Check the switch that they share: its log, power and uptime. The hosts are not to blame, and work when it does.") \
+  X(data_stuck, path, "Data waits {target}, and no QP has failed.", \
+    "Check those ports and the switches between them: routes, ACLs and firewalls for UDP 4791, the MTU and PFC.") \
   X(silent, peer_or_path, "CM messages to {peer} get no answer.", \
     "Check that the peer is up and accepting, then the path: UDP 4791, GIDs, MTU and PFC.") \
   X(no_neighbour, peer_or_path, "ARP or neighbour discovery for {peer} gets no answer.", \

@@ -138,8 +138,10 @@ struct HostReport {
 
 // clang-format off
 #define CMWATCH_OUTCOMES_OF_REPORTS(X) X(rdma_fault) X(application) X(no_rdma_fault) X(unknown)
+#define CMWATCH_PROGRESSES(X) X(moving) X(stalled) X(ended) X(unknown)
 // clang-format on
 CMWATCH_NAMED_ENUM(Answer, CMWATCH_OUTCOMES_OF_REPORTS);
+CMWATCH_NAMED_ENUM(Progress, CMWATCH_PROGRESSES);
 
 // What the scheduler says of the job that was asked about.
 struct ScheduledJob {
@@ -158,6 +160,7 @@ struct Conclusion {
   std::vector<std::string> blind{};
   std::optional<ScheduledJob> job{};
   std::optional<EndReason> reason{};
+  Progress progress = Progress::unknown;
 };
 
 // One host in the picture of the first fault.

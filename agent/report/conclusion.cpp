@@ -86,6 +86,7 @@ void conclude_from(const Verdict& verdict, const Fault& fault, const Proof& proo
                       : sort_of(first.kind) == FactSort::state ? first.begin
                                                                : first.known,
                       first.host.text(), describe_first(first)};
+  if (first.progress) conclusion.first = {verdict.begin, "", "the stall began, then or before"};
   conclusion.culprits = fault.culprits;
   std::set<std::string> down;
   std::set<std::string> unheard;

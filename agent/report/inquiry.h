@@ -10,6 +10,8 @@ struct Inquiry {
   std::optional<std::pair<Nanos, Nanos>> job_ran{};  // where the scheduler says so
   std::optional<ScheduledJob> job{};
   bool skipped_input = false;
+  bool has_ended = false;      // as the scheduler says
+  bool lacks_samples = false;  // an agent did not say whether the job is moving
 
   // What the job's state says ended it.
   std::optional<EndReason> reason() const {

@@ -7,6 +7,7 @@ report_builder = declare_dependency(
     'distributions.cpp',
     'finding_groups.cpp',
     'host_records.cpp',
+    'progress.cpp',
     'qp_join.cpp',
     'report_builder.cpp',
     'timelines.cpp',

@@ -6,6 +6,7 @@
 #include "agent/judge/rules.h"
 #include "agent/judge/wording.h"
 #include "agent/report/conclusion.h"
+#include "agent/report/progress.h"
 #include "probes/events/text.h"
 #include "probes/events/time_text.h"
 
@@ -140,6 +141,7 @@ void add_verdicts(Facts facts, const AnalysisOptions& options, const Inquiry& in
   }
   Proof proof = gather_proof(facts, placed, verdicts, selected, options, inquiry);
   report.conclusion = conclude(placed, selected, report.faults, proof, options, inquiry);
+  add_progress(placed, options, inquiry, report);
   std::ranges::move(proof.warnings, std::back_inserter(report.warnings));
   if (selected.empty()) return;
   add_common_causes(report);

@@ -144,6 +144,7 @@ Json conclusion_json(const Conclusion& conclusion) {
           {"drain", conclusion.drain},
           {"hosts_seen", conclusion.hosts_seen},
           {"blind", conclusion.blind},
+          {"progress", name(conclusion.progress)},
           {"reason", conclusion.reason ? Json(name(*conclusion.reason)) : Json()},
           {"job", conclusion.job ? Json{{"id", conclusion.job->id}, {"state", conclusion.job->state}} : Json()}};
 }

@@ -25,7 +25,7 @@ effect when they restart.
 	An object of user names and their *crypt*(5) password hashes.
 
 *facts.open*
-	Serve _/facts_ without *basic_auth*. Default false.
+	Serve _/facts_ and _/progress_ without *basic_auth*. Default false.
 
 *slurm.lifted_by*
 	Who lifts the drains of *cmwatch check*: cmwatch (the default), nhc or operator.

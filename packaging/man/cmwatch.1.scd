@@ -19,7 +19,7 @@ standard error and results to standard output. Each subcommand takes *--help*.
 ## agent
 
 Turns RDMA events into rate-limited logs and Prometheus metrics, and keeps a
-bounded recording. It serves _/metrics_, _/facts_, _/healthz_ and _/readyz_. Started as
+bounded recording. It serves _/metrics_, _/facts_, _/progress_, _/healthz_ and _/readyz_. Started as
 root, it starts the kernel probe and the LTTng session daemon if they are not
 running, and gives up its privileges.
 

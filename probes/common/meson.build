@@ -8,6 +8,7 @@ common = declare_dependency(
     'network.cpp',
     'pod_names.cpp',
     'procfs.cpp',
+    'threads.cpp',
     'unix_socket.cpp',
     include_directories: root,
     override_options: file_by_file,

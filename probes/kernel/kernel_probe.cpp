@@ -48,6 +48,7 @@ void KernelProbe::run(int stop) {
       removals_.check(now, hold_);
       destroys_.check(now, hold_);
       owners_.check(now, hold_);
+      owners_.tell_wait_channels(options_.wait_channels);
       if (TextId::is_table_full()) {
         verbs_.keep_texts();
         TextId::forget_unused();

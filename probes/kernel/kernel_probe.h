@@ -23,6 +23,7 @@ struct ProbeOptions {
   TracerOptions tracer;
   std::function<void()> heartbeat;  // about once a second
   std::function<void(const Coverage&)> coverage_changed;
+  int wait_channels = -1;  // a listener
 };
 
 class KernelProbe {

@@ -1,8 +1,14 @@
 #include "probes/kernel/owner_watch.h"
 
+#include <sys/socket.h>
+
 #include <algorithm>
 #include <csignal>
 
+#include "probes/common/clock.h"
+#include "probes/common/files.h"
+#include "probes/common/threads.h"
+#include "probes/common/unix_socket.h"
 #include "probes/kernel/device_holders.h"
 #include "probes/kernel/thread_names.h"
 
@@ -26,6 +32,22 @@ bool is_launcher(std::uint32_t thread) {
 void OwnerWatch::start() {
   if (!in_host_pid_namespace()) return;
   for (const ProcessIdentity& who : holders_of({})) adopt(who);
+}
+
+void OwnerWatch::tell_wait_channels(int listener) const {
+  constexpr Nanos kLongestSearch = 100 * kMillisecond;  // the trace buffers fill meanwhile
+  UniqueFd asker = accept_connection(listener);
+  if (!asker) return;
+  const Nanos deadline = monotonic_now() + kLongestSearch;
+  std::string lines;
+  for (auto owner = owners_.begin(); owner != owners_.end() && monotonic_now() < deadline; ++owner) {
+    for (const auto& [tid, thread] : threads_of(owner->first)) {
+      if (tid == owner->first || thread.is_uninterruptible())
+        lines += std::to_string(tid) + " " + read_line("/proc/" + std::to_string(tid) + "/wchan") + "\n";
+    }
+  }
+  for (int i = 0; i < SOMAXCONN && asker; ++i, asker = accept_connection(listener))
+    ::send(asker.get(), lines.data(), lines.size(), MSG_NOSIGNAL);
 }
 
 void OwnerWatch::adopt(const ProcessIdentity& who) {

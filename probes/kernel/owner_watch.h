@@ -16,6 +16,9 @@ class OwnerWatch {
   bool admit(Event& event);
   // Once a second. An exit with status 0 is filtered out in the kernel, and shows only in a process that is gone.
   void check(Nanos now, const EventSink& sink);
+  // Only root may read another user's wait channels. Each who waits at the listener gets a line "TID FUNCTION" for the
+  // processes' main threads, and for their others that are blocked.
+  void tell_wait_channels(int listener) const;
 
  private:
   struct Owner {

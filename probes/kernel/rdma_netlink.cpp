@@ -117,7 +117,9 @@ Qp qp_in(const Attributes& qp) {
           .type = qp.number<std::uint8_t>(RDMA_NLDEV_ATTR_RES_TYPE).value_or(0),
           .state = qp.number<std::uint8_t>(RDMA_NLDEV_ATTR_RES_STATE).value_or(0),
           .thread = qp.number(RDMA_NLDEV_ATTR_RES_PID).value_or(0),
-          .module = qp.text(RDMA_NLDEV_ATTR_RES_KERN_NAME)};
+          .module = qp.text(RDMA_NLDEV_ATTR_RES_KERN_NAME),
+          .send_psn = qp.number(RDMA_NLDEV_ATTR_RES_SQ_PSN).value_or(0),
+          .receive_psn = qp.number(RDMA_NLDEV_ATTR_RES_RQ_PSN).value_or(0)};
 }
 
 }  // namespace

@@ -61,6 +61,8 @@ struct Qp {
   std::uint8_t state = 0;    // ibv_qp_state
   std::uint32_t thread = 0;  // as in CmId
   std::string module{};
+  std::uint32_t send_psn = 0;  // of the next packet
+  std::uint32_t receive_psn = 0;
 };
 
 // These two are answered from the kernel's memory.

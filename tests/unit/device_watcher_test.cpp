@@ -117,9 +117,11 @@ TEST(Timeouts, AreLossOnlyIfTheyOutlastTheRetriesOfAPeerThatLives) {
   EXPECT_EQ(first_loss(kMlx5New, {{"local_ack_timeout_err", 4}},
                        {{"req_transport_retries_exceeded", 1}, {"req_cqe_error", 1}}),
             0);
-  constexpr std::string_view kRxe = "retry_exceeded_err completer_retry_err rcvd_pkts sent_pkts";
+  constexpr std::string_view kRxe = "retry_exceeded_err completer_retry_err rcvd_pkts sent_pkts duplicate_request";
   EXPECT_THAT(first_loss(kRxe, {{"completer_retry_err", 4}, {"rcvd_pkts", 1}}), after_the_retries);
   EXPECT_EQ(first_loss(kRxe, {{"completer_retry_err", 4}}), 0) << "a black hole";
+  EXPECT_EQ(first_loss(kRxe, {{"completer_retry_err", 4}, {"rcvd_pkts", 4}, {"duplicate_request", 4}}), 0)
+      << "the peer behind a black hole repeats itself";
 }
 
 TEST(Mlx5, InSwitchdevModeTheDevicesOwnCountersCountAndNoPortsDo) {

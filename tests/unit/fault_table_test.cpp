@@ -21,6 +21,7 @@ std::string line_of(FaultCause cause) {
     is_state = is_state || sort_of(row.needs) == FactSort::state;
     if (!row.ending.empty()) endings.insert(row.ending);
   }
+  if (cause == FaultCause::rank_stalled) only_suggests = false;  // its row is for logs, and stalls.cpp has the rest
   const Fault example{.cause = cause, .device = "DEVICE", .target = "…"};
   return fmt::format("`{}`{} | {} | {} |\n", name(cause), only_suggests == true ? " (?)" : "", example.summary(),
                      is_state ? "that ends" : fmt::to_string(fmt::join(endings, ", or ")));

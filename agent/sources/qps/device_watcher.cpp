@@ -79,6 +79,13 @@ Result<std::optional<ErrorLevels>> DeviceWatcher::read_levels() {
   return error_levels(total);
 }
 
+std::optional<DeviceActivity> DeviceWatcher::read_activity() {
+  const auto levels = levels_ ? read_levels().value_or({}) : std::nullopt;
+  if (!levels) return std::nullopt;
+  activity_.note(*levels, device_.now(), device_.known_qps(DeviceActivity::kKeepaliveQps).size());
+  return activity_;
+}
+
 // True if anything rose that a dump could explain.
 Result<bool> DeviceWatcher::count_errors() {
   if (driver_unknown_) return false;
@@ -89,6 +96,7 @@ Result<bool> DeviceWatcher::count_errors() {
   driver_unknown_ = !known;
   if (!known) return false;
   ErrorLevels now = *known;
+  activity_.note(now, began, device_.known_qps(DeviceActivity::kKeepaliveQps).size());
   const ErrorLevels before = levels_.value_or(now);
   if (now.other != before.other) {  // it is a difference of counters
     const auto again = read_levels();
@@ -142,14 +150,14 @@ bool DeviceWatcher::follows_ack_timeouts(const ErrorLevels& before, const ErrorL
 
 // How long QPs have waited in vain since the last reading. A dead peer brings timeouts too, so they count only once
 // they have outlasted two rounds of retries in which no QP failed. Soft-RoCE can retry for ever, so where the counters
-// have every packet, some must have arrived too.
+// have every packet, some must have arrived too that were not duplicates.
 Nanos DeviceWatcher::lasting_timeouts(const ErrorLevels& before, const ErrorLevels& now) {
   const std::uint8_t known = device_.longest_ack_timeout();
   const Nanos timeout = Nanos{4096} << std::min(known != 0 ? known : kUsualAckTimeout, kLongestAckTimeout);
   const std::int64_t count =
       std::int64_t{rise(before.ack_timeouts, now.ack_timeouts)} - rise(before.resent, now.resent);
   if (now.retry_exceeded != before.retry_exceeded || now.other != before.other) timeouts_seen_ = -kLatestTime;
-  if (now.traffic != before.traffic || !now.sent) peers_heard_ = levels_read_;
+  if (now.traffic - before.traffic > now.gaps - before.gaps || !now.sent) peers_heard_ = levels_read_;
   const Nanos lately = levels_read_ - 4 * std::max(timeout, kPeriod);
   if (count <= 0 || peers_heard_ < lately) return 0;
   if (std::exchange(timeouts_seen_, levels_read_) < lately) timeouts_began_ = levels_read_;

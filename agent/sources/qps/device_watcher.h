@@ -1,6 +1,7 @@
 // Reads one device's error counters, and its QPs when one of them rises. Each question may be a firmware command.
 #pragma once
 
+#include "agent/sources/qps/device_activity.h"
 #include "agent/sources/qps/qp_lister.h"
 
 namespace cmwatch {
@@ -15,6 +16,8 @@ class DeviceWatcher {
   void kprobes_changed(std::int64_t abilities);
   // Call it every kPeriod. It takes longer when it has to hold back.
   void look();
+  // With a fresh reading. Nothing if the driver is not one that we know, or fails.
+  std::optional<DeviceActivity> read_activity();
 
  private:
   Result<> try_look();
@@ -30,6 +33,7 @@ class DeviceWatcher {
   QpLister qps_;
   std::optional<rdma_netlink::DeviceInfo> info_;
   std::optional<ErrorLevels> levels_;
+  DeviceActivity activity_;
   Nanos levels_read_ = 0;
   Nanos last_ack_timeout_ = -kLatestTime;
   std::int64_t unexplained_timeouts_ = 0;

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "agent/sources/qps/device_watcher.h"
+#include "agent/sources/links/port_poller.h"
 #include "probes/common/clock.h"
 #include "probes/common/files.h"
 #include "probes/events/text.h"
@@ -14,6 +14,9 @@ constexpr Nanos kHang = 15 * kSecond;
 // A driver takes a device apart within seconds of the port event or the log line that announces it.
 constexpr Nanos kQuietTime = 30 * kSecond;
 constexpr std::size_t kMaxQueued = 4096;
+constexpr std::size_t kMaxRequests = 16;
+// For the counters of one reading, most of them those of ethtool.
+constexpr std::size_t kCounterQueries = 25;
 
 }  // namespace
 
@@ -28,8 +31,50 @@ void DeviceWorker::run() {
     lock.unlock();
     watcher.look();
     lock.lock();
-    rest(lock, DeviceWatcher::kPeriod);
+    const Nanos next = alive_until_ = now() + DeviceWatcher::kPeriod;
+    const auto is_asked = [&] { return stopping_ || !requests_.empty(); };
+    while (changed_.wait_for(lock, std::chrono::nanoseconds(next - now()), is_asked) && !stopping_ && now() < next) {
+      Request request = std::move(requests_.front());
+      requests_.pop_front();
+      lock.unlock();
+      request.answer.set_value(answer(watcher, request));
+      lock.lock();
+    }
   }
+}
+
+std::size_t DeviceWorker::affordable_qps(std::size_t readings) {
+  // The watcher spends some meanwhile.
+  return std::max(gate_->spare(now()) / readings, 2 * kCounterQueries) - 2 * kCounterQueries;
+}
+
+std::future<DeviceReading> DeviceWorker::read(std::vector<std::uint32_t> numbers, Nanos deadline) {
+  const std::lock_guard lock(mutex_);
+  if (requests_.size() >= kMaxRequests) return {};
+  changed_.notify_all();
+  return requests_.emplace_back(Request{std::move(numbers), deadline}).answer.get_future();
+}
+
+// A driver that we know may be asked for a connected QP by its number, whether the kernel guards queries or not.
+DeviceReading DeviceWorker::answer(DeviceWatcher& watcher, const Request& request) {
+  constexpr std::size_t kBatch = 64;
+  const auto may_ask = [&](std::size_t count) { return now() < request.deadline && gate_->spare(now()) >= count; };
+  const auto activity = may_ask(kCounterQueries) ? watcher.read_activity() : std::nullopt;
+  if (!activity) return {};
+  std::unique_lock lock(mutex_);
+  const std::string port = port_directory(name_, 1);
+  lock.unlock();
+  const auto& sent = activity->levels.sent;
+  DeviceReading reading{*activity, sent ? *sent : packets_sent().value_or(0), read_link(port)};
+  spend(Query::port, reading.link.counters.empty() ? 2 : kCounterQueries);
+  for (std::span rest(request.numbers); !rest.empty() && activity->levels.has_live_psns;) {
+    const auto batch = rest.first(std::min(rest.size(), kBatch));
+    if (!may_ask(batch.size())) break;
+    for (const rdma_netlink::Qp& qp : ask_for(batch).value_or({})) reading.qps[qp.number] = qp;
+    spend(Query::qp, batch.size());
+    rest = rest.subspan(batch.size());
+  }
+  return reading;
 }
 
 void DeviceWorker::kprobes_changed(std::int64_t abilities) {

@@ -2,10 +2,20 @@
 #pragma once
 
 #include <condition_variable>
+#include <deque>
+#include <future>
 
-#include "agent/sources/qps/watched_device.h"
+#include "agent/sources/links/link_counters.h"
+#include "agent/sources/qps/device_watcher.h"
 
 namespace cmwatch {
+
+struct DeviceReading {
+  DeviceActivity activity{};  // with no time, if nothing could be read
+  std::uint32_t packets_sent = 0;
+  LinkLevels link{};
+  std::map<std::uint32_t, rdma_netlink::Qp> qps{};  // only where their PSNs are live
+};
 
 class DeviceWorker final : public WatchedDevice {
  public:
@@ -21,6 +31,12 @@ class DeviceWorker final : public WatchedDevice {
   // On its own thread, until stop().
   void run();
 
+  // These three are for any thread. Readings never use the half of the budget that is kept for failures.
+  KnownQps readable_qps() { return known_qps(SIZE_MAX); }
+  std::size_t affordable_qps(std::size_t readings);
+  // Its own thread reads the QPs between two looks, and stops at the deadline. The future is invalid if too many wait.
+  std::future<DeviceReading> read(std::vector<std::uint32_t> numbers, Nanos deadline);
+
   // The rest is for the agent's main thread.
   void kprobes_changed(std::int64_t abilities);
   void disturbed(Nanos time);
@@ -34,6 +50,13 @@ class DeviceWorker final : public WatchedDevice {
   bool hangs(Nanos time);
 
  private:
+  struct Request {
+    std::vector<std::uint32_t> numbers;
+    Nanos deadline;
+    std::promise<DeviceReading> answer{};
+  };
+
+  DeviceReading answer(DeviceWatcher& watcher, const Request& request);
   Result<rdma_netlink::DeviceInfo> info() override;
   Result<rdma_netlink::Usage> usage() override { return rdma_netlink::usage(index_); }
   Result<PortCounters> port_counters(std::uint32_t port) override { return rdma_netlink::port_counters(index_, port); }
@@ -61,6 +84,7 @@ class DeviceWorker final : public WatchedDevice {
   std::mutex mutex_;
   std::condition_variable changed_;
   Mail mail_;
+  std::deque<Request> requests_;
   std::string name_;
   KnownQps known_;
   std::uint8_t longest_ack_timeout_ = 0;

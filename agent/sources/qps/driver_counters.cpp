@@ -23,6 +23,9 @@ struct Driver {
   std::string_view resent{};
   std::string_view gaps{};
   std::string_view sent{};
+  std::string_view rnr_sent{};
+  std::string_view rnr_received{};
+  bool has_live_psns = false;
   bool hides_qps = false;
 };
 
@@ -39,6 +42,9 @@ constexpr std::array kDrivers{
            .traffic = "rx_write_requests rx_read_requests rx_atomic_requests",
            .resent = "packet_seq_err implied_nak_seq_err",
            .gaps = "out_of_sequence duplicate_request",
+           .rnr_sent = "out_of_buffer",
+           .rnr_received = "rnr_nak_retry_err",
+           .has_live_psns = true,
            .hides_qps = true},
     // bnxt_re
     Driver{.known_by = "max_retry_exceeded",
@@ -50,7 +56,8 @@ constexpr std::array kDrivers{
            .traffic = "rx_pkts",
            .resent = "seq_err_naks_rcvd",
            .gaps = "oos_drop_count dup_req duplicate_request",
-           .sent = "tx_pkts"},
+           .sent = "tx_pkts",
+           .rnr_received = "rnr_naks_rcvd rnr_nak_retry_err"},
     // irdma counts no failures. It raises an asynchronous event for each, and answers a dump from memory.
     Driver{.known_by = "ip4InDiscards", .hints = "tcpRetransSegs RetransSegs RTO", .traffic = "ip4InPkts ip6InPkts"},
     // rxe
@@ -62,7 +69,10 @@ constexpr std::array kDrivers{
            .traffic = "rcvd_pkts",
            .resent = "rcvd_seq_err",
            .gaps = "out_of_seq_request duplicate_request",
-           .sent = "sent_pkts"},
+           .sent = "sent_pkts",
+           .rnr_sent = "send_rnr_err",
+           .rnr_received = "rcvd_rnr_err",
+           .has_live_psns = true},
 };
 
 std::uint32_t sum(const PortCounters& counters, std::string_view names) {
@@ -88,6 +98,9 @@ std::optional<ErrorLevels> error_levels(const PortCounters& counters) {
                        .resent = sum(counters, driver.resent),
                        .gaps = sum(counters, driver.gaps),
                        .sent = driver.sent.empty() ? std::nullopt : std::optional(sum(counters, driver.sent)),
+                       .rnr_sent = sum(counters, driver.rnr_sent),
+                       .rnr_received = sum(counters, driver.rnr_received),
+                       .has_live_psns = driver.has_live_psns,
                        .sight = (counters.contains(driver.retry_exceeded) ? QpWatch::kRetries : 0U) |
                                 (counters.contains(driver.rnr_retry_exceeded) ? QpWatch::kRnrRetries : 0U) |
                                 (driver.other.empty() ? 0U : QpWatch::kOtherErrors) |

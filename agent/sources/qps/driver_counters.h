@@ -22,7 +22,10 @@ struct ErrorLevels {
   std::uint32_t resent = 0;             // a peer said that a packet was missing, so it is alive
   std::uint32_t gaps = 0;               // a peer's packet was missing here, or came twice
   std::optional<std::uint32_t> sent{};  // packets, where these counters have them
-  std::uint32_t sight = 0;              // the bits of QpWatch::sight that the driver earns
+  std::uint32_t rnr_sent = 0;           // a receiver here had nothing posted
+  std::uint32_t rnr_received = 0;
+  bool has_live_psns = false;  // a query of a QP gives its PSNs as they are now
+  std::uint32_t sight = 0;     // the bits of QpWatch::sight that the driver earns
 };
 
 // Nothing if the counters are those of no driver that we know. Each driver that we know can be asked for a connected QP

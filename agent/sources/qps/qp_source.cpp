@@ -81,6 +81,9 @@ void QpSource::notice(const Event& event) {
     device->name = event.device;
     device->present = true;
     if (device->worker) device->worker->renamed(event.device);
+    const std::lock_guard lock(names_mutex_);
+    std::erase_if(named_workers_, [](const auto& named) { return named.second.expired(); });
+    named_workers_[printable(event.device)] = device->worker;
   } else if (const auto* seen = event.as<DeviceSeen>()) {
     virtual_devices_.erase(event.device);
     if (seen->present && seen->is_virtual) virtual_devices_.insert(event.device);
@@ -123,6 +126,12 @@ void QpSource::finish(const EventSink& sink) {
   for (auto& [index, device] : devices_) {
     if (device.watched) collect(index, device, monotonic_now(), sink);
   }
+}
+
+std::shared_ptr<DeviceWorker> QpSource::worker_of(const std::string& device) const {
+  const std::lock_guard lock(names_mutex_);
+  const auto named = named_workers_.find(device);
+  return named != named_workers_.end() ? named->second.lock() : nullptr;
 }
 
 std::string QpSource::label_of(const Device& device) {

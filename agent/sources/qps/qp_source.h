@@ -28,6 +28,8 @@ class QpSource final : public HostSource {
   void poll(Nanos now, const EventSink& sink) override;
   void notice(const Event& event) override;
   void finish(const EventSink& sink) override;
+  // For any thread. Null if the device is not watched.
+  std::shared_ptr<DeviceWorker> worker_of(const std::string& device) const;
 
  private:
   struct Device {
@@ -52,6 +54,8 @@ class QpSource final : public HostSource {
   const std::shared_ptr<QueryGates> gates_;
   QpCheckpoint failures_;
   std::map<std::uint32_t, Device> devices_;
+  mutable std::mutex names_mutex_;
+  std::map<std::string, std::weak_ptr<DeviceWorker>> named_workers_;
   std::set<std::string> virtual_devices_;
   std::map<std::string, Nanos> disturbed_;  // by name; an event that names no device is under ""
   std::set<std::string> labels_;

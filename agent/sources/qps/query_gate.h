@@ -24,6 +24,10 @@ class QueryGate {
   Nanos spend(Query query, std::size_t count, Nanos now);
   // How many can be made at once.
   std::size_t allowance(Nanos now) const;
+  // The same, of the half of the savings that is not kept for failures.
+  std::size_t spare(Nanos now) const {
+    return std::min(allowance(now - kSavings / 2), static_cast<std::size_t>(kSavings / 2 / price_));
+  }
   // Since the last call.
   Counts take_spent();
 

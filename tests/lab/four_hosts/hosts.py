@@ -98,6 +98,10 @@ class Job:
     def pid_on(self, host: Host) -> int:
         return int((self._directory / f"{host.number - 1}.running").read_text().split()[0])
 
+    def number(self) -> str:
+        return self._cluster.controller.run("squeue", "--noheader", "--format=%i", "--name",
+                                            self._directory.name).strip()
+
     def record(self) -> tuple[str, str]:
         """Its number and its state, from Slurm, once it has ended."""
         ask = f"squeue --noheader --states=all --format='%i %T' --name {self._directory.name}"

@@ -5,14 +5,7 @@ import time
 import pytest
 
 from four_hosts.faults import SETTLED
-from four_hosts.hosts import running_cluster
 from four_hosts.scoring import score_report
-
-
-@pytest.fixture(scope="module")
-def cluster():
-    with running_cluster() as running:
-        yield running
 
 
 @pytest.mark.parametrize("shape, on_error",

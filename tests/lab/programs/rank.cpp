@@ -9,8 +9,10 @@
 //   bytes=4096 step_ms=200
 //   wrong_gid=RANK   that rank uses GID index 0, which is link-local
 //   linger_ms=N      on SIGTERM, rank R goes on for R times this long, and exits with 1
-//   pause_s=20       how long SIGUSR2 makes it sleep between two steps
-// After SIGUSR1 to every rank, all exit with 0. After SIGRTMIN a rank posts no more receives.
+//   pause_s=N        every rank sleeps so long after its third step
+//   idle_qps=N       the last rank also connects so many QPs to themselves
+// After SIGUSR1 to every rank, all exit with 0. After SIGRTMIN a rank posts no more receives, after SIGRTMIN+1 it spins
+// for ever, and after SIGRTMIN+2 it writes a file in /tmp/mounted.
 #include <infiniband/verbs.h>
 #include <poll.h>
 #include <unistd.h>
@@ -54,7 +56,7 @@ class Options {
   std::map<std::string, std::string> values_{{"shape", "ring"},   {"on_error", "abort"}, {"wait", "block"},
                                              {"timeout", "16"},   {"retries", "6"},      {"rnr_retries", "7"},
                                              {"bytes", "4096"},   {"step_ms", "200"},    {"wrong_gid", "-1"},
-                                             {"linger_ms", "-1"}, {"pause_s", "20"}};
+                                             {"linger_ms", "-1"}, {"pause_s", "0"},      {"idle_qps", "0"}};
 };
 
 int from_slurm(const char* variable) {
@@ -110,15 +112,18 @@ class Rank {
       for (std::uint32_t i = 0; i < kReceiveDepth; ++i) post_receive(peer);
       connect(connection.qp, await(peer, "qp-" + std::to_string(rank_)));
     }
+    for (int i = 0; rank_ == ranks_ - 1 && i < options_.number("idle_qps"); ++i) {
+      ibv_qp* idle = create_qp();
+      connect(idle, {gid_, idle->qp_num});
+    }
     meet("connected");
   }
 
   void run() {
     for (long step = 1; signalled[SIGUSR1] == 0; ++step) {
-      if (signalled[SIGUSR2] != 0) {
-        signalled[SIGUSR2] = 0;
-        std::this_thread::sleep_for(std::chrono::seconds(options_.number("pause_s")));
-      }
+      if (step == 4) std::this_thread::sleep_for(std::chrono::seconds(options_.number("pause_s")));
+      while (signalled.at(SIGRTMIN + 1) != 0) continue;
+      if (signalled.at(SIGRTMIN + 2) != 0) std::ofstream("/tmp/mounted/checkpoint") << step;
       for (const auto& [peer, connection] : peers_) {
         if (connection.receives && !aborts_) post_empty_write(peer);
         if (connection.sends) post(peer, IBV_WR_SEND);
@@ -308,7 +313,7 @@ int main(int argc, char** argv) {
   CHECK(argc >= 2);
   const Options options(argc, argv);
   const auto note = [](int signal) { signalled.at(signal) = 1; };
-  for (const int signal : {SIGUSR1, SIGUSR2, SIGRTMIN}) std::signal(signal, note);
+  for (const int signal : {SIGUSR1, SIGRTMIN, SIGRTMIN + 1, SIGRTMIN + 2}) std::signal(signal, note);
   if (options.number("linger_ms") >= 0) std::signal(SIGTERM, note);
   Rank rank(argv[1], options);
   rank.connect();
