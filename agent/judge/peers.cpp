@@ -44,6 +44,13 @@ class Peers : public std::enable_shared_from_this<Peers> {
         if (const Fact* proof = outage_of(*timeout, host))
           by_boot[proof->kind == FactKind::booted ? proof->begin : 0].push_back(timeout);
       }
+      // The scheduler does not say since when it has lost the host, so earlier jobs' outages are faults of their own.
+      if (const auto lost = by_boot.find(0); lost != by_boot.end()) {
+        const PeerTimeout* latest = runs_of(lost->second).back().front();
+        std::erase_if(lost->second, [&](const PeerTimeout* timeout) {
+          return &timeout->first() < &latest->first() && timeout->at().job != latest->at().job;
+        });
+      }
       for (auto& [boot, list] : by_boot) {
         const auto support = [list = list] {
           return Support{static_cast<std::size_t>(std::ranges::count_if(list, &PeerTimeout::is_free))};

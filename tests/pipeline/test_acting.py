@@ -51,6 +51,15 @@ def test_a_host_that_does_not_answer_is_drained_once_its_scheduler_has_lost_it_t
     assert conclude(facts)["drain"] == ["gpu2"]
 
 
+def test_an_earlier_jobs_outage_is_no_part_of_a_hosts_loss():
+    facts = lines_of(ACTING / "firewall-rejects.facts") + [{"host": "gpu2", "kind": "lost_by_scheduler"}]
+    facts = [fact for fact in facts if (fact["host"], fact["kind"]) != ("gpu2", "header")]
+    failure = next(fact for fact in facts if fact["kind"] == "retries_exceeded")
+    facts.append(failure | {"pid": 99, "workload": "slurm:4710", **at(failure["known"] - 90 * SECOND)})
+    (fault,) = analyze("--job", "4711", "-", input=page_of(facts))["faults"]
+    assert list(fault["owners"]) == ["python[101] slurm:4711"]
+
+
 def test_a_guessed_address_drains_nobody_whatever_the_scheduler_says():
     facts = lines_of(ACTING / "firewall-and-storage.facts") + [{"host": "b", "kind": "lost_by_scheduler"}]
     assert conclude(facts)["drain"] == []
