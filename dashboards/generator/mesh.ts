@@ -65,7 +65,7 @@ export const mesh = frame("cmwatch-mesh", "RDMA CM / Mesh", "What the probers fi
     column: "Failing",
     query: `topk(100, ${sumBy("instance, peer_host, rail, reason, blame", failure)})`,
     empty: "None",
-  }))
+  }).span(24))
   .withPanel(ranking({
     title: "Flapping pairs",
     description: "Changes between success and failure in the time range, from three up.",
@@ -73,7 +73,7 @@ export const mesh = frame("cmwatch-mesh", "RDMA CM / Mesh", "What the probers fi
     column: "Changes",
     query: worst(sumBy("instance, peer_host, rail", `changes(${success}[$__range]) > 2`)),
     empty: "None",
-  }))
+  }).span(12))
   .withPanel(ranking({
     title: "Probers down",
     description: "One that is also among the worst targets, with no answer as the reason, is probably off.",
@@ -81,7 +81,7 @@ export const mesh = frame("cmwatch-mesh", "RDMA CM / Mesh", "What the probers fi
     column: "Down",
     query: `1 - ${proberUp} > 0`,
     empty: "None",
-  }))
+  }).span(12))
 
   .withRow(row("Over time"))
   .withPanel(graph({

@@ -14,6 +14,7 @@ const TAG = "cmwatch";
 // A table starts with who is meant. Grafana would order its columns by name.
 const COLUMNS = {
   instance: "Host", device: "Device", port: "Port", rail: "Rail", peer_host: "Peer host", peer: "Address", owner: "Job",
+  reason: "Reason",
   signal: "Signal", source: "Source", firmware: "Firmware", outcome: "Outcome", cause: "Cause", blame: "Blame",
 };
 const DATASOURCE = { type: "prometheus", uid: "${datasource}" };

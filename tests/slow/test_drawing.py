@@ -140,4 +140,4 @@ def test_the_mesh_is_drawn_and_names_a_dead_port(script, tmp_path):
         words = draw(script, panels_of(prometheus, "mesh"), PICTURES / "dead-port-mesh.png")
     assert all(shown and "No data" not in shown for shown in words.values()), words
     assert (words["Paths probed"], words["Paths failing"]) == (["512"], ["8"])
-    assert "|node030|1|100" in "|".join(words["Worst targets"][:6])
+    assert "|".join(words["Worst targets"]).startswith("Rail|Peer host|Failing|1|node030|100%")
