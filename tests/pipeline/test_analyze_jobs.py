@@ -276,3 +276,9 @@ def test_a_counter_at_zero_is_no_failure(line):
 def test_a_failure_with_no_fallback_is_not_chatter():
     report = analyze("-", input="store: ibv_reg_mr failed: Cannot allocate memory; no fallback is available")
     assert [(fault["cause"], fault["certainty"]) for fault in report["faults"]] == [("memlock", "suspected")]
+
+
+def test_settings_that_a_job_prints_as_nested_json_are_no_damage():
+    settings = json.dumps({"steps": 5, "zero": {"stage": 3, "groups": [{"lr": 1}, {"lr": 2}]}, "seed": 1}, indent=2)
+    report = analyze("-", input=f"{settings}\nstep 1: loss 2.31\n")
+    assert not any("JSON" in warning for warning in report["warnings"]), report["warnings"]

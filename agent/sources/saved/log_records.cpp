@@ -58,7 +58,8 @@ bool LogRecordParser::parse_json(std::string_view line) {
   bool escaped = false;
   for (const char c : line) {
     if (c == '{' && !in_string) {
-      if (!object_.empty() && !object_.ends_with('[') && contains(object_, ",")) ++damaged_;
+      const std::string_view outer = trim(object_);  // as in the settings that a job prints
+      if (!outer.ends_with('[') && !outer.ends_with(':') && contains(outer, ",")) ++damaged_;
       object_.clear();
     }
     if (!object_.empty() || (c == '{' && !in_string)) object_ += c;
