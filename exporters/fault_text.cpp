@@ -43,10 +43,11 @@ std::string describe_culprits(const std::vector<Culprit>& culprits) {
   std::string text;
   for (std::size_t i = 0; i < std::min(kShown, culprits.size()); ++i) {
     const Culprit& culprit = culprits[i];
-    std::string words = culprit.host.empty() && culprit.address.empty() ? "this host" : culprit.host;
-    for (const std::string& part : {culprit.device, culprit.address,
-                                    culprit.pid != 0 ? "pid " + std::to_string(culprit.pid) : "", culprit.workload}) {
-      if (!part.empty() && part != culprit.host) words.append(words.empty() ? "" : " ").append(part);
+    std::string words = culprit.host.empty() && culprit.address.empty() ? "this host" : culprit.host.text();
+    for (const std::string& part : {culprit.device.text(), culprit.address.text(),
+                                    culprit.process.pid != 0 ? "pid " + std::to_string(culprit.process.pid) : "",
+                                    culprit.process.workload.text()}) {
+      if (!part.empty() && part != culprit.host.text()) words.append(words.empty() ? "" : " ").append(part);
     }
     text.append(i == 0 ? "" : ", ").append(words);
   }
@@ -56,11 +57,11 @@ std::string describe_culprits(const std::vector<Culprit>& culprits) {
 nlohmann::ordered_json culprits_json(const std::vector<Culprit>& culprits) {
   Json list = Json::array();
   for (const Culprit& culprit : culprits) {
-    list.push_back({{"host", or_null(culprit.host)},
-                    {"device", or_null(culprit.device)},
-                    {"address", or_null(culprit.address)},
-                    {"pid", culprit.pid == 0 ? Json() : Json(culprit.pid)},
-                    {"workload", or_null(culprit.workload)}});
+    list.push_back({{"host", or_null(culprit.host.text())},
+                    {"device", or_null(culprit.device.text())},
+                    {"address", or_null(culprit.address.text())},
+                    {"pid", culprit.process.pid == 0 ? Json() : Json(culprit.process.pid)},
+                    {"workload", or_null(culprit.process.workload.text())}});
   }
   return list;
 }

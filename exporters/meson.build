@@ -19,11 +19,11 @@ http_libraries = [dependency('cpp-httplib'), dependency('openssl'), dependency('
 http_server = declare_dependency(
   dependencies: [events, common, http_libraries],
   link_with: static_library('http_server',
-    'basic_auth.cpp',
-    'gzip.cpp',
-    'http_connection.cpp',
-    'http_router.cpp',
-    'http_server.cpp',
+    'http/basic_auth.cpp',
+    'http/gzip.cpp',
+    'http/http_connection.cpp',
+    'http/http_router.cpp',
+    'http/http_server.cpp',
     dependencies: [events, common, http_libraries]))
 
 subdir('report')

@@ -1,12 +1,12 @@
 #include "agent/analysis/analyzer.h"
 
+#include "agent/analysis/cm/application_tracker.h"
+#include "agent/analysis/cm/kernel_tracker.h"
+#include "agent/analysis/cm/send_tracker.h"
 #include "agent/analysis/coverage.h"
 #include "agent/analysis/fault_book.h"
-#include "agent/analysis/trackers/application_tracker.h"
-#include "agent/analysis/trackers/kernel_tracker.h"
-#include "agent/analysis/trackers/log_tracker.h"
-#include "agent/analysis/trackers/qp_tracker.h"
-#include "agent/analysis/trackers/send_tracker.h"
+#include "agent/analysis/log/log_tracker.h"
+#include "agent/analysis/qp/qp_tracker.h"
 #include "probes/events/address.h"
 #include "probes/events/text.h"
 #include "probes/events/time_text.h"
@@ -34,7 +34,7 @@ std::vector<PeerFailures> top_peers(const MetricSet& metrics) {
 class Analyzer::Parts {
  public:
   Parts(AnalysisOptions options, Observer& observer) : ledger_(std::move(options), observer) {
-    ledger_.witness().learn_use_from([this](const std::string& device) { return ports_.is_unused(device); });
+    ledger_.writer().learn_use_from([this](const std::string& device) { return ports_.is_unused(device); });
   }
 
   void consume(const Event& event) {
@@ -47,7 +47,7 @@ class Analyzer::Parts {
     }
     advance(event);
     if (keeps_time(event) && (!event.from_application() || !qps_.hears_kernel())) qps_.advance(event.time);
-    for (const Fact& state : ledger_.witness().take_opened()) name_users(state);
+    for (const Fact& state : ledger_.writer().take_opened()) name_users(state);
     book_.review();
   }
 
@@ -57,7 +57,7 @@ class Analyzer::Parts {
       if (fact.open && is_hang_state(fact.kind)) fact.value = -std::abs(fact.value);
       ledger_.facts().restore(std::move(fact));
     }
-    if (same_boot) ledger_.witness().resume_after(stored);
+    if (same_boot) ledger_.writer().resume_after(stored);
     book_.resume(stored);
     if (!same_boot) ledger_.facts().close([](const Fact& /*fact*/) { return true; }, stored, kRestarted);
     hangs_return_by_ = 0;
@@ -161,19 +161,19 @@ class Analyzer::Parts {
       // Only loss is located by the peers.
       const std::string_view peer = state.kind == FactKind::packets_lost ? host_of(row.subject.destination) : "";
       if (!named.insert(row.subject.owner().append(peer)).second) return;
-      Fact fact = ledger_.witness().about(FactKind::uses_device, row.subject);
+      Fact fact = ledger_.writer().about(FactKind::uses_device, row.subject);
       fact.detail = state.kind;
       fact.service = 0;
-      ledger_.witness().state(std::move(fact));
+      ledger_.writer().state(std::move(fact));
     });
   }
 
   void process_ended(const Event& event, const ProcessEnded& ended) {
-    Fact fact = ledger_.witness().about(FactKind::process_ended, owned_connection_of(event));
+    Fact fact = ledger_.writer().about(FactKind::process_ended, owned_connection_of(event));
     fact.status = ended.status;
     fact.detail = ended.by;
-    ledger_.witness().state(std::move(fact));
-    if (ended.status != 0 && ended.by != Ender::launcher && ledger_.admits(owned_connection_of(event)))
+    ledger_.writer().state(std::move(fact));
+    if (ended.status != 0 && ended.by != KilledBy::launcher && ledger_.admits(owned_connection_of(event)))
       deaths_.push_back({event.pid, event.time});
   }
 
@@ -194,7 +194,7 @@ class Analyzer::Parts {
     const Nanos now = std::max(latest_, watch_.last);
     if (watch_.kind == FactKind::watched) {
       watch_.last = now;
-      ledger_.witness().state(watch_);
+      ledger_.writer().state(watch_);
       if (bits == watch_.status && boot_id_.empty() == (watch_.value == 0)) return;
     }
     watch_ = {.kind = FactKind::watched,
@@ -203,7 +203,7 @@ class Analyzer::Parts {
               .begin = now,
               .known = now,
               .last = now};
-    ledger_.witness().state(watch_);
+    ledger_.writer().state(watch_);
   }
 
   bool is_in_use(const std::string& device) {
@@ -236,10 +236,10 @@ class Analyzer::Parts {
     const std::string before = std::exchange(boot_id_, boot.boot_id.text());
     if (before == boot.boot_id) return;
     if (!before.empty()) start_afresh(false);
-    Fact fact = ledger_.witness().about(FactKind::booted, {});
+    Fact fact = ledger_.writer().about(FactKind::booted, {});
     fact.begin -= boot.uptime;
     ports_.booted(fact.begin);
-    ledger_.witness().state(std::move(fact));
+    ledger_.writer().state(std::move(fact));
   }
 
   void start_afresh(bool clock_restarts) {

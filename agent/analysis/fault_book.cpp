@@ -79,7 +79,7 @@ void FaultBook::announce(Entry& entry, const Fault& fault, bool quietly) {
     if (!quietly || fault.state == FaultState::active) ledger_.observer().on_fault(opened);
   }
   if (fault.blame() == Blame::peer_or_path && fault.state == FaultState::active) {
-    for (const Culprit& culprit : fault.culprits) ledger_.labels().peer(culprit.address);
+    for (const Culprit& culprit : fault.culprits) ledger_.labels().peer(culprit.address.text());
   }
 }
 
@@ -104,7 +104,7 @@ void FaultBook::report_conclusions(const Verdict& verdict, Entry& entry, bool qu
     attempts += fact.kind == FactKind::unanswered && !fact.finding ? fact.count : 0;
     if (fact.kind != FactKind::connection_ended) return;
     const std::uint64_t lost = fact.count - std::exchange(lost_reported_[fact.id], fact.count);
-    if (lost == 0 || quietly || fact.is(Parting::qp_failed)) return;
+    if (lost == 0 || quietly || fact.is(CloseReason::qp_failed)) return;
     ledger_.conclude({.time = fact.last,
                       .kind = FindingKind::connection_lost,
                       .origin = Origin::tracefs,
@@ -269,7 +269,7 @@ void FaultBook::describe(Snapshot& snapshot) const {
     if (fault.culprits.empty()) snapshot.metrics.set(Metric::peer_silent, {device, kUnknownLabel}, 1);
     for (const Culprit& culprit : fault.culprits) {
       if (culprit.lasts)
-        snapshot.metrics.set(Metric::peer_silent, {device, ledger_.labels().known_peer(culprit.address)}, 1);
+        snapshot.metrics.set(Metric::peer_silent, {device, ledger_.labels().known_peer(culprit.address.text())}, 1);
     }
   }
   // A series that has been counted stays, so that its alert sees it return to zero.

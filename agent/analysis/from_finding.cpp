@@ -178,7 +178,7 @@ std::optional<Fact> fact_from(const Finding& finding) {
   if (finding.incoming && *kind != FactKind::rejected_here && *kind != FactKind::backlog_overflowed) fact.service = 0;
   fact.status = finding.status;
   if (*kind == FactKind::hang_symptom) fact.detail = from_name<Cause>(finding.cause).value_or(Cause::kernel);
-  if (*kind == FactKind::connection_ended) fact.detail = Parting::qp_failed;
+  if (*kind == FactKind::connection_ended) fact.detail = CloseReason::qp_failed;
   fact.qps = finding.qps;
   fact.retry_time = finding.retry_time;
   if (finding.connected != 0) fact.age = std::max<Nanos>(finding.time - finding.connected, 1);

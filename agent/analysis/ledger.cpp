@@ -48,14 +48,14 @@ void Ledger::enter(const Event& event) {
   origin_ = event.origin;
   replaying_ = event.replayed;
   labels_.enter(event);
-  witness_.enter(event);
+  writer_.enter(event);
 }
 
 void Ledger::report(Finding finding) {
   if (finding.time == 0 || finding.origin == Origin::agent) finding.origin = origin_;
   if (finding.time == 0) finding.time = time_;
   if (finding.next_check.empty()) finding.next_check = advice_for(finding);
-  if (auto fact = fact_from(finding)) finding.fact = witness_.state(std::move(*fact));
+  if (auto fact = fact_from(finding)) finding.fact = writer_.state(std::move(*fact));
   if (replaying_ || !count(finding)) return;
   if (finding.fact == 0 && held_.empty()) return tell(finding);
   held_.push_back(std::move(finding));

@@ -4,8 +4,8 @@
 #include <utility>
 
 #include "agent/analysis/authority.h"
+#include "agent/analysis/fact_writer.h"
 #include "agent/analysis/labels.h"
-#include "agent/analysis/witness.h"
 
 namespace cmwatch {
 
@@ -40,7 +40,7 @@ class Ledger {
 
   Labels& labels() { return labels_; }
   const Labels& labels() const { return labels_; }
-  Witness& witness() { return witness_; }
+  FactWriter& writer() { return writer_; }
   FactStore& facts() { return facts_; }
   const FactStore& facts() const { return facts_; }
   const AnalysisOptions& options() const { return options_; }
@@ -63,7 +63,7 @@ class Ledger {
   Authority authority_;
   Labels labels_{options_, known_devices_, metrics_};
   FactStore facts_{options_.host, options_.facts, options_.seed};
-  Witness witness_{facts_};
+  FactWriter writer_{facts_};
   std::vector<Finding> held_;
   Nanos time_ = 0;
   Origin origin_ = Origin::agent;

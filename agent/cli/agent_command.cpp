@@ -9,7 +9,7 @@
 #include "agent/sources/checkpoint.h"
 #include "agent/sources/lttng/session_daemon.h"
 #include "agent/sources/lttng/spooled_session.h"
-#include "exporters/basic_auth.h"
+#include "exporters/http/basic_auth.h"
 #include "probes/common/files.h"
 #include "probes/common/signals.h"
 #include "probes/runtime/tracer.h"

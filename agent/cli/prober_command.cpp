@@ -3,7 +3,7 @@
 #include "agent/cli/commands.h"
 #include "agent/daemon/privileges.h"
 #include "agent/prober/prober.h"
-#include "exporters/basic_auth.h"
+#include "exporters/http/basic_auth.h"
 #include "probes/common/files.h"
 #include "probes/common/signals.h"
 #include "probes/runtime/tracer.h"

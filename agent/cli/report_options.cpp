@@ -7,7 +7,7 @@
 #include <ctime>
 
 #include "agent/cli/subject_filter.h"
-#include "agent/sources/saved/log_time.h"
+#include "agent/sources/logs/log_time.h"
 #include "exporters/prometheus_text.h"
 #include "exporters/report/render.h"
 #include "exporters/report/summary.h"
@@ -73,7 +73,7 @@ std::string render_metrics(const Report& report) {
 // programs.
 std::string render_brief(const Conclusion& conclusion) {
   std::set<std::string> culprits;
-  for (const auto& culprit : conclusion.culprits) culprits.insert(culprit.host);
+  for (const auto& culprit : conclusion.culprits) culprits.insert(culprit.host.text());
   culprits.erase("");
   std::string line = fmt::format("cmwatch {} culprits={} drain={} {}", name(conclusion.outcome),
                                  fmt::join(culprits, ","), fmt::join(conclusion.drain, ","), conclusion.summary);

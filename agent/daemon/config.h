@@ -9,7 +9,7 @@
 
 #include "agent/analysis/observer.h"
 #include "agent/sources/links/port_history.h"
-#include "exporters/http_server.h"
+#include "exporters/http/http_server.h"
 #include "probes/common/network.h"
 
 namespace cmwatch {

@@ -4,7 +4,7 @@
 
 #include "agent/daemon/own_facts.h"
 #include "agent/facts/stored_facts.h"
-#include "agent/sources/saved/log_time.h"
+#include "agent/sources/logs/log_time.h"
 #include "probes/common/clock.h"
 #include "probes/common/files.h"
 #include "probes/common/procfs.h"

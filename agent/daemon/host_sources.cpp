@@ -2,8 +2,8 @@
 
 #include <poll.h>
 
+#include "agent/sources/devices/schedules.h"
 #include "agent/sources/links/port_poller.h"
-#include "agent/sources/netlink/schedules.h"
 #include "probes/common/clock.h"
 #include "probes/common/procfs.h"
 

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "agent/daemon/progress_sampler.h"
-#include "exporters/http_server.h"
+#include "exporters/http/http_server.h"
 
 namespace cmwatch {
 

@@ -39,9 +39,9 @@ void send_within(const std::vector<UniqueFd>& clients, std::string_view page, Na
 }
 
 // Keeps the listener's backlog empty, so that one user's connects cannot fill it.
-class Turns {
+class LastOrders {
  public:
-  explicit Turns(int listener) : listener_(listener) {}
+  explicit LastOrders(int listener) : listener_(listener) {}
 
   void admit() {
     for (int i = 0; i < SOMAXCONN; ++i) {
@@ -91,7 +91,7 @@ StatusServer::~StatusServer() {
 }
 
 void StatusServer::run(const std::stop_token& stop) const {
-  Turns turns(listener_.get());
+  LastOrders turns(listener_.get());
   Nanos rest_until = 0;
   while (!stop.stop_requested()) {
     const Nanos rest = std::max<Nanos>(rest_until - monotonic_now(), 0);

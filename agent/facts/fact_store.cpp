@@ -40,7 +40,7 @@ std::uint64_t key_of(const Fact& f) {
 }
 
 // Successes that name no peer are about the device or its listeners, and so are the troubles that they end.
-std::uint64_t turn_key(const Fact& fact) {
+std::uint64_t peer_key(const Fact& fact) {
   const bool is_local = fact.kind == FactKind::backlog_overflowed || fact.kind == FactKind::send_failed ||
                         fact.kind == FactKind::sends_overdue || fact.kind == FactKind::packets_lost;
   // A reject is an answer too, and only a connection ends it.
@@ -141,10 +141,10 @@ std::uint64_t FactStore::add_trouble(Fact fact, std::uint64_t key) {
   ++current_changes_;
   fact.open = sort_of(fact.kind) == FactSort::state;
   has_evidence_ = has_evidence_ || sort_of(fact.kind) <= FactSort::failure;
-  Turns& turns = turns_.at(turn_key(fact));
+  LastOrders& orders = last_orders_.at(peer_key(fact));
   const bool is_effect = sort_of(fact.kind) == FactSort::effect;
-  if (!is_effect) turns.trouble = fact.order;
-  std::vector<std::uint64_t> shown = is_effect ? std::vector<std::uint64_t>() : std::exchange(turns.unseen, {});
+  if (!is_effect) orders.trouble = fact.order;
+  std::vector<std::uint64_t> shown = is_effect ? std::vector<std::uint64_t>() : std::exchange(orders.unseen, {});
   if (fact.kind == FactKind::retries_exceeded) {  // whether other devices work then matters too
     last_qp_failure_ = fact.order;
     for (const std::uint64_t unseen : std::exchange(working_devices_, {})) shown.push_back(unseen);
@@ -155,13 +155,13 @@ std::uint64_t FactStore::add_trouble(Fact fact, std::uint64_t key) {
   if (const auto known = alike_.find(key); known != alike_.end()) {
     Fact& earlier = *known->second;
     // The peer has answered since that connection ended, so it was not lost.
-    if (fact.kind == FactKind::connection_ended && earlier.fault == 0 && earlier.order < turns.success) {
+    if (fact.kind == FactKind::connection_ended && earlier.fault == 0 && earlier.order < orders.success) {
       fact.id = earlier.id;
       return (earlier = std::move(fact)).id;
     }
     const bool goes_on =
         earlier.order >
-            std::max(is_effect && fact.kind != FactKind::connection_ended ? 0 : turns.success, last_state_change_) &&
+            std::max(is_effect && fact.kind != FactKind::connection_ended ? 0 : orders.success, last_state_change_) &&
         std::abs(fact.known - earlier.last) <= kBucket;
     if (fact.open ? earlier.open : goes_on) {
       earlier.count += fact.count;
@@ -186,15 +186,15 @@ void FactStore::add_run(Fact fact, std::uint64_t key) {
   Fact& run = known->second;
   const bool is_success = sort_of(fact.kind) == FactSort::success;
   if (is_success) {
-    Turns& turns = turns_.at(turn_key(fact));
-    const std::uint64_t trouble = fact.kind == FactKind::device_works ? last_qp_failure_ : turns.trouble;
-    auto& unseen = fact.kind == FactKind::device_works ? working_devices_ : turns.unseen;
+    LastOrders& orders = last_orders_.at(peer_key(fact));
+    const std::uint64_t trouble = fact.kind == FactKind::device_works ? last_qp_failure_ : orders.trouble;
+    auto& unseen = fact.kind == FactKind::device_works ? working_devices_ : orders.unseen;
     if (trouble > (fresh ? 0 : run.order)) {
       show_success(fact, fact.known);
     } else if (unseen.size() < kMaxUnseen && std::ranges::find(unseen, key) == unseen.end()) {
       unseen.push_back(key);
     }
-    if (fact.kind != FactKind::device_works) turns.success = fact.order;
+    if (fact.kind != FactKind::device_works) orders.success = fact.order;
   }
   const bool goes_on = fact.kind == FactKind::watched
                            ? run.begin == fact.begin
@@ -274,7 +274,7 @@ void FactStore::restore(Fact fact) {
   if (fact.id == 0) return past_runs_.push_back(std::move(fact));
   open_states_ += fact.open ? 1 : 0;
   has_evidence_ = has_evidence_ || sort_of(fact.kind) <= FactSort::failure;
-  if (sort_of(fact.kind) != FactSort::success) turns_.at(turn_key(fact)).trouble = order_;
+  if (sort_of(fact.kind) != FactSort::success) last_orders_.at(peer_key(fact)).trouble = order_;
   const std::uint64_t key = key_of(fact);
   alike_[key] = &current_.emplace_back(std::move(fact));
   ++current_changes_;
@@ -288,7 +288,7 @@ void FactStore::rename_device(const Name& from, const Name& to) {
 
 void FactStore::next_boot(bool clock_restarts) {
   for (auto& [key, run] : std::exchange(runs_, {})) past_runs_.push_back(std::move(run));
-  turns_ = {};
+  last_orders_ = {};
   last_state_change_ = ++order_;
   if (clock_restarts) ++boot_;
 }

@@ -48,7 +48,7 @@ class FactStore {
 
   // The order of a peer's latest trouble and success. Facts are counted together only if the other sort has not come
   // between.
-  struct Turns {
+  struct LastOrders {
     std::uint64_t trouble = 0;
     std::uint64_t success = 0;
     std::vector<std::uint64_t> unseen{};  // the keys of its runs of successes that no current fact shows
@@ -74,8 +74,8 @@ class FactStore {
   std::deque<Fact> past_runs_;
   std::map<std::uint32_t, Fact> gaps_;  // the time of what was dropped, by uid
   std::size_t listed_qps_ = 0;          // or fewer
-  RecentMap<std::uint64_t, Turns, 16'384> turns_;
-  std::vector<std::uint64_t> working_devices_;  // as Turns::unseen
+  RecentMap<std::uint64_t, LastOrders, 16'384> last_orders_;
+  std::vector<std::uint64_t> working_devices_;  // as LastOrders::unseen
   std::uint64_t last_qp_failure_ = 0;
   std::uint64_t last_state_change_ = 0;
   std::size_t open_states_ = 0;

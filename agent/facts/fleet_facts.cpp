@@ -109,15 +109,15 @@ void mark_stopped(const std::vector<Fact*>& facts, const std::function<bool(cons
   constexpr Nanos kKillWait = 60 * kSecond;
   std::map<Name, Nanos> stops;
   for (const Fact* fact : facts) {
-    if (fact->reason && fact->is(Ender::launcher) && is_calendar_time(fact->last))
+    if (fact->reason && fact->is(KilledBy::launcher) && is_calendar_time(fact->last))
       stops.try_emplace(job_of(fact->owner), fact->begin);
   }
   for (Fact* fact : facts) {
-    if (fact->kind != FactKind::process_ended || fact->is(Ender::oom_killer) || fact->is_from_log()) continue;
+    if (fact->kind != FactKind::process_ended || fact->is(KilledBy::oom_killer) || fact->is_from_log()) continue;
     const auto stop = stops.empty() ? stops.end() : stops.find(job_of(fact->owner));
     if (was_stopped(*fact) ||
         (stop != stops.end() && fact->last >= stop->second - kSecond && fact->last < stop->second + kKillWait))
-      fact->detail = Ender::launcher;
+      fact->detail = KilledBy::launcher;
   }
 }
 

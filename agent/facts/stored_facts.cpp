@@ -126,8 +126,9 @@ void read_numbered_detail(Fact& fact) {
     take(fact.value, {firmware_failed, device_fatal, link_down, qp1_error, sends_stuck, no_manager, link_errors,
                       link_slow, paused});
   }
-  if (fact.kind == process_ended) take(fact.value, {Ender::unknown, Ender::launcher, Ender::oom_killer});
-  if (fact.kind == connection_ended) take(fact.status, {Parting::silently, Parting::after_asking, Parting::qp_failed});
+  if (fact.kind == process_ended) take(fact.value, {KilledBy::unknown, KilledBy::launcher, KilledBy::oom_killer});
+  if (fact.kind == connection_ended)
+    take(fact.status, {CloseReason::silently, CloseReason::after_asking, CloseReason::qp_failed});
   if (fact.kind == hang_symptom) take(fact.status, {Cause::kernel, Cause::unacked_events, Cause::claimed});
   if (fact.kind == connected_with) take(fact.status, {{}, GidType::ib, GidType::v1, GidType::v2});
 }

@@ -239,7 +239,7 @@ bool explains_with_peer(const JudgeState& state, const Verdict& verdict, const F
                        evidence->kind == FactKind::closed_early;
   if (!of_peer || (evidence->peer != ref->peer && ref->finding != FindingKind::retry_storm)) return false;
   if (ref->kind != FactKind::connection_ended) return near(0, kSecond);
-  if (ref->is(Parting::silently)) return near(0, 0);
+  if (ref->is(CloseReason::silently)) return near(0, 0);
   const Fact* answer = state.success(FactKind::answered, *ref, ref->last, ref->order);
   return near(rules::kLostLately, 0) && (answer == nullptr || answer->begin >= verdict.known);
 }

@@ -426,8 +426,8 @@ class Peers : public std::enable_shared_from_this<Peers> {
     return lost;
   }
 
-  Entity culprit_at(Verdict& verdict, const Host& host, const TimeoutList& list) const {
-    Entity culprit{.host = host.name, .lasts = false};
+  Culprit culprit_at(Verdict& verdict, const Host& host, const TimeoutList& list) const {
+    Culprit culprit{.host = host.name, .lasts = false};
     const Fact* proof = nullptr;
     for (const PeerTimeout* timeout : list) {
       const Target* target = timeout->at().target_on(host);
@@ -470,7 +470,7 @@ class Peers : public std::enable_shared_from_this<Peers> {
     }
     if (names.size() > 1) verdict.target = list_of(names);
     if (names.size() == 1) verdict.peer = verdict.culprits.front().address;
-    const bool is_proven = std::ranges::all_of(verdict.culprits, &Entity::was_down);
+    const bool is_proven = std::ranges::all_of(verdict.culprits, &Culprit::was_down);
     if (!is_proven && std::ranges::all_of(state_.taken, [](const FactRef* ref) { return ref->at.is_ambiguous(); }))
       verdict.certainty = Certainty::suspected;
     if (is_proven) take_peerless(verdict);

@@ -93,7 +93,7 @@ bool may_have_fast_clock(const JudgeState& state, const FactRef& end, const Fact
 
 bool precedes(const JudgeState& state, const FactRef& end, const FactRef& failure, const Waiting& waiting) {
   // A launcher's line is written whenever it notices.
-  if ((end->is_from_log() && end->is(Ender::launcher)) || !may_be_same_job(end.at, failure.at)) return false;
+  if ((end->is_from_log() && end->is(KilledBy::launcher)) || !may_be_same_job(end.at, failure.at)) return false;
   if (end.at.time == 0 || failure.at.time == 0)
     return !end.is_victim || !goes_by_order(end, failure) || &end < &failure;
   if (end->last < waiting.earliest) return false;
@@ -101,7 +101,7 @@ bool precedes(const JudgeState& state, const FactRef& end, const FactRef& failur
   if (end.is_victim || is_stopped(state, end)) return false;
   if (!killed_by_signal(*end)) return failure->retry_time == 0 && end->begin <= failure->begin;
   // No launcher sends the others, so they need not come before the end of the process that met the failure.
-  const bool may_be_launchers = signal_of(*end) == SIGKILL && !end->is(Ender::oom_killer);
+  const bool may_be_launchers = signal_of(*end) == SIGKILL && !end->is(KilledBy::oom_killer);
   return end->begin <= waiting.failed + (may_be_launchers ? 0 : kClockSkew) || may_have_fast_clock(state, end, failure);
 }
 
@@ -238,22 +238,22 @@ void blame_process(JudgeState& state, Verdict& verdict, FactRef& end, FactRefs f
 }  // namespace
 
 bool killed_by_signal(const Fact& end) {
-  return signal_of(end) != 0 && signal_of(end) != SIGABRT && !end.is(Ender::launcher);
+  return signal_of(end) != 0 && signal_of(end) != SIGABRT && !end.is(KilledBy::launcher);
 }
 
 bool ended_badly(const Fact& end) { return end.status > 0 || end.reason; }
 
 bool was_stopped(const Fact& end, const std::function<bool(const std::function<bool(const Fact&)>&)>& any_end_of_job) {
   if (end.reason) return end.reason >= EndReason::time_limit;
-  if (end.is(Ender::launcher)) return true;
+  if (end.is(KilledBy::launcher)) return true;
   const int signal = signal_of(end);
   const bool was_asked_to = signal == SIGTERM || signal == SIGINT || signal == SIGHUP;
   // The sender of a signal is not always seen.
   return (signal == 0 || was_asked_to) && any_end_of_job([&](const Fact& other) {
            if (&other == &end || std::abs(other.last - end.last) > kStopsTogether) return false;
            if (end.status == kOnlyClosedQps)
-             return other.is(Ender::launcher) && other.host == end.host && other.owner == end.owner;
-           const bool is_launchers = other.is(Ender::launcher) && other.last < end.last + kStopsTogether / 4;
+             return other.is(KilledBy::launcher) && other.host == end.host && other.owner == end.owner;
+           const bool is_launchers = other.is(KilledBy::launcher) && other.last < end.last + kStopsTogether / 4;
            return other.status == end.status && (was_asked_to || is_launchers);
          });
 }
@@ -289,7 +289,7 @@ void mark_what_follows(JudgeState& state) {
       last = ref.at.time;
     }
     if (is_end(ref) && ref->owner.is_program) ending.insert(ref.at.job);
-    if (!ref->is(Ender::launcher)) unplaced.note(ref);
+    if (!ref->is(KilledBy::launcher)) unplaced.note(ref);
     const auto is_down = [&](const Target& target) { return proof_of_outage(ref.at, target) != nullptr; };
     if (is_end(ref) || std::ranges::any_of(ref.at.targets, is_down)) continue;
     const Waiting waiting = waiting_of(state, ref);

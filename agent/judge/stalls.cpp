@@ -12,7 +12,7 @@ struct Stall {
   bool is_certain;
   Samples evidence{};
   std::string target{};
-  std::vector<Entity> culprits{};
+  std::vector<Culprit> culprits{};
   std::vector<std::string> reasons{};
 };
 

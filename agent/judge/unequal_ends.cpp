@@ -106,7 +106,7 @@ std::vector<Mismatch> link_local_hosts(const JudgeState& state) {
       state.of_job(job).each(gids.link_local->begin - rules::kUnnamedDevice,
                              gids.link_local->begin + rules::kLongestWait, [&](FactRef& ref) {
                                const bool is_end = ref->kind == FactKind::process_ended;
-                               if (is_end ? ended_badly(*ref) && !killed_by_signal(*ref) && !ref->is(Ender::launcher)
+                               if (is_end ? ended_badly(*ref) && !killed_by_signal(*ref) && !ref->is(KilledBy::launcher)
                                           : ref->finding == FindingKind::qp_failed)
                                  mismatch.failures.push_back(&ref);
                              });

@@ -17,6 +17,7 @@ Fault fault_of(const Verdict& verdict) {
               .cause = verdict.cause,
               .certainty = verdict.certainty,
               .state = verdict.state,
+              .culprits = verdict.culprits,
               .host = verdict.host.text(),
               .device = verdict.device.text(),
               .port = verdict.port,
@@ -39,9 +40,6 @@ Fault fault_of(const Verdict& verdict) {
   }
   if (verdict.cause == FaultCause::process_ended && verdict.certainty == Certainty::suspected)
     fault.advice = "Read that process's own output. Unless it met an RDMA error first, the network is not to blame.";
-  for (const Entity& culprit : verdict.culprits)
-    fault.culprits.push_back({culprit.host.text(), culprit.device.text(), culprit.address.text(), culprit.process.pid,
-                              culprit.process.workload.text(), culprit.lasts});
 
   std::set<Name> hosts;
   std::set<std::string> witnesses;
@@ -95,7 +93,7 @@ std::string describe_end(const Fact& end) {
   static_assert(kReasons.size() == kNames<EndReason>.size());
   if (end.reason) return kReasons[static_cast<std::size_t>(*end.reason)];
   if (end.status == kOnlyClosedQps) return "closed its QPs";
-  if (end.is(Ender::oom_killer)) return "was killed by the OOM killer, with SIGKILL";
+  if (end.is(KilledBy::oom_killer)) return "was killed by the OOM killer, with SIGKILL";
   if (!WIFSIGNALED(end.status)) return "exited with status " + std::to_string(WEXITSTATUS(end.status));
   const char* signal = sigabbrev_np(WTERMSIG(end.status));
   return "was killed by " +

@@ -30,13 +30,13 @@
   X(packets_lost, failure)        /* on their way to the peer, or to some of several */ \
   X(retold, failure)              /* a fault in an agent's log; detail: its cause */ \
   X(peer_symptom, effect) X(device_symptom, effect) X(hang_symptom, effect) X(rejected_here, effect) \
-  X(connection_ended, effect)     /* without the peer's word; detail: a Parting */ \
+  X(connection_ended, effect)     /* without the peer's word; detail: a CloseReason */ \
   X(uses_device, effect) X(gid_changed, effect) X(mra_arrived, effect) \
   X(answered, success)            /* the peer's kernel sent something */ \
   X(accepted, success)            /* by the peer's listener */ \
   X(request_heard, success) X(listener_accepts, success) X(data_flows, success) \
   X(sends_work, success) X(device_works, success) X(device_recovered, success) \
-  X(process_ended, context)       /* status: as wait() gives it, or kOnlyClosedQps; detail: an Ender */ \
+  X(process_ended, context)       /* status: as wait() gives it, or kOnlyClosedQps; detail: a KilledBy */ \
   X(watched, context)             /* status: the bits of `sight`; value: 1 from an agent */ \
   X(booted, context) X(has_address, context) \
   X(agent_absent, context)        /* it was asked; status: kHostIsSilent, or 0 */ \
@@ -59,7 +59,7 @@
 #define CMWATCH_END_REASONS(X) \
   X(exception) X(crash) X(abort) X(gpu_memory) X(host_memory) X(gpu_error) X(time_limit) X(cancelled) X(preempted) \
   X(node_failure)
-#define CMWATCH_PARTINGS(X) X(silently) X(after_asking) X(qp_failed)
+#define CMWATCH_CLOSE_REASONS(X) X(silently) X(after_asking) X(qp_failed)
 #define CMWATCH_FACT_SORT(kind, sort) FactSort::sort,
 // clang-format on
 
@@ -70,7 +70,7 @@ template <>
 inline constexpr auto kNames<FactKind> = std::array{CMWATCH_FACT_KINDS(CMWATCH_FIRST_LABEL)};
 CMWATCH_NAMED_ENUM(Grade, CMWATCH_GRADES);
 CMWATCH_NAMED_ENUM(EndReason, CMWATCH_END_REASONS);
-CMWATCH_NAMED_ENUM(Parting, CMWATCH_PARTINGS);
+CMWATCH_NAMED_ENUM(CloseReason, CMWATCH_CLOSE_REASONS);
 
 // A state lasts until it is closed. An effect is no evidence by itself.
 enum class FactSort : std::uint8_t { state, failure, effect, success, context };
@@ -140,7 +140,7 @@ struct QpList {
 };
 
 // Each is stored by its name. A FactKind is the state that `uses_device` met, and a Cause is what a hang waits for.
-using FactDetail = std::variant<std::monostate, FactKind, FaultCause, Ender, Parting, Cause, GidType>;
+using FactDetail = std::variant<std::monostate, FactKind, FaultCause, KilledBy, CloseReason, Cause, GidType>;
 
 struct ProgressSample;
 

@@ -13,11 +13,10 @@ constexpr std::size_t kMaxEvidence = 6;
 constexpr std::size_t kMaxOwners = 64;
 
 struct CauseEntry {
-  Blame blame;
   std::string_view summary;
   std::string_view next_check;
 };
-#define CMWATCH_CAUSE_ENTRY(cause, blame, summary, next_check) CauseEntry{Blame::blame, summary, next_check},
+#define CMWATCH_CAUSE_ENTRY(cause, blame, summary, next_check) CauseEntry{summary, next_check},
 constexpr std::array kCauses{CMWATCH_FAULT_CAUSES(CMWATCH_CAUSE_ENTRY)};
 
 const CauseEntry& entry_of(FaultCause cause) { return kCauses[static_cast<std::size_t>(cause)]; }
@@ -53,8 +52,6 @@ bool suggests_the_peer(FindingKind kind) {
 }
 
 }  // namespace
-
-Blame blame_of(FaultCause cause) { return entry_of(cause).blame; }
 
 std::string Fault::id_text() const {
   std::array<char, 16> digits{};

@@ -5,20 +5,22 @@
 #include <optional>
 #include <vector>
 
-#include "agent/model/fault_catalog.h"
-#include "agent/model/finding.h"
+#include "agent/model/fact.h"
 
 namespace cmwatch {
 
-Blame blame_of(FaultCause cause);
-
+// A host, one of its ports, or one of its processes. What is unknown or not meant is empty.
 struct Culprit {
-  std::string host{};
-  std::string device{};
-  std::string address{};
-  std::uint32_t pid = 0;
-  std::string workload{};
-  bool lasts = true;  // of several, this one has not recovered
+  Name host{};
+  Name device{};
+  Address address{};
+  Owner process{};
+  bool lasts = true;      // of several, this one has not recovered
+  bool was_down = false;  // its peers lost it, and it booted since or its scheduler lost it too
+  bool is_guess = false;  // so would it be, but that the address is only taken to be its own
+  bool rebooted = false;
+
+  auto operator<=>(const Culprit&) const = default;
 };
 
 // Its text has been through printable(). What is unknown is empty.

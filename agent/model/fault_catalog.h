@@ -145,6 +145,11 @@ inline constexpr auto kNames<FaultCause> = [] {
   names[static_cast<std::size_t>(FaultCause::switch_)] = "switch";
   return names;
 }();
+#define CMWATCH_CAUSE_BLAME(cause, blame, summary, next_check) Blame::blame,
+constexpr Blame blame_of(FaultCause cause) {
+  constexpr std::array kBlames{CMWATCH_FAULT_CAUSES(CMWATCH_CAUSE_BLAME)};
+  return kBlames[static_cast<std::size_t>(cause)];
+}
 CMWATCH_NAMED_ENUM(Certainty, CMWATCH_CERTAINTIES);
 CMWATCH_NAMED_ENUM(FaultState, CMWATCH_FAULT_STATES);
 

@@ -8,25 +8,11 @@
 
 namespace cmwatch {
 
-// A host, one of its ports, or one of its processes. What is unknown or not meant is empty.
-struct Entity {
-  Name host{};
-  Name device{};
-  Address address{};
-  Owner process{};
-  bool lasts = true;
-  bool was_down = false;  // its peers lost it, and it booted since or its scheduler lost it too
-  bool is_guess = false;  // so would it be, but that the address is only taken to be its own
-  bool rebooted = false;
-
-  auto operator<=>(const Entity&) const = default;
-};
-
 struct Verdict {
   FaultCause cause = FaultCause::unexplained;
   Certainty certainty = Certainty::suspected;
   FaultState state = FaultState::over;
-  std::vector<Entity> culprits{};
+  std::vector<Culprit> culprits{};
   std::vector<const Fact*> evidence{};  // in the order in which they were known
   std::vector<const Fact*> effects{};
   Name host{};  // where it was seen, if on one host

@@ -13,13 +13,9 @@ namespace {
 
 using Why = engine::Failure;
 
-constexpr std::string_view kLocalDevice = name(Blame::local_device);
-constexpr std::string_view kLocalSetup = name(Blame::local_setup);
-constexpr std::string_view kPeerApplication = name(Blame::peer_application);
-constexpr std::string_view kPeerOrPath = name(Blame::peer_or_path);
-constexpr std::string_view kPath = name(Blame::path);
-constexpr std::string_view kSubnetManager = name(Blame::subnet_manager);
-constexpr std::string_view kUnknown = name(Blame::unknown);
+// A probe's failure has the blame of the judge's cause that it comes nearest to.
+constexpr std::string_view as(FaultCause cause) { return name(blame_of(cause)); }
+constexpr std::string_view kUnknown = as(FaultCause::unexplained);
 // A shorter wait does not show that a message was lost.
 constexpr Nanos kLongEnough = 500 * kMillisecond;
 
@@ -29,21 +25,21 @@ Phase phase_reached(const engine::ConnectionInfo& info) {
 }
 
 Failure of_address(int status) {
-  if (status == -ETIMEDOUT) return {Phase::addr, "no_neighbour", kPeerOrPath};
-  return {Phase::addr, "no_route", kLocalSetup};
+  if (status == -ETIMEDOUT) return {Phase::addr, "no_neighbour", as(FaultCause::no_neighbour)};
+  return {Phase::addr, "no_route", as(FaultCause::no_rdma_route)};
 }
 
 // Only InfiniBand asks anyone for a route.
 Failure of_route(int status) {
-  if (status == -ETIMEDOUT) return {Phase::route, "no_answer", kSubnetManager};
-  return {Phase::route, "no_route", status == -ENODEV ? kLocalSetup : kUnknown};
+  if (status == -ETIMEDOUT) return {Phase::route, "no_answer", as(FaultCause::path_queries)};
+  return {Phase::route, "no_route", status == -ENODEV ? as(FaultCause::no_rdma_route) : kUnknown};
 }
 
 Failure of_reject(const engine::Event& event) {
   const RejectReason reason = reject_reason(event.status);
-  if (reason == RejectReason::invalid_service_id) return {Phase::handshake, "no_listener", kPeerApplication};
+  if (reason == RejectReason::invalid_service_id) return {Phase::handshake, "no_listener", as(FaultCause::no_listener)};
   if (reason == RejectReason::consumer_defined || event.status == -ECONNRESET) {
-    return {Phase::handshake, event.data.starts_with(kBusy) ? "busy" : "refused", kPeerApplication};
+    return {Phase::handshake, event.data.starts_with(kBusy) ? "busy" : "refused", as(FaultCause::refused)};
   }
   return {Phase::handshake, "rejected", kUnknown};
 }
@@ -58,9 +54,9 @@ Failure classify(const engine::Event& event, Phase phase) {
       return of_reject(event);
     case Why::unreachable:
     case Why::timed_out:
-      return phase == Phase::route ? of_route(-ETIMEDOUT) : Failure{phase, "no_answer", kPeerOrPath};
+      return phase == Phase::route ? of_route(-ETIMEDOUT) : Failure{phase, "no_answer", as(FaultCause::silent)};
     case Why::device_removed:
-      return {phase, "device_removed", kLocalDevice};
+      return {phase, "device_removed", as(FaultCause::device_fatal)};
     case Why::transfer:
       return {phase, "transfer_error", kUnknown};
     case Why::local:
@@ -68,8 +64,8 @@ Failure classify(const engine::Event& event, Phase phase) {
       break;
   }
   // On iWARP, what becomes of the TCP connection can be an error of the call itself.
-  if (event.status == -ECONNREFUSED) return {phase, "no_listener", kPeerApplication};
-  if (phase == Phase::handshake && event.status == -ETIMEDOUT) return {phase, "no_answer", kPeerOrPath};
+  if (event.status == -ECONNREFUSED) return {phase, "no_listener", as(FaultCause::no_listener)};
+  if (phase == Phase::handshake && event.status == -ETIMEDOUT) return {phase, "no_answer", as(FaultCause::silent)};
   return local_failure(phase, -event.status, {});
 }
 
@@ -106,19 +102,20 @@ Failure echo_failure(const MissingEcho& echo) {
     return {Phase::echo, "timeout", kUnknown, "too little time was left for the echo", "allow the probe more time"};
   }
   if (farewell == nullptr) {
-    return {Phase::echo, "no_answer", kPeerOrPath, "the peer accepted, and then fell silent",
+    return {Phase::echo, "no_answer", as(FaultCause::silent), "the peer accepted, and then fell silent",
             "check that the peer is up, and that its server is running"};
   }
   if (echo.large && waited_long) {
-    return {Phase::echo, "large_messages_lost", kPath, "small messages pass, and large ones are lost",
+    return {Phase::echo, "large_messages_lost", as(FaultCause::mtu), "small messages pass, and large ones are lost",
             "compare the MTU of both ends and of each switch port between them (`ping -M do -s SIZE`)"};
   }
   if (unacknowledged) {
-    return {Phase::echo, "messages_lost", kPath, "the CM's messages pass, and the connection's own are lost",
+    return {Phase::echo, "messages_lost", as(FaultCause::path_cut),
+            "the CM's messages pass, and the connection's own are lost",
             "check what the switches do with this traffic class"};
   }
   if (!echo.gave_up) {
-    return {Phase::echo, "disconnected", kPeerApplication, "the peer disconnected before it had echoed",
+    return {Phase::echo, "disconnected", as(FaultCause::refused), "the peer disconnected before it had echoed",
             "check that the peer runs `cmwatch prober` or `cmwatch listen` on that port"};
   }
   return {Phase::echo, "no_echo", kUnknown, "the peer accepted, and echoed nothing",
@@ -130,7 +127,7 @@ Failure wrong_echo(bool large) {
     return {Phase::echo, "corrupted", kUnknown, "a large message came back changed",
             "check both adapters' error counters, and both hosts' memory"};
   }
-  return {Phase::echo, "wrong_reply", kPeerApplication, "the reply is no echo",
+  return {Phase::echo, "wrong_reply", as(FaultCause::refused), "the reply is no echo",
           "check that the peer runs `cmwatch prober` or `cmwatch listen` on that port"};
 }
 
@@ -139,8 +136,8 @@ Failure unknown_name(std::string message) {
 }
 
 Failure no_source(const std::string& source) {
-  return {Phase::addr, "no_source", kLocalSetup, "this host does not have the address " + printable(source),
-          "compare it with `ip address`"};
+  return {Phase::addr, "no_source", as(FaultCause::no_rdma_route),
+          "this host does not have the address " + printable(source), "compare it with `ip address`"};
 }
 
 Failure slow_look_up() {
@@ -152,23 +149,26 @@ Failure local_failure(Phase phase, int error, std::string message) {
   Failure failure{phase, "local_error", kUnknown, std::move(message), "run `cmwatch doctor`"};
   if (error == ENODEV || error == ENOENT) {
     failure.reason = "no_device";
-    failure.blame = kLocalDevice;
+    failure.blame = as(FaultCause::device_fatal);
   } else if (error == ENOMEM || error == EMFILE || error == ENFILE || error == EACCES || error == EPERM) {
     failure.reason = "local_limit";
-    failure.blame = kLocalSetup;
+    failure.blame = as(FaultCause::no_resources);
   }
   return failure;
 }
 
-bool is_silence(const Failure& failure) { return failure.blame == kPeerOrPath || failure.blame == kSubnetManager; }
+bool is_silence(const Failure& failure) {
+  return failure.blame == as(FaultCause::silent) || failure.blame == as(FaultCause::path_queries);
+}
 
 Failure link_down(Phase phase, const std::string& interface) {
-  return {phase, "port_down", kLocalDevice, "this host's link " + printable(interface) + " is down",
+  return {phase, "port_down", as(FaultCause::port_down), "this host's link " + printable(interface) + " is down",
           "check its cable and switch port (`ip link`, `rdma link`)"};
 }
 
 Failure sends_stuck(Phase phase, const std::string& device) {
-  return {phase, "sends_stuck", kLocalDevice, "no answer, and earlier requests never left " + printable(device),
+  return {phase, "sends_stuck", as(FaultCause::sends_stuck),
+          "no answer, and earlier requests never left " + printable(device),
           "read this host's kernel log, and run `cmwatch status`"};
 }
 

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "agent/prober/probe.h"
-#include "exporters/http_server.h"
+#include "exporters/http/http_server.h"
 #include "probes/common/network.h"
 
 namespace cmwatch::prober {

@@ -29,7 +29,7 @@ Answer outcome_of(const Verdict& verdict, const Proof& proof) {
   if (blame_of(cause) == Blame::peer_application || blame_of(cause) == Blame::local_application)
     return Answer::application;
   // Its host may be up, and could not tell us whether its process had ended first.
-  const auto is_unheard = [&](const Entity& culprit) {
+  const auto is_unheard = [&](const Culprit& culprit) {
     return !culprit.was_down && !culprit.is_guess && proof.blind.contains(culprit.host.text());
   };
   return cause == retry_exceeded && std::ranges::any_of(verdict.culprits, is_unheard) ? Answer::unknown
@@ -38,7 +38,7 @@ Answer outcome_of(const Verdict& verdict, const Proof& proof) {
 
 std::optional<EndReason> reason_of(const Fact& end) {
   if (end.reason) return end.reason;
-  if (end.is(Ender::oom_killer)) return EndReason::host_memory;
+  if (end.is(KilledBy::oom_killer)) return EndReason::host_memory;
   const int signal = end.status > 0 && WIFSIGNALED(end.status) ? WTERMSIG(end.status) : 0;
   if (signal == SIGABRT) return EndReason::abort;
   return signal == SIGSEGV || signal == SIGBUS || signal == SIGILL || signal == SIGFPE ? std::optional(EndReason::crash)
@@ -90,7 +90,7 @@ void conclude_from(const Verdict& verdict, const Fault& fault, const Proof& proo
   conclusion.culprits = fault.culprits;
   std::set<std::string> down;
   std::set<std::string> unheard;
-  for (const Entity& culprit : verdict.culprits) {
+  for (const Culprit& culprit : verdict.culprits) {
     if (culprit.was_down || culprit.is_guess) down.insert(culprit.host.text());
     if (const auto blind = proof.blind.find(culprit.host.text());
         blind != proof.blind.end() && fault.blame() == Blame::peer_or_path)
@@ -102,8 +102,8 @@ void conclude_from(const Verdict& verdict, const Fault& fault, const Proof& proo
   }
   conclusion.summary =
       list_of(down) + " went down, and " +
-      (std::ranges::any_of(verdict.culprits, &Entity::rebooted) ? "rebooted later." : "the scheduler lost it too.");
-  if (std::ranges::any_of(verdict.culprits, &Entity::is_guess))
+      (std::ranges::any_of(verdict.culprits, &Culprit::rebooted) ? "rebooted later." : "the scheduler lost it too.");
+  if (std::ranges::any_of(verdict.culprits, &Culprit::is_guess))
     conclusion.summary +=
         " The job's QPs failed towards an address that no other host has, which is taken to be its own.";
   conclusion.reason = EndReason::node_failure;
@@ -121,11 +121,11 @@ JobEnding find_ending(const Placed& placed, const AnalysisOptions& options) {
   for (const PlacedFact& end : placed.facts()) {
     // The kernel's log tells of any process, and most have nothing to do with RDMA.
     if (end->kind == FactKind::process_ended && end->grade != Grade::inferred &&
-        (ended_badly(*end.fact) || end->is(Ender::launcher)) && is_selected(*end.fact, options))
+        (ended_badly(*end.fact) || end->is(KilledBy::launcher)) && is_selected(*end.fact, options))
       ending.ends.push_back(&end);
   }
   const auto rank = [](const Fact& end) {
-    return std::tuple(!end.reason, !end.is(Ender::oom_killer) && !end.reason, !killed_by_signal(end) && !end.reason,
+    return std::tuple(!end.reason, !end.is(KilledBy::oom_killer) && !end.reason, !killed_by_signal(end) && !end.reason,
                       end.is_from_log(), end.last, end.order);
   };
   std::map<std::size_t, Nanos> stopped;  // each job's latest
@@ -196,8 +196,7 @@ void conclude_from_death(const JobEnding& ending, bool is_clear, Conclusion& con
                           " too.";
   } else if (conclusion.outcome == Answer::application &&
              !(death.host.empty() && death.owner.pid == 0 && death.owner.workload.empty())) {
-    conclusion.culprits = {
-        {.host = death.host.text(), .pid = death.owner.pid, .workload = death.owner.workload.text()}};
+    conclusion.culprits = {{.host = death.host, .process = death.owner}};
   }
 }
 

@@ -118,7 +118,7 @@ Proof gather_proof(Facts facts, const Placed& placed, std::span<const Verdict> v
   std::map<Name, std::vector<const Fact*>> suspects;  // with their own facts
   std::set<Name> down;
   for (const Verdict* verdict : selected) {
-    for (const Entity& culprit : verdict->culprits) {
+    for (const Culprit& culprit : verdict->culprits) {
       if (culprit.was_down) down.insert(culprit.host);
     }
     const bool is_of_ports = blame_of(verdict->cause) == Blame::local_device || verdict->cause == FaultCause::switch_ ||

@@ -84,7 +84,7 @@ void add_tiles(Facts facts, std::span<const Verdict* const> selected, Report& re
       if (fact.finding == FindingKind::qp_failed) mark(fact.host, fact.device, Role::hit);
     });
   }
-  for (const Entity& culprit : worst.culprits)
+  for (const Culprit& culprit : worst.culprits)
     mark(culprit.host.empty() && !culprit.address.empty() ? Name(culprit.address.text()) : culprit.host, culprit.device,
          Role::culprit);
   std::multimap<Nanos, HostTile*> in_order;

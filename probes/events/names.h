@@ -64,7 +64,7 @@
 /* `set_down`: by an administrator. A representor stands for another function's port in switchdev mode. */
 #define CMWATCH_PORT_ROLES(X) X(link) X(set_down) X(representor) X(awaits_manager) /* linked, and not yet ACTIVE */
 /* Who ended a process. A launcher ends a job's other ranks when one fails, and all when the job is cancelled. */
-#define CMWATCH_ENDERS(X) X(unknown) X(launcher) X(oom_killer)
+#define CMWATCH_KILLERS(X) X(unknown) X(launcher) X(oom_killer)
 #define CMWATCH_PROCESS_NEWS(X) X(exiting) X(signalled) X(chosen_by_oom_killer)
 #define CMWATCH_LINK_MEASURES(X) \
   X(retransmissions) X(pause) X(physical_errors) X(rate) X(gaps) /* in what it received */ X(ack_timeouts) X(pcie)
@@ -111,7 +111,7 @@ CMWATCH_NAMED_ENUM(QpDump, CMWATCH_QP_DUMPS);
 CMWATCH_NAMED_ENUM(Qp1, CMWATCH_QP1_STATES);
 CMWATCH_NAMED_ENUM(PortRole, CMWATCH_PORT_ROLES);
 CMWATCH_NAMED_ENUM(GidType, CMWATCH_GID_TYPES);
-CMWATCH_NAMED_ENUM(Ender, CMWATCH_ENDERS);
+CMWATCH_NAMED_ENUM(KilledBy, CMWATCH_KILLERS);
 CMWATCH_NAMED_ENUM(ProcessNews, CMWATCH_PROCESS_NEWS);
 CMWATCH_NAMED_ENUM(LinkMeasure, CMWATCH_LINK_MEASURES);
 CMWATCH_NAMED_ENUM(VerbsCall, CMWATCH_VERBS_CALLS);

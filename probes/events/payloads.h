@@ -519,7 +519,7 @@ struct VerbsFailed {
 // The header's process, which had made QPs or connections.
 struct ProcessEnded {
   int status = 0;  // as wait() gives it
-  Ender by = Ender::unknown;
+  KilledBy by = KilledBy::unknown;
   CMWATCH_STORED(ProcessEnded, CMWATCH_IN(status, status), CMWATCH_IN(code, by))
 };
 

@@ -89,9 +89,9 @@ bool OwnerWatch::admit(Event& event) {
     return true;
   }
   if (sign->news == ProcessNews::chosen_by_oom_killer) {
-    owner.by = Ender::oom_killer;
-  } else if (owner.by == Ender::unknown && is_launcher(event.tid)) {
-    owner.by = Ender::launcher;
+    owner.by = KilledBy::oom_killer;
+  } else if (owner.by == KilledBy::unknown && is_launcher(event.tid)) {
+    owner.by = KilledBy::launcher;
   }
   return false;
 }

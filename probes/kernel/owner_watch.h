@@ -23,7 +23,7 @@ class OwnerWatch {
  private:
   struct Owner {
     ProcessIdentity who{};
-    Ender by = Ender::unknown;
+    KilledBy by = KilledBy::unknown;
     bool is_gone = false;
     bool is_doubted = false;  // its end may be among the events that were lost
   };

@@ -11,6 +11,7 @@ TRACED = (*BASE, "probes/runtime/")
 MODEL = ("probes/events/", "agent/model/")
 BELOW_CLI = ("probes/", "exporters/", "agent/model/", "agent/sources/", "agent/analysis/", "agent/facts/",
              "agent/report/")
+TRACKERS = tuple(f"agent/analysis/{topic}/" for topic in ("cm", "qp", "port", "destroy", "log"))
 # Besides its own files. The first directory that fits counts.
 MAY_INCLUDE: dict[str, tuple[str, ...]] = {
     "probes/events/": (),
@@ -28,8 +29,8 @@ MAY_INCLUDE: dict[str, tuple[str, ...]] = {
     "agent/health/": (*BASE, "agent/model/", "agent/sources/agents/"),
     "agent/facts/": MODEL,
     "agent/judge/": (*MODEL, "agent/facts/"),
-    "agent/analysis/trackers/": (*MODEL, "agent/analysis/identity/", "agent/analysis/from_finding.h",
-                                 "agent/analysis/ledger.h", "agent/analysis/sweep.h"),
+    **dict.fromkeys(TRACKERS, (*MODEL, *TRACKERS, "agent/analysis/identity/", "agent/analysis/from_finding.h",
+                               "agent/analysis/ledger.h", "agent/analysis/sweep.h")),
     "agent/analysis/": (*MODEL, "agent/facts/", "agent/judge/", "agent/health/act.h"),
     "agent/report/": (*MODEL, "agent/facts/", "agent/judge/", "agent/health/act.h", "agent/analysis/"),
     "agent/daemon/": BELOW_CLI,

@@ -1,4 +1,4 @@
-#include "agent/sources/netlink/inventory_worker.h"
+#include "agent/sources/devices/inventory_worker.h"
 
 #include <gtest/gtest.h>
 

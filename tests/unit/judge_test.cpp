@@ -60,7 +60,7 @@ class Job {
     std::multiset<std::pair<std::string_view, std::set<int>>> found;
     for (const Verdict& verdict : judge(placed, {kAsked, true}).verdicts) {
       std::set<int> named;
-      for (const Entity& entity : verdict.culprits) {
+      for (const Culprit& entity : verdict.culprits) {
         for (int host = 0; host < hosts_; ++host) {
           if (entity.host != name_of(host)) continue;
           named.insert(host);

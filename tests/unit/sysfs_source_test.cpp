@@ -1,4 +1,4 @@
-#include "agent/sources/netlink/sysfs_source.h"
+#include "agent/sources/devices/sysfs_source.h"
 
 #include <fmt/format.h>
 #include <gmock/gmock.h>

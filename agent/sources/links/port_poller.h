@@ -4,8 +4,8 @@
 
 #include <set>
 
+#include "agent/sources/devices/inventory_worker.h"
 #include "agent/sources/host_source.h"
-#include "agent/sources/netlink/inventory_worker.h"
 #include "agent/sources/qps/query_gate.h"
 
 namespace cmwatch {

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <utility>
 
-#include "agent/sources/saved/log_time.h"
+#include "agent/sources/logs/log_time.h"
 #include "probes/events/text.h"
 #include "probes/signals/signal.h"
 

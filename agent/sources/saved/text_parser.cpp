@@ -6,7 +6,7 @@
 #include <cstring>
 #include <numeric>
 
-#include "agent/sources/saved/line_cleaner.h"
+#include "agent/sources/logs/line_cleaner.h"
 #include "agent/sources/saved/text_scan.h"
 #include "probes/events/text.h"
 #include "probes/events/time_text.h"

@@ -1,10 +1,10 @@
 // Reads a file of text block by block, and tells its lines apart: a log's, a trace's, a record's, or prose.
 #pragma once
 
+#include "agent/sources/logs/log_records.h"
+#include "agent/sources/logs/saved_log.h"
 #include "agent/sources/saved/ftrace_text.h"
 #include "agent/sources/saved/line_reader.h"
-#include "agent/sources/saved/log_records.h"
-#include "agent/sources/saved/saved_log.h"
 
 namespace cmwatch {
 

@@ -1,0 +1,303 @@
+#include "agent/analysis/cm/lifecycle.h"
+
+#include <cerrno>
+
+#include "probes/events/address.h"
+#include "probes/events/status.h"
+#include "probes/events/text.h"
+
+namespace cmwatch {
+namespace {
+
+// A healthy peer answers in milliseconds; an attempt given up sooner than this says nothing about it.
+constexpr Nanos kSilence = 3 * kSecond;
+
+FindingKind finding_for(Outcome outcome) {
+  switch (outcome) {
+    case Outcome::rejected:
+      return FindingKind::rejected;
+    case Outcome::unreachable:
+      return FindingKind::unreachable;
+    case Outcome::addr_error:
+      return FindingKind::addr_error;
+    case Outcome::route_error:
+      return FindingKind::route_error;
+    case Outcome::abandoned:
+      return FindingKind::abandoned;
+    default:
+      return FindingKind::connect_error;
+  }
+}
+
+bool went_unanswered(const Connection& connection, Outcome outcome, int status, Nanos now) {
+  if (outcome == Outcome::unreachable) return status == -ETIMEDOUT;
+  if (outcome == Outcome::addr_error) return status == -ECANCELED && now - connection.begin >= kSilence / 2;
+  return outcome == Outcome::abandoned && connection.side == Side::active && !connection.answered &&
+         !connection.adopted && (status == 0 || status == -ETIMEDOUT) && connection.request != 0 &&
+         now - connection.request >= kSilence;
+}
+
+}  // namespace
+
+bool Lifecycle::is_ours(const Connection& connection) const {
+  if (connection.side == Side::active && connection.subject.process == kProberName) return false;
+  return view_ == View::kernel || !ledger_.authority().at(Source::tracefs, ledger_.time());
+}
+
+void Lifecycle::start(Connection& connection, Subject subject, IdState state, Side side) {
+  connection.subject = std::move(subject);
+  connection.serial = ledger_.next_serial();
+  connection.begin = ledger_.time();
+  connection.side = side;
+  ledger_.labels().device(connection.subject.device);
+  set_state(connection, state);
+}
+
+void Lifecycle::set_state(Connection& connection, IdState state) {
+  connection.state = state;
+  census_.update(connection);
+}
+
+void Lifecycle::requested(Connection& connection) {
+  connection.request = ledger_.time();
+  connection.adopted = false;
+  set_state(connection, IdState::connecting);
+  if (connection.side == Side::active && view_ == View::kernel) departures_.requested(connection.subject.device);
+  ledger_.writer().note(FactKind::has_address, connection.subject);
+  if (connection.side == Side::passive && is_ours(connection))
+    ledger_.writer().note(FactKind::request_heard, connection.subject);
+}
+
+void Lifecycle::peer_answered(Connection& connection) {
+  connection.answered = true;
+  if (is_ours(connection)) ledger_.writer().note(FactKind::answered, connection.subject);
+}
+
+// A kernel consumer sends its first request as it connects, and gives the connection up if that fails.
+void Lifecycle::note_success(const Connection& connection) {
+  const Subject& subject = connection.subject;
+  FactWriter& writer = ledger_.writer();
+  const bool active = connection.side == Side::active;
+  const auto service =
+      leading_number<std::uint16_t>(port_of(active ? subject.destination : subject.source)).value_or(0);
+  for (const FactKind kind : {FactKind::answered, FactKind::accepted, FactKind::device_works})
+    writer.note(kind, subject);
+  writer.note(active ? FactKind::accepted : FactKind::listener_accepts, subject, service);
+  if (subject.pid == 0 && !subject.process.empty()) writer.note(FactKind::data_flows, subject);
+}
+
+void Lifecycle::latency(const Subject& subject, Phase phase, Nanos duration) {
+  ledger_.metrics().observe(Metric::connect_duration, {ledger_.labels().device(subject.device), name(phase)}, duration);
+  ledger_.observer().on_latency(phase, duration);
+}
+
+void Lifecycle::end_attempt(Connection& connection, Outcome outcome, int status, std::string_view explanation) {
+  if (connection.state != IdState::connecting) return;
+  const bool reports = outcome != Outcome::established && is_ours(connection);
+  close_attempt(connection, outcome, status,
+                reports ? std::optional(describe_failure(connection, outcome, status, explanation)) : std::nullopt);
+}
+
+void Lifecycle::close_attempt(Connection& connection, Outcome outcome, int status, std::optional<Finding> failure) {
+  const bool established = outcome == Outcome::established;
+  set_state(connection, established && !connection.datagram ? IdState::established : IdState::closed);
+  const Subject& subject = connection.subject;
+  if (established && view_ == View::kernel && !is_ours(connection))
+    ledger_.writer().note(FactKind::answered, subject, 0, Grade::probed);
+  if (!is_ours(connection)) return;
+  const Nanos now = ledger_.time();
+  if (established) note_success(connection);
+  if (outcome == Outcome::rejected && connection.side == Side::active)
+    ledger_.writer().note(FactKind::answered, subject);
+  if (outcome == Outcome::abandoned && status == 0) check_request_left(connection);
+  if (ledger_.admits(subject)) {
+    ledger_.metrics().add(Metric::connects, {ledger_.labels().device(subject.device), connection.side, outcome});
+    const Nanos request = connection.adopted ? 0 : connection.request;
+    ledger_.observer().on_attempt({subject, connection.side, outcome, status, connection.begin, request, now});
+    if (failure) count_failure(connection, outcome, failure->cause);
+    if (established && request != 0) latency(subject, Phase::handshake, std::max<Nanos>(0, now - request));
+  }
+  if (!failure) return;
+  if (outcome != Outcome::abandoned || status != 0 || connection.side != Side::active || !is_unsent(connection))
+    return ledger_.report(std::move(*failure));
+  if (connection.message_posted) {
+    failure->reason += "; its request had not left this host";
+    failure->next_check = "see why the program gave up; if it happens again, check this host's link and kernel log";
+  }
+  departures_.report_later(std::move(*failure));
+}
+
+// A request for which the send queue has no room is not even posted.
+bool Lifecycle::is_unsent(const Connection& connection) const {
+  return view_ == View::kernel && connection.request != 0 && !connection.message_left && !connection.adopted &&
+         ledger_.authority().now(Source::tracefs, ability::kSendPosts | ability::kSendCompletions);
+}
+
+void Lifecycle::send_failed(Connection& connection, WcStatus status) {
+  const std::string reason =
+      "its message failed in this host's adapter, with " + upper_case(name(status)) + ", and never left";
+  Finding finding{.kind = FindingKind::connect_error,
+                  .subject = connection.subject,
+                  .cause = "send_error",
+                  .reason = reason,
+                  .incoming = connection.side == Side::passive};
+  if (connection.state == IdState::connecting)
+    return close_attempt(connection, Outcome::connect_error, -EIO, std::move(finding));
+  end_connection(connection, Ending::send_error);
+}
+
+void Lifecycle::count_failure(const Connection& connection, Outcome outcome, std::string_view cause) {
+  const Subject& subject = connection.subject;
+  MetricSet& metrics = ledger_.metrics();
+  const auto device = ledger_.labels().device(subject.device);
+  if (outcome == Outcome::rejected) metrics.add(Metric::rejects, {device, connection.side, cause});
+  // The cap is on series: one peer can fail in several ways on several devices.
+  const auto peer = ledger_.labels().peer(host_of(subject.destination));
+  const bool room = metrics.family(Metric::peer_failures).size() < 4 * ledger_.options().max_peers ||
+                    metrics.has(Metric::peer_failures, {device, peer, name(outcome)});
+  metrics.add(Metric::peer_failures, {device, room ? peer : kOtherLabel, name(outcome)});
+  if (ledger_.options().max_owners > 0) {
+    metrics.add(Metric::owner_failures, {device, ledger_.labels().owner(subject), name(outcome)});
+  }
+}
+
+Finding Lifecycle::describe_failure(const Connection& connection, Outcome outcome, int status,
+                                    std::string_view explanation) const {
+  const Nanos now = ledger_.time();
+  auto [reason, next_check] = explain(outcome, connection.side, status);
+  if (outcome == Outcome::rejected && connection.side == Side::passive && connection.subject.source.empty() &&
+      view_ == View::kernel) {
+    reason = std::string(name(reject_reason(status))) + " (" + std::to_string(status) + "): " +
+             (reject_reason(status) == RejectReason::invalid_gid
+                  ? "this host found no path back to the client"
+                  : "this host's kernel refused it before any rdma_cm listener saw it");
+    next_check = "check this host's addresses, routes and GIDs, and the listener's address, interface and namespace";
+  }
+  if (connection.request != 0 && !connection.adopted && now - connection.request >= kSecond)
+    reason += ", after " + format_duration(now - connection.request);
+  if (!explanation.empty()) reason.append("; ").append(explanation);
+  const bool unanswered = went_unanswered(connection, outcome, status, now) &&
+                          (outcome == Outcome::addr_error || may_blame_silence(connection));
+  return {.kind = finding_for(outcome),
+          .subject = connection.subject,
+          .cause = std::string(outcome == Outcome::rejected ? name(reject_reason(status)) : name(outcome)),
+          .reason = std::move(reason),
+          .next_check = std::string(next_check),
+          .incoming = connection.side == Side::passive,
+          .status = status,
+          .message_left = connection.message_left,
+          .asked = unanswered ? std::max({connection.request, connection.begin, Nanos{1}}) : 0};
+}
+
+bool Lifecycle::may_blame_silence(const Connection& connection) const {
+  return connection.message_left || !departures_.is_in_doubt(connection.subject.device, connection.request);
+}
+
+void Lifecycle::retried(Connection& connection, Nanos asked) {
+  if (!is_ours(connection)) return;
+  const Subject& subject = connection.subject;
+  Fact fact = ledger_.writer().about(FactKind::unanswered, subject,
+                                     "a CM message and its retry left this host, " +
+                                         format_duration(ledger_.time() - asked) + " apart, and nothing came back");
+  if (subject.destination.empty() && subject.device.empty()) fact.grade = Grade::inferred;
+  if (connection.side == Side::passive) fact.service = 0;
+  fact.begin = asked;
+  fact.count = std::exchange(connection.retried, true) ? 0 : 1;
+  ledger_.writer().state(std::move(fact));
+}
+
+void Lifecycle::cut_off(Connection& connection) {
+  if (is_ours(connection)) part(connection, CloseReason::after_asking);
+}
+
+// It ended without the peer's word, which healthy programs do too. It is lost only if a fault explains that.
+void Lifecycle::part(Connection& connection, CloseReason parting) {
+  if (std::exchange(connection.lost, true) || (parting == CloseReason::silently && ledger_.writer().is_quiet())) return;
+  const Subject& subject = connection.subject;
+  Fact fact = ledger_.writer().about(FactKind::connection_ended, subject);
+  fact.detail = parting;
+  fact.finding = FindingKind::connection_lost;
+  if (connection.side == Side::passive) fact.service = 0;
+  parted_.put(subject.source + subject.destination, fact);
+  ledger_.writer().state(std::move(fact));
+}
+
+void Lifecycle::lost_its_qp(const Subject& subject) {
+  constexpr Nanos kOneLife = 45 * kSecond;
+  const auto parted = parted_.take(subject.source + subject.destination);
+  if (parted && ledger_.time() - parted->known < kOneLife && !ledger_.facts().take_back(*parted)) return;
+  ledger_.report({.kind = FindingKind::connection_lost,
+                  .subject = subject,
+                  .cause = "qp_failed",
+                  .reason = "it was established, and its QP failed",
+                  .next_check = "see the line on that QP; the program must reconnect"});
+}
+
+void Lifecycle::end_connection(Connection& connection, Ending ending) {
+  if (!is_connected(connection)) return;
+  const bool asked_peer = connection.state == IdState::disconnecting;
+  set_state(connection, IdState::closed);
+  if (!is_ours(connection)) return;
+  if (ending != Ending::clean && ending != Ending::reset)
+    part(connection, asked_peer || ending == Ending::timeout ? CloseReason::after_asking : CloseReason::silently);
+  if (counts(connection))
+    ledger_.metrics().add(Metric::disconnects, {ledger_.labels().device(connection.subject.device), ending});
+  if (ending != Ending::timeout) return;
+  ledger_.report({.kind = FindingKind::disconnect_timeout,
+                  .subject = connection.subject,
+                  .cause = "timeout",
+                  .reason = "the peer never answered the disconnect request"});
+}
+
+void Lifecycle::device_removed(Connection& connection) {
+  if (connection.request != 0) end_attempt(connection, Outcome::abandoned, -ENODEV);
+  end_connection(connection, Ending::device_removed);
+  set_state(connection, IdState::closed);
+}
+
+void Lifecycle::destroyed(Connection& connection) {
+  if (connection.request != 0 || !connection.resolved)
+    end_attempt(connection, Outcome::abandoned, connection.answered ? -ECONNABORTED : 0);
+  end_connection(connection, Ending::destroyed);
+  set_state(connection, IdState::closed);
+}
+
+void Lifecycle::neighbour_changed(const Connection& connection) {
+  if (!is_ours(connection)) return;
+  if (counts(connection))
+    ledger_.metrics().add(Metric::established_unreachable, {ledger_.labels().device(connection.subject.device)});
+  ledger_.report(
+      {.kind = FindingKind::neighbour_changed,
+       .subject = connection.subject,
+       .cause = "neighbour_changed",
+       .reason = "the peer's neighbour entry lost its MAC or has another, and the QP still sends to the old one"});
+}
+
+void Lifecycle::check_request_left(const Connection& connection) {
+  if (view_ == View::kernel && connection.side == Side::active && connection.request != 0 && !connection.answered &&
+      !connection.adopted && ledger_.time() - connection.request >= kSendStall) {
+    departures_.waits(connection.subject, connection.request);
+  }
+}
+
+void Lifecycle::check_stall(Connection& connection) {
+  if (!may_stall(connection)) return;
+  const Nanos waited = ledger_.time() - connection.request;
+  if (waited < kStall) return;
+  connection.stalled = true;
+  census_.update(connection);
+  if (!is_ours(connection)) return;
+  check_request_left(connection);
+  const bool active = connection.side == Side::active;
+  ledger_.report({.kind = FindingKind::connect_stalled,
+                  .subject = connection.subject,
+                  .cause = "no_answer",
+                  .reason = "not established after " + format_duration(waited) + "; the kernel waits a minute or more",
+                  .incoming = !active,
+                  .message_left = connection.message_left,
+                  .asked = active && !connection.answered && !connection.adopted && may_blame_silence(connection)
+                               ? connection.request
+                               : 0});
+}
+
+}  // namespace cmwatch
