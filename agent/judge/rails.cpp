@@ -37,6 +37,14 @@ struct RailEvidence {
   std::size_t failures = 0;
 };
 
+// Agents list their addresses. In a log or a bare trace, an address that nobody claims may be a witness's own.
+bool is_from_agent(const PeerTimeout& timeout) {
+  const PlacedFact& at = timeout.at();
+  return !at->is_from_log() && at.host->saw(sight::kQps, at->known, at->known);
+}
+
+bool may_be_gone(const PeerTimeout& timeout) { return timeout.may_lead_to_unseen && is_from_agent(timeout); }
+
 RailEvidence weigh_rail(const Timeouts& timeouts, const TimeoutList& run, bool of_several_rails) {
   RailEvidence rail;
   for (const PeerTimeout* timeout : run) {
@@ -53,8 +61,7 @@ RailEvidence weigh_rail(const Timeouts& timeouts, const TimeoutList& run, bool o
         (peer.fell_silent(at.time) || std::ranges::any_of(timeouts.towards(peer), [&](const PeerTimeout* other) {
            return other->is_first && other->at().host == at.host && other->first()->device != at->device;
          }));
-    // And agents list their addresses, so where one is unknown, or its host silent, that host may be gone.
-    if (!timeout->counts() || is_gone || (timeout->may_lead_to_unseen && !at->is_from_log())) continue;
+    if (!timeout->counts() || is_gone || may_be_gone(*timeout)) continue;
     rail.timeouts.push_back(timeout);
     rail.failures += timeout->peers;
     touched[at.host] += timeout->peers;
@@ -71,10 +78,9 @@ RailEvidence weigh_rail(const Timeouts& timeouts, const TimeoutList& run, bool o
   const auto up = std::ranges::count_if(
       rail.peers, [&](const Host* peer) { return rail.witnesses.contains(peer) || peer->saw(0, time, time); });
   const auto unknown = std::ranges::count_if(rail.peers, [](const Host* peer) { return !peer->is_placed(); });
-  // Agents list their addresses. In a log, the addresses that nobody claims may be the witnesses' own.
   constexpr std::size_t kMany = 8;
   const std::size_t askers = of_several_rails ? rail.failures : first_witnesses.size();
-  const bool may_be_witnesses = rail.timeouts.front()->first()->owner.is_program && unknown == std::ssize(rail.peers) &&
+  const bool may_be_witnesses = !is_from_agent(*rail.timeouts.front()) && unknown == std::ssize(rail.peers) &&
                                 4 * rail.peers.size() > (rail.peers.size() < kMany ? 3 : 2) * askers;
   const bool are_each_other = 2 * up > std::ssize(rail.peers) - unknown && (!of_several_rails || 2 * up > unknown);
   if (!are_each_other && !may_be_witnesses) return {};
@@ -111,7 +117,7 @@ void blame_rail(JudgeState& state, Verdict& verdict, const RailEvidence& rail) {
 // Where many cannot be reached, that says nothing against a host whose agent is absent.
 void take_unseen(JudgeState& state, Verdict& verdict, const TimeoutList& run) {
   for (const PeerTimeout* timeout : run) {
-    if (!timeout->is_free() || !timeout->may_lead_to_unseen || timeout->first()->is_from_log()) continue;
+    if (!timeout->is_free() || !may_be_gone(*timeout)) continue;
     for (FactRef* ref : timeout->episode.facts) state.take_effect(verdict, *ref);
   }
 }
