@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <set>
+#include <span>
 
 #include "agent/facts/stored_facts.h"
 
@@ -45,8 +46,9 @@ std::optional<Fact> public_part(Fact fact, std::uint32_t uid, const std::set<Add
 }  // namespace
 
 std::vector<Fact> facts_seen_by(std::uint32_t uid, std::vector<Fact> facts) {
-  const auto others = std::ranges::stable_partition(facts, [&](const Fact& fact) { return is_only_of(fact, uid); });
-  std::vector<Fact> seen(facts.begin(), others.begin());
+  const auto others =
+      std::stable_partition(facts.begin(), facts.end(), [&](const Fact& fact) { return is_only_of(fact, uid); });
+  std::vector<Fact> seen(facts.begin(), others);
   std::set<Address> own_peers;
   for (Fact& fact : seen) {
     if (fact.owner.uid != uid) fact.words = {};  // they may list every job on the device
@@ -57,7 +59,7 @@ std::vector<Fact> facts_seen_by(std::uint32_t uid, std::vector<Fact> facts) {
     }
   }
   own_peers.erase(Address());
-  for (Fact& fact : others) {
+  for (Fact& fact : std::span(others, facts.end())) {
     if (auto part = public_part(std::move(fact), uid, own_peers)) seen.push_back(std::move(*part));
   }
   return seen;

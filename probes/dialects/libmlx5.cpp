@@ -9,7 +9,7 @@ constexpr std::size_t kRowSize = 4 * 8 + 3;
 constexpr std::string_view kErrorOpcodes = "de";  // of the requester and of the responder
 
 // The syndrome is the last byte of the second word. The opcode is the high half of the row's last byte.
-Parsed parse_last_row(Statement library, std::string_view text) {
+Parsed parse_last_row(const Statement& library, std::string_view text) {
   if (contains(text, ": ")) text = after(text, ": ");  // pdsh's host
   if (text.size() != kRowSize || text.find_first_not_of("0123456789abcdef ") != text.npos) return std::nullopt;
   const int syndrome = leading_number(text.substr(15, 2), 16).value_or(0);

@@ -114,15 +114,16 @@ def aborted_page(host: int, hosts: int, peers: int, dead: int) -> bytes:
     failed = now - (2500 - 9 * waves) * 10**9
     lines: list[dict[str, object]] = []
     for rail in range(8):
-        owner = {"pid": 900 + rail, "process": "python3", "workload": "slurm:4711"}
+        owner: dict[str, object] = {"pid": 900 + rail, "process": "python3", "workload": "slurm:4711"}
         ends = [f"{loopback_address(peer, rail)} {300 + peer} {300 + host}" for peer in near]
         first, every = ([{**owner, "ends": ",".join(part)}] for part in (ends[:64], ends))
-        for when, fact in [
-                (now - 3000 * 10**9, {"kind": "connected_with", "value": 4096, "qps": first}),
-                (failed, {"kind": "retries_exceeded", "finding": "qp_failed", "retry_time": 8 * 10**9, "qps": every,
-                          "qps_are_all": True}),
-                (failed + 10**6, {"kind": "process_ended", "status": -1, "qps": first}),
-                (failed + 10**6, {"kind": "process_ended", "status": 6})]:
+        story: list[tuple[int, dict[str, object]]] = [
+            (now - 3000 * 10**9, {"kind": "connected_with", "value": 4096, "qps": first}),
+            (failed, {"kind": "retries_exceeded", "finding": "qp_failed", "retry_time": 8 * 10**9, "qps": every,
+                      "qps_are_all": True}),
+            (failed + 10**6, {"kind": "process_ended", "status": -1, "qps": first}),
+            (failed + 10**6, {"kind": "process_ended", "status": 6})]
+        for when, fact in story:
             lines.append({"cmwatch_facts": 1, "host": f"gpu-{host:03}", "device": f"mlx5_{rail}", **owner, **fact,
                           **dict.fromkeys(["begin", "known", "last"], when)})
     return facts_page(host, 8, []) + "".join(json.dumps(line, separators=(",", ":")) + "\n" for line in lines).encode()

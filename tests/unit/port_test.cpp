@@ -45,6 +45,17 @@ TEST_F(Ports, AnIdleLinkThatLosesItsCarrierIsAFaultOnlyIfItIsNeeded) {
   EXPECT_EQ(opened[0].begin, seconds(20));
 }
 
+TEST_F(Ports, ADeviceThatMovesOutOfSightKeepsItsFault) {
+  feed(about_device(1, DeviceAdded{}));
+  feed(about_device(1, PortListed{.port = 1, .up = true, .qp1 = Qp1::failed}));
+  feed({.time = seconds(2), .payload = Coverage{.source = Source::tracefs, .up = false}});
+  feed(about_device(3, DeviceSeen{.present = false}));
+  feed(tick(20));
+  const std::vector<Fault> faults = analyzer.snapshot().faults;
+  ASSERT_EQ(faults.size(), 1U);
+  EXPECT_EQ(std::pair(faults[0].cause, faults[0].state), std::pair(FaultCause::qp1_error, FaultState::active));
+}
+
 TEST_F(Ports, ALinkFailsItsDeviceOnlyAfterTenSeconds) {
   add("hca");
   need("hca");

@@ -28,14 +28,17 @@ void PortTracker::consume(const Event& event) {
           device->ports[counter.port].was_up = device->ports[counter.port].was_used = true;
       },
       [&](const DeviceAdded&) {
-        if (Device* device = device_of(connection_of(event))) device->is_new = true;
+        if (Device* device = device_of(connection_of(event))) device->added = event.time;
         ledger_.writer().close({FactKind::firmware_failed, FactKind::device_fatal}, connection_of(event),
                                "the driver added the device again");
       },
       [&](const DeviceRemoved&) { forget(event); }, [&](const LinkSampled& sample) { sampled(event, sample); },
       [&](const PortKnown& known) { know(event, known); },
       [&](const DeviceSeen& seen) {
-        if (!seen.present && !ledger_.authority().now(Source::tracefs)) forget(event);
+        // One that the kernel has just added, and that we cannot see, has moved to another network namespace.
+        const auto known = devices_.find(connection_of(event).device);
+        const bool has_moved = known != devices_.end() && known->second.added > event.time - kReturnWait;
+        if (!seen.present && !has_moved && !ledger_.authority().now(Source::tracefs)) forget(event);
       });
 }
 
@@ -137,7 +140,7 @@ void PortTracker::port_event(const Event& event, const PortEvent& change) {
     writer.close({FactKind::device_fatal}, subject, "its port is active again");
   if (change.type != AsyncEvent::port_err && change.type != AsyncEvent::port_active) return;
   Port& port = device->ports[subject.port];
-  if (!port.up && !device->is_new) port.was_up = true;
+  if (!port.up && !device->added) port.was_up = true;
   set_state(subject, port, change.type == AsyncEvent::port_active, told);
   // A program that is told has the device open. Without netlink, nothing more will be learnt.
   const bool may_be_representor = !port.role && device->ports.size() > 1;

@@ -46,7 +46,7 @@ class PortTracker {
   };
   struct Device {
     std::map<std::uint8_t, Port> ports;
-    bool is_new = false;
+    std::optional<Nanos> added{};  // where we saw that
     Nanos last_fatal = 0;
   };
 
