@@ -146,18 +146,27 @@ const Port* Placed::find(const Address& address, const Fact& about, const QpRef*
   const auto known = ports_.find(address);
   if (known == ports_.end()) return nullptr;
   const bool is_of_one_subnet = lids_repeat_ && is_lid(address);
-  if (known->second.size() == 1 && !is_of_one_subnet) return &known->second.front();
+  const bool may_be_strangers = is_lid(address) && qp != nullptr && !about.owner.is_kernel();
+  if (known->second.size() == 1 && !is_of_one_subnet && !may_be_strangers) return &known->second.front();
   std::vector<const Port*> ports;
   for (const Port& port : known->second) ports.push_back(&port);
   const auto is_paired = [&](const Port* port) { return qp != nullptr && other_end(*port, about, *qp) != nullptr; };
   const auto is_on_our_rail = [&](const Port* port) { return port->device == about.device; };
+  if (known->second.size() == 1 && is_paired(ports.front())) return ports.front();
   const std::size_t label = job_of(about.owner).hash();
+  const auto is_of_job = [&](const Port* port) { return labels_on_hosts_.contains({port->host->index, label}); };
   prefer(ports, is_paired);
+  // A host that was watched, and has no part in the job, has that LID in another subnet.
+  std::erase_if(ports, [&](const Port* port) {
+    return may_be_strangers && !is_paired(port) && !is_of_job(port) &&
+           port->host->saw(sight::kQps, about.begin, about.begin);
+  });
+  if (ports.empty()) return nullptr;
   // A LID of another subnet is no better than none.
   if (is_of_one_subnet && !is_paired(ports.front()))
     std::erase_if(
         ports, [&](const Port* port) { return !is_on_our_rail(port) && port->host->devices.contains(about.device); });
-  prefer(ports, [&](const Port* port) { return labels_on_hosts_.contains({port->host->index, label}); });
+  prefer(ports, is_of_job);
   if (is_of_one_subnet) prefer(ports, is_on_our_rail);
   return ports.size() == 1 ? ports.front() : nullptr;
 }

@@ -317,6 +317,8 @@ class Peers : public std::enable_shared_from_this<Peers> {
     if (weighed.witnesses.size() != 1 || !first.is_of_job() ||
         (!first.first()->owner.is_program && !suspect.host->is_absent))
       return false;
+    const auto is_another_witness = [&](const PeerTimeout* other) { return other->at().host != first.at().host; };
+    if (!first.first()->owner.is_program && std::ranges::any_of(weighed.timeouts, is_another_witness)) return false;
     const auto is_of_job = [&](const PeerTimeout& other) {
       return other.is_free() && other.at().job == first.at().job;
     };

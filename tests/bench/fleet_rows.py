@@ -116,7 +116,7 @@ def aborted_page(host: int, hosts: int, peers: int, dead: int) -> bytes:
     for rail in range(8):
         owner: dict[str, object] = {"pid": 900 + rail, "process": "python3", "workload": "slurm:4711"}
         ends = [f"{loopback_address(peer, rail)} {300 + peer} {300 + host}" for peer in near]
-        first, every = ([{**owner, "ends": ",".join(part)}] for part in (ends[:64], ends))
+        first, every = ([dict(owner, ends=",".join(part))] for part in (ends[:64], ends))
         story: list[tuple[int, dict[str, object]]] = [
             (now - 3000 * 10**9, {"kind": "connected_with", "value": 4096, "qps": first}),
             (failed, {"kind": "retries_exceeded", "finding": "qp_failed", "retry_time": 8 * 10**9, "qps": every,
