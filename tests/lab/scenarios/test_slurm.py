@@ -44,7 +44,8 @@ def test_a_job_that_ends_well(cluster):
 def test_a_rank_that_is_stopped_in_a_job_that_is_then_cancelled(cluster, job):
     cluster.peer.run("kill", "-STOP", job.pid_on_b)
     time.sleep(8)  # longer than a QP's retries
-    assert_all_clear(job.explained("no_rdma_fault"))
+    conclusion = job.explained("application")["conclusion"]
+    assert ([each["host"] for each in conclusion["culprits"]], conclusion["drain"]) == ([B], [])
     job.end()
     assert_all_clear(job.explained("no_rdma_fault"))
 
@@ -123,7 +124,8 @@ def test_a_host_that_loses_power(cluster, job):
     assert conclusion["drain"] == [B]
 
 
-def test_a_flapping_link_drains_its_node_and_an_administrators_drain_stays(cluster):
+def test_a_flapping_link_drains_its_node_and_an_administrators_drain_stays(cluster, job):
+    job.end()  # a port matters once it has been used, and B's history did not outlast its power
     rig.run("scontrol", "update", f"NodeName={A}", "State=DRAIN", "Reason=new fans")
     for outage in range(1, 5):
         for state, up in ("down", 0), ("up", 1):
