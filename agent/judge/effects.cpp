@@ -46,12 +46,20 @@ bool fits(const Verdict& outage, const FactRef& first, const Fact& fact, const N
   });
 }
 
+// The peer answered again before the outage began, so that did not bring it about.
+bool was_over_before(const JudgeState& state, const FactRef& ref, Nanos begin) {
+  const Fact* mended =
+      rules::is_of_path(ref->kind) ? state.mending(*ref, rules::row_for(ref->kind)->ended_by) : nullptr;
+  return mended != nullptr && ref.at.time != 0 && std::max(mended->known, ref->last) < begin;
+}
+
 void take_on_port(JudgeState& state, Verdict& verdict, const Verdict& outage, const FactRef& first) {
   for (FactRef* ref : state.on_host(*first.at.host, outage.begin - rules::kUnseenRetries)) {
     const Fact& fact = **ref;
     if (fact.known - kSpread > until(outage)) break;
     if (ref->verdict != nullptr || fact.boot != first->boot || !rules::may_follow_from_device(fact.kind)) continue;
-    if (first->grade == Grade::claimed && fact.owner != first->owner) continue;
+    if ((first->grade == Grade::claimed && fact.owner != first->owner) || was_over_before(state, *ref, outage.begin))
+      continue;
     if ((fact.kind == FactKind::uses_device && !fact.lost_device()) || fact.is(Cause::unacked_events)) continue;
     // A link that was down for a while had a fault of its own before it lacked a manager.
     if (outage.cause == FaultCause::no_manager && fact.kind == FactKind::link_down && fact.known >= outage.known)
@@ -81,14 +89,15 @@ void take_towards(JudgeState& state, Verdict& verdict, const Verdict& outage, co
   state.towards(host).each(
       is_dated ? outage.begin - kSpread : -kLatestTime, is_dated ? later(until(outage), kSpread) : kLatestTime,
       [&](FactRef& ref) {
-        if (!ref.is_free()) return;
+        const Nanos skew = ref.at.host == &host ? 0 : kClockSkew;
+        if (!ref.is_free() || (is_dated && was_over_before(state, ref, outage.begin - skew))) return;
         const bool is_timed = is_dated && ref.at.time != 0;
         const auto is_hit = [&](const Target& target) {
           if (target.port->host != &host) return false;
           // Jobs keep to one rail, so a peer's device that is not known has our own's name, if its host has such a one.
           const Name& device =
               target.port->device.empty() && devices.contains(ref->device) ? ref->device : target.port->device;
-          return is_timed ? fits(outage, first, *ref, device, kClockSkew) : may_be_same(outage.device, device);
+          return is_timed ? fits(outage, first, *ref, device, skew) : may_be_same(outage.device, device);
         };
         const bool is_explained = outage.cause == FaultCause::backlog_full
                                       ? ref->kind == FactKind::unanswered && ref->service == first->service &&

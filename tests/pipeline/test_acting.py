@@ -60,6 +60,16 @@ def test_an_earlier_jobs_outage_is_no_part_of_a_hosts_loss():
     assert list(fault["owners"]) == ["python[101] slurm:4711"]
 
 
+@pytest.mark.parametrize("lead", [SECOND // 2, 4 * SECOND])
+def test_a_failure_that_was_over_before_a_link_went_down_stays_a_fault_of_its_own(lead):
+    down, peer = NOW - 100 * SECOND, "192.0.2.77"
+    facts = host("a", NOW, {"kind": "no_neighbour", "peer": peer, "order": 1, **at(down - lead)},
+                 {"kind": "answered", "peer": peer, "order": 2, **at(down - lead // 2)},
+                 {"kind": "has_address", "device": "mlx5_0", "source": peer, **at(down - lead // 2)},
+                 {"kind": "link_down", "device": "mlx5_0", "port": 1, "open": True, **at(down)})
+    assert [fault["cause"] for fault in analyze("-", input=page_of(facts))["faults"]] == ["port_down", "no_neighbour"]
+
+
 def test_a_guessed_address_drains_nobody_whatever_the_scheduler_says():
     facts = lines_of(ACTING / "firewall-and-storage.facts") + [{"host": "b", "kind": "lost_by_scheduler"}]
     assert conclude(facts)["drain"] == []
