@@ -141,7 +141,7 @@ def explain_aborted() -> Iterator[Figure]:
                 f"{loopback_address(host)}:{port}" for host in range(hosts))], directory / "output")
             took = time.monotonic() - start
             conclusion = json.loads((directory / "output").read_text())["conclusion"]
-        if [culprit["host"] for culprit in conclusion["culprits"]] != [loopback_address(dead)]:
+        if [culprit["address"] for culprit in conclusion["culprits"]] != [loopback_address(dead)]:
             raise RuntimeError(f"explain gives {conclusion}")
         return took, cpu, memory
 
