@@ -82,7 +82,8 @@ std::string join_host_port(std::string_view host, std::string_view port) {
 
 std::string_view host_of(std::string_view endpoint) {
   if (endpoint.starts_with('[')) return endpoint.substr(1, endpoint.find(']') - 1);
-  return endpoint.substr(0, endpoint.rfind(':'));
+  const auto* colon = endpoint.empty() ? nullptr : ::memrchr(endpoint.data(), ':', endpoint.size());
+  return colon != nullptr ? std::string_view(endpoint.data(), static_cast<const char*>(colon)) : endpoint;
 }
 
 std::string_view port_of(std::string_view endpoint) {

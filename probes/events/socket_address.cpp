@@ -33,8 +33,9 @@ bool SocketAddress::parse(std::string_view text) {
 
 SocketAddress SocketAddress::of_sockaddr(std::string_view bytes) {
   sockaddr_in6 given{};
-  if (bytes.size() >= sizeof given) {
-    std::memcpy(&given, bytes.data(), sizeof given);
+  constexpr std::size_t kUpToScope = offsetof(sockaddr_in6, sin6_scope_id);
+  if (bytes.size() >= kUpToScope) {
+    std::memcpy(&given, bytes.data(), kUpToScope);
   } else {
     bytes.copy(reinterpret_cast<char*>(&given), sizeof given);
   }

@@ -143,17 +143,17 @@ std::string encode_greeting(std::uint64_t instance) {
 }
 
 std::string encode_batch(std::uint64_t sequence, std::span<const Event>& events) {
-  std::array<PackedEvent, kMaxBatch> packed;
+  constexpr std::size_t kUsualTexts = 256;
+  const std::size_t most = std::min(events.size(), kMaxBatch);
+  std::string bytes(sizeof(BatchHead), '\0');
+  bytes.reserve(sizeof(BatchHead) + most * sizeof(PackedEvent) + kUsualTexts);
   Packer packer;
   std::uint32_t count = 0;
-  for (; count < std::min(events.size(), kMaxBatch) && packer.texts.size() < kMaxText / 2; ++count)
-    packed[count] = packer.pack_event(events[count]);
+  for (; count < most && packer.texts.size() < kMaxText / 2; ++count) put(bytes, packer.pack_event(events[count]));
   events = events.subspan(count);
-  const std::size_t size = sizeof(BatchHead) + count * sizeof(PackedEvent) + packer.texts.size();
-  std::string bytes;
-  bytes.reserve(size);
-  put(bytes, BatchHead{static_cast<std::uint32_t>(size - sizeof(BatchHead::size)), count, sequence});
-  bytes.append(reinterpret_cast<const char*>(packed.data()), count * sizeof(PackedEvent)).append(packer.texts);
+  bytes += packer.texts;
+  const BatchHead head{static_cast<std::uint32_t>(bytes.size() - sizeof(BatchHead::size)), count, sequence};
+  std::memcpy(bytes.data(), &head, sizeof head);
   return bytes;
 }
 

@@ -17,13 +17,13 @@ void Backlog::append(const Event& event) {
 void Backlog::close_batch() {
   for (std::span<const Event> rest = open_; !rest.empty();) {
     const std::size_t before = rest.size();
-    bytes_ += batches_.emplace_back(Batch{end_, wire::encode_batch(end_, rest)}).bytes.size();
+    bytes_ += batches_.emplace_back(Batch{end_, wire::encode_batch(end_, rest)}).bytes.capacity();
     end_ += before - rest.size();
   }
   open_.clear();
   // The newest batch always stays, so that a reader sees the jump in the sequence.
   while (bytes_ > max_bytes_ && batches_.size() > 1) {
-    bytes_ -= batches_.front().bytes.size();
+    bytes_ -= batches_.front().bytes.capacity();
     batches_.pop_front();
     const auto kept = coverage_changes_.lower_bound(batches_.front().first);
     for (auto change = coverage_changes_.begin(); change != kept; change = coverage_changes_.erase(change))

@@ -11,7 +11,7 @@ namespace cmwatch::kernel {
 namespace {
 
 constexpr std::size_t kMaxReaders = 16;
-constexpr std::size_t kWriteSize = std::size_t{128} * 1024;
+constexpr std::size_t kWriteSize = std::size_t{8} * 1024;  // a full batch is not joined to another
 
 // Never 0, and exact in a JSON number.
 std::uint64_t new_instance() {

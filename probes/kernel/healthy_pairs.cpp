@@ -102,6 +102,20 @@ void drop_reply(const Event& disconnected, std::span<Event*> ahead) {
   if (next != nullptr && !disconnected.destination.empty() && (*next)->is<DisconnectCalled>()) *next = nullptr;
 }
 
+// A QP that its owner moves to ERR and then destroys ends at the move. On mlx5 each call repeats as a firmware command.
+void merge_closing(Event& closing, const QpMoved& move, std::span<Event*> ahead) {
+  Event** next = next_word(closing, ahead, [&](const Event& later) {
+    if (const auto* other = later.as<QpMoved>())
+      return (other->qp == move.qp || later.tid == closing.tid) && (!other->setup.devx || other->error != 0);
+    const auto* destroyed = later.as<QpDestroyed>();
+    return later.is<QpEvent>() || (destroyed != nullptr && destroyed->qp == move.qp);
+  });
+  const auto* destroyed = next != nullptr ? (*next)->as<QpDestroyed>() : nullptr;
+  if (destroyed == nullptr || destroyed->devx || destroyed->device_index != move.device_index) return;
+  closing.payload = *destroyed;
+  *next = nullptr;
+}
+
 }  // namespace
 
 void drop_healthy_pairs(std::span<Event*> events) {
@@ -111,6 +125,8 @@ void drop_healthy_pairs(std::span<Event*> events) {
     const auto ahead = events.subspan(i + 1, std::min(kLookAhead, events.size() - i - 1));
     if (auto* post = event->payload.as<MadPosted>()) {
       drop_send(event, *post, ahead, post->message == Message::rtu || post->message == Message::drep);
+    } else if (const auto* move = event->as<QpMoved>()) {
+      if (move->to == QpState::err && move->error == 0 && !move->setup.devx) merge_closing(*event, *move, ahead);
     } else if (event->is<CmDestroyEntered>()) {
       drop_destroy(event, ahead);
     } else if (event->is<IdAttached>()) {

@@ -1,10 +1,6 @@
 #include "probes/signals/kprobe_arguments.h"
 
-#include <netinet/in.h>
-
 #include <algorithm>
-
-#include "probes/events/address.h"
 
 namespace cmwatch::signals {
 namespace {
@@ -18,7 +14,7 @@ constexpr std::array kRegisters{"%x0", "%x1", "%x2", "%x3", "%x4", "%x5"};
 #endif
 
 constexpr std::size_t kWord = sizeof(std::uint64_t);
-constexpr std::size_t kAddressWords = 4;
+constexpr std::size_t kAddressWords = 3;  // a sockaddr_in6 up to its scope
 // real_qp is at byte 128 in Linux 5.10, and qp_type at byte 244 in 7.3.
 constexpr std::size_t kFirstQpByte = 128;
 constexpr auto kQpWords = std::to_array<std::string_view>(
@@ -39,8 +35,7 @@ std::string at(std::size_t offset, const std::string& pointer) {
 std::string fetch_address(std::string_view name, std::size_t offset, const std::string& pointer) {
   std::string text;
   for (std::size_t i = 0; i < kAddressWords; ++i) {
-    text.append(" ").append(name).append(std::to_string(i) + "=" + at(offset + i * kWord, pointer));
-    text += i + 1 < kAddressWords ? ":x64" : ":x32";
+    text.append(" ").append(name).append(std::to_string(i) + "=" + at(offset + i * kWord, pointer) + ":x64");
   }
   return text;
 }
@@ -54,7 +49,7 @@ SocketAddress read_address(const Fields& fields, std::string_view name) {
   }
   // Trace text that was saved from release 0.1.0 has an array.
   if (words[0] == 0) return fields.address({.name = name, .optional = true});
-  return SocketAddress::of_sockaddr({reinterpret_cast<const char*>(words.data()), sizeof(sockaddr_in6)});
+  return SocketAddress::of_sockaddr({reinterpret_cast<const char*>(words.data()), sizeof words});
 }
 
 std::string fetch_qp_head(const std::string& qp) {

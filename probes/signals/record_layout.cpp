@@ -1,5 +1,7 @@
 #include "probes/signals/record_layout.h"
 
+#include <bit>
+
 namespace cmwatch::signals {
 namespace {
 
@@ -7,29 +9,22 @@ std::string_view slice(std::string_view record, std::size_t offset, std::size_t 
   return offset + size <= record.size() ? std::string_view(record.data() + offset, size) : std::string_view();
 }
 
-template <typename Signed>
-std::int64_t widen(const char* bytes, bool is_signed) {
-  Signed value{};
-  std::memcpy(&value, bytes, sizeof value);
-  return is_signed ? std::int64_t{value} : static_cast<std::int64_t>(static_cast<std::make_unsigned_t<Signed>>(value));
-}
-
 }  // namespace
 
 bool RecordLayout::add(const Place& place) {
-  const Place& slot = find(place.key);
+  static_assert(std::endian::native == std::endian::little);
+  Place& slot = places_[static_cast<std::size_t>(&find(place.key) - places_.data())];
   if (slot.key != 0 || ++count_ >= places_.size()) return false;
-  places_[static_cast<std::size_t>(&slot - places_.data())] = place;
+  slot = place;
+  slot.mask = place.size >= sizeof slot.mask ? UINT64_MAX : (std::uint64_t{1} << 8U * place.size) - 1;
+  slot.sign = place.is_signed ? slot.mask ^ slot.mask >> 1U : 0;
   return true;
 }
 
-std::int64_t RecordLayout::number(std::uint64_t key, std::string_view record) const {
-  const Place& place = find(key);
-  const std::string_view value = slice(record, place.offset, place.size);
-  if (value.size() == sizeof(std::int32_t)) return widen<std::int32_t>(value.data(), place.is_signed);
-  if (value.size() >= sizeof(std::int64_t)) return widen<std::int64_t>(value.data(), true);
-  if (value.size() == sizeof(std::int16_t)) return widen<std::int16_t>(value.data(), place.is_signed);
-  return value.size() == sizeof(std::int8_t) ? widen<std::int8_t>(value.data(), place.is_signed) : 0;
+std::uint64_t RecordLayout::last_word(const Place& place, std::string_view record) {
+  std::uint64_t word = 0;
+  slice(record, place.offset, place.size).copy(reinterpret_cast<char*>(&word), sizeof word);
+  return word;
 }
 
 std::string_view RecordLayout::bytes(std::uint64_t key, std::string_view record) const {

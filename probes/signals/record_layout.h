@@ -18,6 +18,8 @@ class RecordLayout {
     std::uint16_t size = 0;
     bool is_signed = false;
     bool is_dynamic = false;  // holds the place and length of its data
+    std::uint64_t mask = 0;   // of its bits, in a word that begins with it
+    std::uint64_t sign = 0;
   };
 
   // A name's first and last four bytes and its size tell the fields of one record apart.
@@ -32,10 +34,20 @@ class RecordLayout {
   // False if there is no room, or two names have one key.
   bool add(const Place& place);
   bool has(std::string_view name) const { return !name.empty() && find(key_of(name)).key != 0; }
-  std::int64_t number(std::uint64_t key, std::string_view record) const;
+  [[gnu::always_inline]] std::int64_t number(std::uint64_t key, std::string_view record) const {
+    const Place& place = find(key);
+    std::uint64_t word = 0;
+    if (place.offset + sizeof word <= record.size()) {
+      std::memcpy(&word, record.data() + place.offset, sizeof word);
+    } else {
+      word = last_word(place, record);
+    }
+    return static_cast<std::int64_t>(((word & place.mask) ^ place.sign) - place.sign);
+  }
   std::string_view bytes(std::uint64_t key, std::string_view record) const;
 
  private:
+  static std::uint64_t last_word(const Place& place, std::string_view record);
   const Place& find(std::uint64_t key) const {
     auto slot = static_cast<std::uint8_t>(key >> 56U);
     while (places_[slot].key != key && places_[slot].key != 0) ++slot;

@@ -13,6 +13,7 @@ using testing::ElementsAre;
 using testing::Field;
 
 const std::size_t kFrameSize = wire::encode(1, {}).size();
+const std::size_t kFrameRoom = wire::encode(1, {}).capacity();
 
 std::vector<wire::Frame> read_from(const Backlog& backlog, std::uint64_t& next, std::size_t limit = 1 << 20) {
   wire::Decoder decoder;
@@ -47,7 +48,7 @@ TEST(Backlog, GivesEachReaderEachFrameOnce) {
 }
 
 TEST(Backlog, ALateReaderGetsTheCoverageAtTheHeadAndNotALaterOne) {
-  Backlog backlog(2 * kFrameSize);
+  Backlog backlog(2 * kFrameRoom);
   send(backlog, coverage_event(1, Source::tracefs, false));
   send(backlog, coverage_event(2, Source::tracefs, true));
   send(backlog, {.time = 3, .payload = MessageSent{}});
@@ -131,6 +132,22 @@ TEST(HealthyPairs, AClientThatMeetsNoDelayKeepsOnlyItsBirthRequestSuccessAndEnd)
   events[5].payload = MessageSent{Message::rej};
   events[9].payload = CmEventRaised{CmEvent::disconnected, -110};
   EXPECT_EQ(kept_of(events).size(), life.size() - 1) << "only the completion is merged";
+}
+
+TEST(HealthyPairs, AQpThatIsClosedAndDestroyedEndsAtItsClosingUnlessSomethingComesBetween) {
+  const Event closing{.time = 1, .tid = 7, .payload = QpMoved{.qp = 5, .to = QpState::err}};
+  const Event command{.time = 2, .tid = 7, .payload = QpMoved{.qp = 5, .to = QpState::err, .setup = {.devx = true}}};
+  const Event destroy{.time = 3, .tid = 7, .payload = QpDestroyed{.qp = 5}};
+  std::vector<Event> events{closing, command, destroy};
+  EXPECT_THAT(kept_of(events), ElementsAre(&events[0], &events[1]));
+  EXPECT_EQ(events[0], (Event{.time = 1, .tid = 7, .payload = destroy.payload}));
+
+  for (const Payload& between : std::initializer_list<Payload>{QpEvent{.qp = 5}, QpMoved{.error = EINVAL},
+                                                               QpDestroyed{.device_index = 1, .qp = 5}}) {
+    events = {closing, {.time = 2, .tid = 7, .payload = between}, destroy};
+    EXPECT_EQ(kept_of(events).size(), 3U);
+    EXPECT_EQ(events[0], closing);
+  }
 }
 
 TEST(Backlog, AReaderResumesAtTheNextBatch) {
