@@ -5,7 +5,6 @@
 #include <algorithm>
 #include <nlohmann/json.hpp>
 
-#include "probes/events/address.h"
 #include "probes/events/text.h"
 
 namespace cmwatch {
@@ -29,11 +28,10 @@ ConnectionRow decode_row(std::string_view line) {
   row.since = take_number<Nanos>(line);
   row.older = take_number<int>(line) != 0;
   Subject& subject = row.subject;
-  subject.pid = take_number<std::uint32_t>(line);
-  for (std::string* text :
-       {&subject.source, &subject.destination, &subject.device, &subject.process, &subject.workload}) {
-    *text = printable(take_until(line, '\t'), 1024);
-  }
+  subject.owner.pid = take_number<std::uint32_t>(line);
+  const auto text = [&] { return printable(take_until(line, '\t'), 1024); };
+  for (Endpoint* end : {&subject.source, &subject.destination}) *end = text();
+  for (Name* name : {&subject.device, &subject.owner.process, &subject.owner.workload}) *name = text();
   return row;
 }
 
@@ -59,11 +57,11 @@ Cells cells_of(const ConnectionRow& row, const ConnectionList& list) {
   const auto known = [](const std::string& text) { return text.empty() ? "?" : text; };
   return {std::string(state_of(row)),
           (row.older ? ">" : "") + age_text(age_of(row, list)),
-          known(row.subject.device),
-          known(row.subject.source),
-          known(row.subject.destination),
+          known(row.subject.device.text()),
+          known(row.subject.source.text()),
+          known(row.subject.destination.text()),
           row.qp != 0 ? fmt::format("{}:{}", row.qp, row.remote_qp) : "-",
-          row.subject.owner()};
+          row.subject.owner.text()};
 }
 
 void print_limit(std::FILE* out, int coverage, const char* what) {
@@ -77,8 +75,8 @@ void encode_row(const ConnectionRow& row, std::string& out) {
   const Subject& subject = row.subject;
   fmt::format_to(std::back_inserter(out), FMT_COMPILE("{}\t{}\t{}\t{:d}\t{:d}\t{}\t{:d}\t{}\t{}\t{}\t{}\t{}\t{}\n"),
                  row.state ? name(*row.state) : "", row.qp, row.remote_qp, row.qp_in_error, row.failed, row.since,
-                 row.older, subject.pid, subject.source, subject.destination, subject.device, subject.process,
-                 subject.workload);
+                 row.older, subject.owner.pid, subject.source.text(), subject.destination.text(), subject.device.text(),
+                 subject.owner.process.text(), subject.owner.workload.text());
 }
 
 void encode_end(const ConnectionList& list, std::string& out) {
@@ -100,7 +98,7 @@ Result<ConnectionList> decode_connections(std::string_view reply, const std::fun
     list.time = take_number<Nanos>(line);
     list.only_own = take_number<int>(line) != 0;
     const auto order = [](const ConnectionRow& row) {
-      return std::tuple(std::string_view(row.subject.device), host_of(row.subject.destination), row.since, row.qp);
+      return std::tuple(row.subject.device, row.subject.destination.host(), row.since, row.qp);
     };
     std::sort(list.rows.begin(), list.rows.end(), [&](const auto& a, const auto& b) { return order(a) < order(b); });
     return list;
@@ -138,12 +136,12 @@ void print_connections_json(const ConnectionList& list, std::FILE* out) {
     const json item{{"state", state_of(row)},
                     {"seconds", to_seconds(age_of(row, list) / kMillisecond * kMillisecond)},
                     {"older", row.older},
-                    {"source", subject.source},
-                    {"destination", subject.destination},
-                    {"device", subject.device},
-                    {"pid", subject.pid},
-                    {"process", subject.process},
-                    {"workload", subject.workload},
+                    {"source", subject.source.text()},
+                    {"destination", subject.destination.text()},
+                    {"device", subject.device.text()},
+                    {"pid", subject.owner.pid},
+                    {"process", subject.owner.process.text()},
+                    {"workload", subject.owner.workload.text()},
                     {"cm_state", row.state ? json(name(*row.state)) : json()},
                     {"qp", of_qp(row.qp)},
                     {"remote_qp", of_qp(row.remote_qp)},

@@ -99,12 +99,12 @@ std::vector<LogEntry> FaultLog::lines_for(const Fault& fault, Nanos now, Nanos w
 }
 
 bool FaultLog::folds(const Finding& finding) {
-  const auto open = open_.find(finding.fault);
+  const auto open = open_.find(finding.fact.fault);
   // Each of these says what no other line does.
   if (open == open_.end() || finding.kind == FindingKind::hung_task || finding.kind == FindingKind::incident_end)
     return false;
   if (!finding.overruled && open->second.printed.insert(finding.kind).second) return false;
-  open->second.fault.effects[finding.kind] += finding.count;
+  open->second.fault.effects[finding.kind] += finding.count();
   return true;
 }
 

@@ -43,17 +43,18 @@ std::string describe(const Subject& subject) {
   };
   const bool has_ends = !subject.source.empty() || !subject.destination.empty();
   const std::string ends =
-      has_ends ? fmt::format("{} -> {} ", either(subject.source, "?"), either(subject.destination, "?")) : "";
-  return fmt::format("{}device={} owner={}", ends, either(subject.device, "unknown"), subject.owner());
+      has_ends ? fmt::format("{} -> {} ", either(subject.source.text(), "?"), either(subject.destination.text(), "?"))
+               : "";
+  return fmt::format("{}device={} owner={}", ends, either(subject.device.text(), "unknown"), subject.owner.text());
 }
 
 LogEntry entry_for(const Finding& finding, Nanos wall) {
-  const Subject& subject = finding.subject;
+  const Subject subject = finding.subject();
   std::string message = finding.what() + ": ";
-  if (!subject.source.empty() || !subject.destination.empty() || !subject.process.empty()) {
+  if (!subject.source.empty() || !subject.destination.empty() || !subject.owner.process.empty()) {
     message += describe(subject) + ": ";
   } else if (!subject.device.empty()) {
-    message += "device=" + subject.device + ": ";
+    message += "device=" + subject.device.text() + ": ";
   }
   message += finding.reason + ".";
   if (!finding.next_check.empty()) message += " Next: " + finding.next_check;
@@ -65,15 +66,15 @@ LogEntry entry_for(const Finding& finding, Nanos wall) {
            {"cause", finding.cause},
            {"reason", finding.reason},
            {"next_check", finding.next_check},
-           {"source", subject.source},
-           {"destination", subject.destination},
-           {"device", subject.device},
-           {"pid", std::uint64_t{subject.pid}},
-           {"process", subject.process},
-           {"workload", subject.workload},
+           {"source", subject.source.text()},
+           {"destination", subject.destination.text()},
+           {"device", subject.device.text()},
+           {"pid", std::uint64_t{subject.owner.pid}},
+           {"process", subject.owner.process.text()},
+           {"workload", subject.owner.workload.text()},
            {"origin", std::string(name(finding.origin))},
-           {"count", finding.count},
-           {"fault", finding.fault != 0 ? Fault{.id = finding.fault}.id_text() : ""}}};
+           {"count", finding.count()},
+           {"fault", finding.fact.fault != 0 ? Fault{.id = finding.fact.fault}.id_text() : ""}}};
 }
 
 LogEntry entry_for(const Suppressed& summary, Nanos wall) {

@@ -2,8 +2,6 @@
 
 #include <algorithm>
 
-#include "probes/events/address.h"
-
 namespace cmwatch {
 
 bool LogLimiter::admit(const Finding& finding, Nanos now) {
@@ -17,10 +15,10 @@ bool LogLimiter::admit(const Finding& finding, Nanos now) {
     ++window.printed;
     return true;
   }
-  window.suppressed += finding.count;
-  const std::string peer(host_of(finding.subject.destination));
+  window.suppressed += finding.count();
+  const std::string peer = finding.destination.host_text();
   if (!peer.empty() && (window.peers.size() < kMaxPeers || window.peers.contains(peer))) {
-    window.peers[peer] += finding.count;
+    window.peers[peer] += finding.count();
   }
   return false;
 }

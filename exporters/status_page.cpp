@@ -7,7 +7,6 @@
 #include "exporters/fault_text.h"
 #include "exporters/log_format.h"
 #include "probes/common/clock.h"
-#include "probes/events/address.h"
 #include "probes/events/text.h"
 #include "probes/events/time_text.h"
 
@@ -17,12 +16,12 @@ namespace {
 using nlohmann::json;
 
 json subject_json(const Subject& subject, Nanos age) {
-  return {{"source", subject.source},
-          {"destination", subject.destination},
-          {"device", subject.device},
-          {"pid", subject.pid},
-          {"process", subject.process},
-          {"workload", subject.workload},
+  return {{"source", subject.source.text()},
+          {"destination", subject.destination.text()},
+          {"device", subject.device.text()},
+          {"pid", subject.owner.pid},
+          {"process", subject.owner.process.text()},
+          {"workload", subject.owner.workload.text()},
           {"seconds", to_seconds(std::max<Nanos>(age, 0) / kMillisecond * kMillisecond)}};
 }
 
@@ -74,9 +73,14 @@ std::string grouped_text(const json& items, std::string (*detail)(const json&)) 
   std::vector<std::pair<std::string, std::size_t>> groups;
   std::map<std::string, std::size_t> places;
   for (const json& item : items) {
-    const Subject subject{item.at("source"), item.at("destination"), item.at("device"),
-                          item.at("pid"),    item.at("process"),     item.at("workload")};
-    const std::string key = fmt::format("{} {} {}", subject.owner(), host_of(subject.destination), subject.device);
+    const Subject subject{
+        text(item, "source"),
+        text(item, "destination"),
+        text(item, "device"),
+        0,
+        {.pid = item.at("pid"), .process = text(item, "process"), .workload = text(item, "workload")}};
+    const std::string key =
+        fmt::format("{} {} {}", subject.owner.text(), subject.destination.host_text(), subject.device.text());
     const auto [place, first] = places.try_emplace(key, groups.size());
     if (first)
       groups.emplace_back(

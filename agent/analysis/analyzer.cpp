@@ -7,7 +7,6 @@
 #include "agent/analysis/fault_book.h"
 #include "agent/analysis/log/log_tracker.h"
 #include "agent/analysis/qp/qp_tracker.h"
-#include "probes/events/address.h"
 #include "probes/events/text.h"
 #include "probes/events/time_text.h"
 
@@ -34,17 +33,20 @@ std::vector<PeerFailures> top_peers(const MetricSet& metrics) {
 class Analyzer::Parts {
  public:
   Parts(AnalysisOptions options, Observer& observer) : ledger_(std::move(options), observer) {
-    ledger_.writer().learn_use_from([this](const std::string& device) { return ports_.is_unused(device); });
+    ledger_.writer().learn_use_from([this](const Name& device) { return ports_.is_unused(device); });
   }
 
   void consume(const Event& event) {
     ledger_.enter(event);
+    ledger_.writer().leave();
     if (keeps_time(event)) fire_timers(event);
+    ledger_.writer().enter(event);
     if (event.from_application()) {
       applications_.consume(event);
     } else {
       consume_from_host(event);
     }
+    ledger_.writer().leave();
     advance(event);
     if (keeps_time(event) && (!event.from_application() || !qps_.hears_kernel())) qps_.advance(event.time);
     for (const Fact& state : ledger_.writer().take_opened()) name_users(state);
@@ -115,7 +117,7 @@ class Analyzer::Parts {
  private:
   void consume_from_host(const Event& event) {
     const unsigned topics = topics_of(event.kind());
-    if (const auto* listed = event.as<DeviceListed>()) name_device(listed->index, connection_of(event).device);
+    if (const auto* listed = event.as<DeviceListed>()) name_device(listed->index, device_name_of(event));
     if ((topics & topic::qp) != 0) qps_.consume(event);
     if (const auto* move = event.as<QpMoved>(); move != nullptr && move->remote != 0)
       ports_.note_use(ledger_.known_devices().name_of(move->device_index));
@@ -136,7 +138,7 @@ class Analyzer::Parts {
   }
 
   // The one place that knows who keeps a device's name.
-  void name_device(std::uint32_t index, const std::string& device) {
+  void name_device(std::uint32_t index, const Name& device) {
     const auto before = ledger_.known_devices().name_index(index, device);
     if (!before) return;
     ledger_.labels().device(device);
@@ -149,18 +151,16 @@ class Analyzer::Parts {
   // A connection names no port, and one that is established does not need the CM's messages.
   void name_users(const Fact& state) {
     const bool of_messages = state.kind == FactKind::qp1_error || state.kind == FactKind::sends_stuck;
-    if ((state.kind > FactKind::paused && state.kind != FactKind::pcie_slow && state.kind != FactKind::packets_lost) ||
-        state.grade == Grade::claimed)
-      return;
-    if (state.port != 0 && ports_.has_several_ports(state.device.text())) return;
+    if (is_hang_state(state.kind) || state.kind == FactKind::firmware_reported || state.grade == Grade::claimed) return;
+    if (state.port != 0 && ports_.has_several_ports(state.device)) return;
     constexpr std::size_t kMaxNamed = 256;
-    std::set<std::string> named;
+    std::set<std::pair<Owner, Address>> named;
     qps_.list([&](const ConnectionRow& row) {
       const bool waits = row.state == IdState::connecting || row.state == IdState::disconnecting;
-      if (row.subject.device != state.device.text() || (of_messages && !waits) || named.size() >= kMaxNamed) return;
+      if (row.subject.device != state.device || (of_messages && !waits) || named.size() >= kMaxNamed) return;
       // Only loss is located by the peers.
-      const std::string_view peer = state.kind == FactKind::packets_lost ? host_of(row.subject.destination) : "";
-      if (!named.insert(row.subject.owner().append(peer)).second) return;
+      const Address peer = state.kind == FactKind::packets_lost ? row.subject.destination.host() : Address();
+      if (!named.emplace(row.subject.owner, peer).second) return;
       Fact fact = ledger_.writer().about(FactKind::uses_device, row.subject);
       fact.detail = state.kind;
       fact.service = 0;
@@ -206,7 +206,7 @@ class Analyzer::Parts {
     ledger_.writer().state(watch_);
   }
 
-  bool is_in_use(const std::string& device) {
+  bool is_in_use(const Name& device) {
     bool used = qps_.has_connected_qps(device);
     ids_.registry().for_each(
         [&](const KernelId& id) { used = used || (id.state != IdState::closed && id.subject.device == device); });
@@ -299,10 +299,10 @@ class Analyzer::Parts {
     if (source != Source::lttng && ledger_.known_devices().present().empty() && !ledger_.authority().ever(source))
       return;
     complained = !state.up;
-    ledger_.report({.kind = state.up ? FindingKind::source_up : FindingKind::source_down,
-                    .about = std::string(name(source)),
-                    .cause = std::string(name(source)),
-                    .reason = state.up ? "events flow again" : printable(state.why_down, 512)});
+    ledger_.notify({}, {.kind = state.up ? FindingKind::source_up : FindingKind::source_down,
+                        .about = std::string(name(source)),
+                        .cause = std::string(name(source)),
+                        .reason = state.up ? "events flow again" : printable(state.why_down, 512)});
   }
 
   void loss(const Loss& lost) {
@@ -318,11 +318,11 @@ class Analyzer::Parts {
       if (gap_told_ && ledger_.time() - *gap_told_ < 10 * kSecond) return;
       gap_told_ = ledger_.time();
     }
-    ledger_.report({.kind = FindingKind::events_lost,
-                    .about = (known ? counted(static_cast<std::uint64_t>(lost.events), "event") : "events") +
-                             " lost from " + std::string(name(lost.source)),
-                    .cause = std::string(name(lost.source)),
-                    .reason = printable(lost.why, 512)});
+    ledger_.notify({}, {.kind = FindingKind::events_lost,
+                        .about = (known ? counted(static_cast<std::uint64_t>(lost.events), "event") : "events") +
+                                 " lost from " + std::string(name(lost.source)),
+                        .cause = std::string(name(lost.source)),
+                        .reason = printable(lost.why, 512)});
   }
 
   Ledger ledger_;
@@ -331,7 +331,7 @@ class Analyzer::Parts {
   KernelIds ids_{ledger_};
   DestroyTracker destroys_{ledger_};
   DeviceTracker devices_{ledger_};
-  PortTracker ports_{ledger_, [this](const std::string& device) { return is_in_use(device); }};
+  PortTracker ports_{ledger_, [this](const Name& device) { return is_in_use(device); }};
   KernelTracker kernel_{ledger_, ids_, destroys_, devices_};
   SendTracker sends_{ledger_, ids_, ports_};
   QpTracker qps_{ledger_, ids_, devices_};

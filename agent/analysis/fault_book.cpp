@@ -105,23 +105,20 @@ void FaultBook::report_conclusions(const Verdict& verdict, Entry& entry, bool qu
     if (fact.kind != FactKind::connection_ended) return;
     const std::uint64_t lost = fact.count - std::exchange(lost_reported_[fact.id], fact.count);
     if (lost == 0 || quietly || fact.is(CloseReason::qp_failed)) return;
-    ledger_.conclude({.time = fact.last,
-                      .kind = FindingKind::connection_lost,
-                      .origin = Origin::tracefs,
-                      .subject = fact.subject(),
+    Fact latest = fact;
+    latest.known = fact.last;
+    latest.count = lost;
+    ledger_.conclude(latest,
+                     {.kind = FindingKind::connection_lost,
                       .cause = "no_answer",
-                      .reason = "it was established, and ended without a word from the peer",
-                      .count = lost,
-                      .fact = fact.id},
+                      .reason = "it was established, and ended without a word from the peer"},
                      entry.fault);
   });
   if (verdict.cause != FaultCause::silent || verdict.certainty != Certainty::observed || attempts < rules::kSeveral)
     return;
   if (std::exchange(entry.said_peer_is_down, true) || quietly) return;
-  ledger_.conclude({.time = now_,
-                    .kind = FindingKind::peer_down,
-                    .origin = Origin::tracefs,
-                    .subject = verdict.evidence.front()->subject(),
+  ledger_.conclude(fact_about(FactKind::notice, verdict.evidence.front()->subject(), now_),
+                   {.kind = FindingKind::peer_down,
                     .about = entry.fault.peer,
                     .cause = "dead_peer",
                     .reason = "our messages left this host, and nothing came back: the peer or the path to it"},
@@ -148,10 +145,8 @@ void FaultBook::compare_peers(const Verdict& latest, const std::vector<Verdict>&
   });
   if (silent != rules::kSeveral) return;
   ledger_.conclude(
-      {.time = now_,
-       .kind = FindingKind::all_peers_failing,
-       .origin = Origin::tracefs,
-       .subject = {.device = fault.device},
+      fact_about(FactKind::notice, {.device = fault.device}, now_),
+      {.kind = FindingKind::all_peers_failing,
        .cause = "local_fault",
        .reason = counted(rules::kSeveral, "peer") + " went silent, and none has answered since; our messages do leave"},
       fault);

@@ -62,9 +62,9 @@ void Labels::expire_peers() {
   });
 }
 
-std::string_view Labels::owner(const Subject& subject) {
-  const auto job = trim(std::string_view(subject.workload).substr(0, subject.workload.find("netns:")));
-  return capped(owners_, job.empty() ? std::string_view(subject.process) : job, options_.max_owners,
+std::string_view Labels::owner(const Owner& owner) {
+  const auto job = trim(std::string_view(owner.workload).substr(0, owner.workload.text().find("netns:")));
+  return capped(owners_, job.empty() ? std::string_view(owner.process) : job, options_.max_owners,
                 Anomaly::owner_capped);
 }
 

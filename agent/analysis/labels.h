@@ -26,7 +26,7 @@ class Labels {
   // A peer that has not failed for an hour gives up its label, and its series, when another needs one.
   std::string_view peer(std::string_view address);
   std::string_view known_peer(std::string_view address) const;
-  std::string_view owner(const Subject& subject);
+  std::string_view owner(const Owner& owner);
   const Values& devices() const { return devices_; }
 
  private:

@@ -1,46 +1,26 @@
 #include "agent/analysis/ledger.h"
 
-#include "agent/analysis/from_finding.h"
-#include "probes/events/address.h"
-#include "probes/events/text.h"
-
 namespace cmwatch {
 namespace {
 
 constexpr std::size_t kLongestName = 64;
 
-std::string shown(const SocketAddress& address) {
-  return address.is_ip() ? address.text() : printable(address.label(), kLongestName);
-}
-
 }  // namespace
 
-Subject connection_of(const Event& event) {
-  return {.source = shown(event.source),
-          .destination = shown(event.destination),
-          .device = printable(event.device, kLongestName)};
-}
+Name device_name_of(const Event& event) { return {event.device, kLongestName}; }
 
-void set_owner(Subject& subject, const Event& event) {
-  subject.pid = event.pid;
-  subject.uid = event.uid;
-  subject.is_claim = event.is_claim();
-  subject.process = printable(event.process, kLongestName);
-  subject.workload = printable(event.workload, 2 * kLongestName);
-}
+Subject connection_of(const Event& event) { return {event.source, event.destination, device_name_of(event)}; }
 
-void copy_owner(Subject& to, const Subject& from) {
-  to.pid = from.pid;
-  to.uid = from.uid;
-  to.is_claim = from.is_claim;
-  to.process = from.process;
-  to.workload = from.workload;
+Owner owner_of(const Event& event) {
+  return {.pid = event.pid,
+          .uid = event.uid,
+          .process = {event.process, kLongestName},
+          .workload = {event.workload, 2 * kLongestName},
+          .is_claim = event.is_claim()};
 }
 
 Subject owned_connection_of(const Event& event) {
-  Subject subject = connection_of(event);
-  set_owner(subject, event);
-  return subject;
+  return {event.source, event.destination, device_name_of(event), 0, owner_of(event)};
 }
 
 void Ledger::enter(const Event& event) {
@@ -51,36 +31,62 @@ void Ledger::enter(const Event& event) {
   writer_.enter(event);
 }
 
+Finding Ledger::finding(FactKind kind, const Subject& subject, Finding words) const {
+  words.origin = origin_;
+  words.source = subject.source;
+  words.destination = subject.destination;
+  words.fact = writer_.about(kind, subject);
+  words.fact.finding = words.kind;
+  return words;
+}
+
+std::uint64_t Ledger::state(const Finding& finding) {
+  if (finding.fact.kind == FactKind::notice) return 0;
+  Fact fact = finding.fact;
+  // A client's port tells nothing, and would keep apart what is alike.
+  if (finding.incoming && !is_about_own_listener(fact.kind)) fact.service = 0;
+  if (fact.words.empty() && sort_of(fact.kind) != FactSort::effect) fact.words = finding.what() + ": " + finding.reason;
+  return writer_.state(std::move(fact));
+}
+
+void Ledger::state_uncounted(Finding finding) {
+  finding.fact.count = 0;
+  state(finding);
+}
+
 void Ledger::report(Finding finding) {
-  if (finding.time == 0 || finding.origin == Origin::agent) finding.origin = origin_;
-  if (finding.time == 0) finding.time = time_;
   if (finding.next_check.empty()) finding.next_check = advice_for(finding);
-  if (auto fact = fact_from(finding)) finding.fact = writer_.state(std::move(*fact));
+  finding.fact.id = state(finding);
   if (replaying_ || !count(finding)) return;
-  if (finding.fact == 0 && held_.empty()) return tell(finding);
+  if (finding.fact.id == 0 && held_.empty()) return tell(finding);
   held_.push_back(std::move(finding));
 }
 
-void Ledger::conclude(Finding finding, const Fault& fault) {
-  finding.next_check = advice_for(finding);
-  attribute(finding, fault);
-  if (count(finding)) tell(finding);
+void Ledger::conclude(const Fact& fact, Finding words, const Fault& fault) {
+  const Subject subject = fact.subject();
+  words.origin = Origin::tracefs;
+  words.source = subject.source;
+  words.destination = subject.destination;
+  words.fact = fact;
+  words.next_check = advice_for(words);
+  attribute(words, fault);
+  if (count(words)) tell(words);
 }
 
 void Ledger::release_held(const std::function<const Fault*(std::uint64_t)>& fault_of_fact) {
   for (Finding& finding : std::exchange(held_, {})) {
-    if (const Fault* fault = fault_of_fact(finding.fact)) attribute(finding, *fault);
+    if (const Fault* fault = fault_of_fact(finding.fact.id)) attribute(finding, *fault);
     tell(finding);
   }
 }
 
 bool Ledger::count(const Finding& finding) {
-  if (options_.filter && !options_.filter(finding.subject, finding.time)) return false;
-  const auto count = static_cast<double>(finding.count);
+  if (options_.filter && !options_.filter(finding.subject(), finding.time())) return false;
+  const auto count = static_cast<double>(finding.count());
   metrics_.add(Metric::findings, {finding.kind}, count);
   if (finding.kind == FindingKind::connection_lost) {
-    const auto peer = labels_.peer(host_of(finding.subject.destination));
-    metrics_.add(Metric::connections_lost, {labels_.device(finding.subject.device), peer}, count);
+    const auto peer = labels_.peer(finding.destination.host_text());
+    metrics_.add(Metric::connections_lost, {labels_.device(finding.fact.device), peer}, count);
   }
   return true;
 }

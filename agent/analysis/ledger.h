@@ -12,8 +12,8 @@ namespace cmwatch {
 // The connection that an event names, with the thread's process as its owner or without.
 Subject connection_of(const Event& event);
 Subject owned_connection_of(const Event& event);
-void copy_owner(Subject& to, const Subject& from);
-void set_owner(Subject& subject, const Event& event);
+Owner owner_of(const Event& event);
+Name device_name_of(const Event& event);
 
 class Ledger {
  public:
@@ -26,11 +26,18 @@ class Ledger {
   bool admits(const Subject& subject) const { return !replaying_ && selects(subject); }
   bool selects(const Subject& subject) const { return !options_.filter || options_.filter(subject, time_); }
 
-  // Fills in the time, the origin and the next check, unless they are set. Its fact is stated whatever the filter
-  // says, and the finding is held until that has been judged.
+  // A fact about `subject`, now, with its `words`.
+  Finding finding(FactKind kind, const Subject& subject, Finding words) const;
+  // Its fact is stated whatever the filter says, and the words are held until that has been judged.
   void report(Finding finding);
+  void report(FactKind kind, const Subject& subject, Finding words) {
+    report(finding(kind, subject, std::move(words)));
+  }
+  void notify(const Subject& subject, Finding words) { report(FactKind::notice, subject, std::move(words)); }
+  // The fact alone, of what another source has counted.
+  void state_uncounted(Finding finding);
   // For the fault book: a finding that follows from a verdict, and the end of a judgement.
-  void conclude(Finding finding, const Fault& fault);
+  void conclude(const Fact& fact, Finding words, const Fault& fault);
   void release_held(const std::function<const Fault*(std::uint64_t)>& fault_of_fact);
   std::size_t held() const { return held_.size(); }
 
@@ -53,6 +60,7 @@ class Ledger {
   const Authority& authority() const { return authority_; }
 
  private:
+  std::uint64_t state(const Finding& finding);
   bool count(const Finding& finding);
   void tell(const Finding& finding);
 

@@ -18,7 +18,6 @@ analysis = declare_dependency(
     'destroy/stuck_destroys.cpp',
     'fact_writer.cpp',
     'fault_book.cpp',
-    'from_finding.cpp',
     'identity/census.cpp',
     'identity/device_registry.cpp',
     'identity/id_registry.cpp',
@@ -35,5 +34,6 @@ analysis = declare_dependency(
     'qp/qp_failures.cpp',
     'qp/qp_tracker.cpp',
     'qp/setup_failures.cpp',
+    'qp/verbs_errors.cpp',
     'selection.cpp',
     dependencies: analysis_dependencies))

@@ -18,13 +18,6 @@ struct Attempt {
   Nanos end = 0;
 };
 
-struct QpEnd {
-  Subject subject{};
-  std::uint32_t number = 0;
-  std::uint32_t remote = 0;
-  std::optional<QpFailure> failure{};
-};
-
 // Only what was counted is reported, so each fact comes once.
 class Observer {
  public:
@@ -35,8 +28,6 @@ class Observer {
   // After the first timeout of a storm.
   virtual void on_incident(const Finding& /*first*/) {}
   virtual void on_attempt(const Attempt& /*attempt*/) {}
-  // With AnalysisOptions::joins_qps: when a QP is first seen, whatever the filter says, and when it fails.
-  virtual void on_qp(const QpEnd& /*end*/) {}
   virtual void on_latency(Phase /*phase*/, Nanos /*duration*/) {}
   // At each timeout and at the end. `serial` tells one stuck destroy from another.
   virtual void on_stuck(std::uint64_t /*serial*/, const StuckDestroy& /*stuck*/, Nanos /*until*/) {}
@@ -58,7 +49,7 @@ struct AnalysisOptions {
   std::uint64_t seed = 0;  // of the ids of facts and faults
   bool forgets = false;    // what is over a day old
   bool timeline = false;
-  bool joins_qps = false;
+
   bool keeps_metrics = false;  // of each host in a report, beside their totals
   // If set, only what it accepts is counted and reported. The trackers and the judge still see everything.
   std::function<bool(const Subject&, Nanos)> filter{};

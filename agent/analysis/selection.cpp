@@ -13,12 +13,11 @@ bool is_selected(const Fact& fact, const AnalysisOptions& options) {
   const Nanos nearest = std::max(fact.known, std::min(options.since, fact.open ? kLatestTime : fact.last));
   if (options.filter(fact.subject(), nearest)) return true;
   if (!fact.qps || nearest < options.since || nearest > options.until) return false;
-  Fact one = fact;
+  Subject subject = fact.subject();
   for (const auto& [owner, qps, connected] : fact.qps->owners) {
-    one.owner = owner;
-    Subject subject = one.subject();
+    subject.owner = owner;
     for (const QpRef& qp : qps) {
-      subject.destination = qp.peer.with_port(0);
+      subject.destination = {qp.peer, 0};
       if (options.filter(subject, nearest)) return true;
     }
   }

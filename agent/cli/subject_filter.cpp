@@ -1,8 +1,5 @@
 #include "agent/cli/subject_filter.h"
 
-#include <arpa/inet.h>
-
-#include "agent/model/fact.h"
 #include "probes/common/result.h"
 #include "probes/events/address.h"
 #include "probes/events/text.h"
@@ -10,16 +7,9 @@
 namespace cmwatch {
 namespace {
 
-// In the spelling that events use.
-std::optional<std::string> canonical_address(std::string_view text) {
-  if (text.starts_with("lid-") && leading_number<std::uint16_t>(after(text, "-"))) return std::string(text);
-  for (const int family : {AF_INET, AF_INET6}) {
-    in6_addr binary{};
-    AddressText spelled{};
-    if (::inet_pton(family, std::string(text).c_str(), &binary) != 1) continue;
-    return ::inet_ntop(family, &binary, spelled.data(), spelled.size());
-  }
-  return std::nullopt;
+bool is_ip_or_lid(const Address& address) {
+  const std::string& label = address.label().text();
+  return address.is_ip() || (label.starts_with("lid-") && leading_number<std::uint16_t>(after(label, "-")));
 }
 
 }  // namespace
@@ -30,20 +20,18 @@ SubjectFilter::SubjectFilter(const std::string& peer, std::string device, std::o
   job_.insert(std::move(job));
   job_.erase("");
   if (peer.empty()) return;
-  auto address = canonical_address(peer);
-  if (!address) {
-    address = canonical_address(host_of(peer));
-    port_ = port_of(peer);
-  }
-  if (!address) throw UsageError("--peer " + peer + ": expected an IP address, with or without a port");
-  peer_ = *address;
+  peer_ = Address::of("[" + peer + "]");
+  if (peer_.is_ip()) return;
+  peer_ = Address::of(peer);
+  port_ = leading_number<std::uint16_t>(port_of(peer));
+  if (!is_ip_or_lid(peer_) || (!port_ && !port_of(peer).empty()))
+    throw UsageError("--peer " + peer + ": expected an IP address, with or without a port");
 }
 
 bool SubjectFilter::operator()(const Subject& subject) const {
-  return (peer_.empty() || host_of(subject.destination) == peer_) &&
-         (port_.empty() || port_of(subject.destination) == port_) &&
+  return (peer_.empty() || subject.destination.host() == peer_) && (!port_ || subject.destination.port() == port_) &&
          (device_.empty() || subject.device == device_ || (subject.device.empty() && device_ == "unknown")) &&
-         (job_.empty() || is_of_job(subject, job_)) && (!pid_ || subject.pid == *pid_);
+         (job_.empty() || is_of_job(subject.owner, job_)) && (!pid_ || subject.owner.pid == *pid_);
 }
 
 }  // namespace cmwatch

@@ -2,9 +2,8 @@
 #pragma once
 
 #include <optional>
-#include <set>
 
-#include "agent/model/finding.h"
+#include "agent/model/subject.h"
 
 namespace cmwatch {
 
@@ -18,11 +17,11 @@ class SubjectFilter {
   bool operator()(const Subject& subject) const;
 
  private:
-  std::string peer_;
-  std::string port_;
+  Address peer_;
+  std::optional<std::uint16_t> port_;
   std::string device_;
   std::optional<std::uint32_t> pid_;
-  std::set<std::string, std::less<>> job_;  // each of its names
+  JobNames job_;  // each of its names
 };
 
 }  // namespace cmwatch

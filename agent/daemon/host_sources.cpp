@@ -3,7 +3,7 @@
 #include <poll.h>
 
 #include "agent/sources/devices/schedules.h"
-#include "agent/sources/links/port_poller.h"
+#include "agent/sources/links/port_history.h"
 #include "probes/common/clock.h"
 #include "probes/common/procfs.h"
 
@@ -28,19 +28,22 @@ HostSources::HostSources(const Config& config, std::string run_directory, Monito
   const auto gates = std::make_shared<QueryGates>(config.qps ? config.qp_queries_per_second : 0);
   sources_.push_back(
       std::make_unique<InventorySchedule>(gates, load_connections_checkpoint(run_directory_).value_or({})));
-  sources_.push_back(std::make_unique<PortPollers>(gates));
-  sources_.push_back(std::make_unique<QpSource>(
-      QpSourceOptions{.run_directory = run_directory_,
-                      .max_devices = config.analysis.max_devices,
-                      .max_qps = config.analysis.max_qps,
-                      .spent =
-                          [&monitor](const std::string& device, Query query, double count) {
-                            monitor.count(Metric::device_queries, {device, query}, count);
-                          },
-                      .held_back =
-                          [&monitor](const std::string& device, Delay why, double seconds) {
-                            monitor.count(Metric::device_query_delay, {device, why}, seconds);
-                          }},
+
+  sources_.push_back(std::make_unique<DevicePollers>(
+      PollerOptions{
+          .run_directory = run_directory_,
+          .max_devices = config.analysis.max_devices,
+          .max_qps = config.analysis.max_qps,
+          .has_failed =
+              [&monitor](const SocketAddress& peer) { return monitor.has_had_trouble(Endpoint(peer).host()); },
+          .spent =
+              [&monitor](const std::string& device, Query query, double count) {
+                monitor.count(Metric::device_queries, {device, query}, count);
+              },
+          .held_back =
+              [&monitor](const std::string& device, Delay why, double seconds) {
+                monitor.count(Metric::device_query_delay, {device, why}, seconds);
+              }},
       gates));
 }
 
@@ -64,7 +67,8 @@ void HostSources::finish(bool probe_ends) {
   ConnectionsCheckpoint connections;
   monitor_.list([&](const ConnectionRow& row) {
     if (row.state == IdState::established && row.qp == 0 && !row.subject.destination.empty())
-      connections.established.insert(ConnectionsCheckpoint::key_of(row.subject.source, row.subject.destination));
+      connections.established.insert(
+          ConnectionsCheckpoint::key_of(row.subject.source.text(), row.subject.destination.text()));
   });
   save_checkpoint(run_directory_, connections);
   if (!probe_ends) return;

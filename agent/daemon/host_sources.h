@@ -5,8 +5,8 @@
 #include <vector>
 
 #include "agent/daemon/monitor.h"
+#include "agent/sources/devices/device_pollers.h"
 #include "agent/sources/kernel/kernel_source.h"
-#include "agent/sources/qps/qp_source.h"
 
 namespace cmwatch {
 
@@ -20,7 +20,7 @@ class HostSources {
   bool poll(int other);
   // `probe_ends` says that the kernel's events stop with the agent, which the recording has to know.
   void finish(bool probe_ends);
-  const QpSource& qps() const { return static_cast<const QpSource&>(*sources_.back()); }
+  const DevicePollers& devices() const { return static_cast<const DevicePollers&>(*sources_.back()); }
 
  private:
   const std::string run_directory_;

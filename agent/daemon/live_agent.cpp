@@ -44,7 +44,7 @@ class LiveAgent {
       const bool is_open = config_.facts_open || !config_.http.users.empty();
       http_->start({metrics_route([this] { return metrics_page(); }), check_route("/healthz", healthy, "not healthy"),
                     check_route("/readyz", ready, "not ready"), facts_.route(is_open),
-                    progress_route({monitor_, host_.qps(), config_.wait_channels_socket()}, is_open)});
+                    progress_route({monitor_, host_.devices(), config_.wait_channels_socket()}, is_open)});
     }
     lttng_.wait_until_open(kShutdownWait);
     host_.catch_up();

@@ -127,9 +127,9 @@ void Monitor::on_finding(const Finding& finding) {
   const Nanos now = monotonic_now();
   close_windows(now);
   if (!faults_.folds(finding) && limiter_.admit(finding, now)) {
-    log_.write(entry_for(finding, wall_now() - (now - finding.time)));
+    log_.write(entry_for(finding, wall_now() - (now - finding.time())));
   } else {
-    own_metrics_.add(Metric::log_suppressed, {finding.kind}, static_cast<double>(finding.count));
+    own_metrics_.add(Metric::log_suppressed, {finding.kind}, static_cast<double>(finding.count()));
   }
 }
 
@@ -141,7 +141,7 @@ void Monitor::on_fault(const Fault& fault) {
 }
 
 void Monitor::on_incident(const Finding& first) {
-  if (incident_handler_) incident_handler_({first.cause, entry_for(first, 0).message, first.fault});
+  if (incident_handler_) incident_handler_({first.cause, entry_for(first, 0).message, first.fact.fault});
 }
 
 void Monitor::close_windows(Nanos now) {
@@ -186,7 +186,7 @@ std::string Monitor::connections_page(std::optional<std::uint32_t> uid) const {
   std::string page;
   const std::lock_guard lock(mutex_);
   analyzer_.list([&](const ConnectionRow& row) {
-    if (!uid || row.subject.uid == *uid) encode_row(row, page);
+    if (!uid || row.subject.owner.uid == *uid) encode_row(row, page);
   });
   const MetricSet metrics = analyzer_.snapshot().metrics;
   const auto level = [&](const char* signal) { return static_cast<int>(metrics.sum(Metric::coverage, {signal})); };
@@ -209,6 +209,11 @@ std::vector<Fact> Monitor::facts() const {
 std::pair<std::uint64_t, std::uint64_t> Monitor::fact_changes() const {
   const std::lock_guard lock(mutex_);
   return {analyzer_.facts().current_changes(), analyzer_.facts().changes()};
+}
+
+bool Monitor::has_had_trouble(const Address& peer) const {
+  const std::lock_guard lock(mutex_);
+  return analyzer_.facts().has_had_trouble(peer);
 }
 
 bool Monitor::sees_destroys() const {

@@ -41,6 +41,7 @@ class Monitor : private Observer {
   std::vector<Fact> facts() const;
   // These go up when a fact changes that bears on a fault, and when any does.
   std::pair<std::uint64_t, std::uint64_t> fact_changes() const;
+  bool has_had_trouble(const Address& peer) const;
   bool sees_destroys() const;
   bool hears_applications() const;
   std::string kernel_messages() const;

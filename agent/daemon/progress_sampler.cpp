@@ -47,16 +47,17 @@ std::map<std::string, SampledDevice> find_job(const Monitor& monitor, const JobN
   std::map<std::string, SampledDevice> devices;
   monitor.list([&](const ConnectionRow& row) {
     if (row.qp == 0) return;
-    SampledDevice& device = devices[row.subject.device];
+    SampledDevice& device = devices[row.subject.device.text()];
     ++device.qps;
-    const bool is_ours = row.subject.pid != 0 && is_of_job(row.subject, job) && device.processes.size() < kMaxProcesses;
+    const bool is_ours =
+        row.subject.owner.pid != 0 && is_of_job(row.subject.owner, job) && device.processes.size() < kMaxProcesses;
     device.is_shared = device.is_shared || !is_ours;
     if (!is_ours) return;
-    SampledProcess& process = device.processes[row.subject.pid];
+    SampledProcess& process = device.processes[row.subject.owner.pid];
     process.subject = row.subject;
     process.newest = std::max(process.newest, row.since);
     if (row.failed) ++process.failed;
-    if (!row.qp_in_error) process.qps.push_back({Address::of(row.subject.destination), row.qp, row.remote_qp});
+    if (!row.qp_in_error) process.qps.push_back({row.subject.destination.host(), row.qp, row.remote_qp});
   });
   std::erase_if(devices, [](const auto& device) { return device.second.processes.empty(); });
   return devices;

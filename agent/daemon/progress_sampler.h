@@ -2,13 +2,13 @@
 #pragma once
 
 #include "agent/daemon/monitor.h"
-#include "agent/sources/qps/qp_source.h"
+#include "agent/sources/devices/device_pollers.h"
 
 namespace cmwatch {
 
 struct ProgressSources {
   const Monitor& monitor;
-  const QpSource& devices;
+  const DevicePollers& devices;
   std::string wait_channels;  // the kernel probe's socket for them
 };
 

@@ -51,11 +51,14 @@ std::uint64_t peer_key(const Fact& fact) {
 
 void add_connections(Fact& run, const Fact& more) {
   if (!run.qps || !run.qps->is_whole) return;
-  auto list = std::make_shared<QpList>(*run.qps);
+  // Whoever else holds the list may be reading it.
+  auto list = run.qps.use_count() == 1 ? std::const_pointer_cast<QpList>(run.qps) : std::make_shared<QpList>(*run.qps);
   list->is_whole = more.qps != nullptr;
   if (more.qps) {
-    list->owners.front().qps.push_back(more.qps->owners.front().qps.front());
-    list->owners.front().connected.push_back(static_cast<std::uint32_t>((more.begin - run.begin) / kMillisecond));
+    OwnedQps& own = list->owners.front();
+    own.qps.push_back(more.qps->owners.front().qps.front());
+    if (!own.connected.empty())
+      own.connected.push_back(static_cast<std::uint32_t>((more.begin - run.begin) / kMillisecond));
   }
   run.qps = std::move(list);
 }
@@ -203,7 +206,7 @@ void FactStore::add_run(Fact fact, std::uint64_t key) {
   if (!fresh && goes_on) {
     run.last = std::max(run.last, fact.last);
     run.order = fact.order;
-    if (fact.kind == FactKind::connected_with) add_connections(run, fact);
+    if (fact.kind == FactKind::connected_with || fact.kind == FactKind::has_qps) add_connections(run, fact);
     return;
   }
   if (!fresh) past_runs_.push_back(std::move(run));
@@ -256,6 +259,11 @@ void FactStore::close(const std::function<bool(const Fact&)>& which, Nanos time,
     --open_states_;
     ++current_changes_;
   }
+}
+
+bool FactStore::has_had_trouble(const Address& peer) const {
+  const LastOrders* orders = last_orders_.find(peer_key({.peer = peer}));
+  return orders != nullptr && orders->trouble != 0;
 }
 
 bool FactStore::take_back(const Fact& fact) {

@@ -32,9 +32,11 @@ class FactStore {
   // Moves the current facts that `is_settled` into the history, and drops the history from before `oldest`.
   void retire(const std::function<bool(const Fact&)>& is_settled, Nanos oldest);
 
+  const FactLimits& limits() const { return limits_; }
   std::size_t open_states() const { return open_states_; }
   // Whether a current fact is a state or a failure, without which there is no verdict.
   bool has_evidence() const { return has_evidence_; }
+  bool has_had_trouble(const Address& peer) const;
   std::list<Fact>& current() { return current_; }
   const std::list<Fact>& current() const { return current_; }
   void for_each(const std::function<void(const Fact&)>& visit) const;

@@ -8,7 +8,7 @@
 namespace cmwatch {
 namespace {
 
-// A process lists no more of its connections, so a longer list of candidates would seldom be paired.
+// An agent lists fewer of a process's connections, so a longer list of candidates would seldom be paired.
 constexpr std::size_t kMaxPaired = 256;
 
 // A job's ranks on one host connect within this of each other.
@@ -77,7 +77,7 @@ Placed::Placed(Facts facts) {
     uptime = fact;
   }
   for (auto& [key, host] : hosts_) std::ranges::sort(host.spoke);
-  std::ranges::sort(listed_, {}, [](const ListedQp& qp) { return std::pair(qp.host->index, qp.number); });
+  ends_.sort();
   join_jobs();
   goes_by_order_ = times_contradict_order(facts_);
   // Only a log's lines, and the facts of one host, are ordered by their arrival.
@@ -99,12 +99,13 @@ Host& Placed::host_at(const Name& name, const Address& address) {
 }
 
 void Placed::list_qps(const Fact& fact, const Host& host) {
-  const bool pairs = fact.qps->size() <= kMaxPaired;
+  const bool pairs = fact.qps->size() <= kMaxPaired || sort_of(fact.kind) == FactSort::context;
   for (const OwnedQps& owned : fact.qps->owners) {
     Process* owner = process_of(fact, owned.owner);
     for (std::size_t i = 0; i < owned.qps.size() && owner != nullptr && pairs; ++i) {
       const Nanos connected = i < owned.connected.size() ? fact.begin + owned.connected[i] * kMillisecond : 0;
-      listed_.push_back({&host, owned.qps[i].number, &owned.qps[i], &fact, owner, connected});
+      listed_.push_back({&host, &owned.qps[i], &fact, owner, connected});
+      ends_.add({host.index, owned.qps[i].number, owned.qps[i].remote, fact.begin});
     }
   }
 }
@@ -150,7 +151,7 @@ const Port* Placed::find(const Address& address, const Fact& about, const QpRef*
   if (known->second.size() == 1 && !is_of_one_subnet && !may_be_strangers) return &known->second.front();
   std::vector<const Port*> ports;
   for (const Port& port : known->second) ports.push_back(&port);
-  const auto is_paired = [&](const Port* port) { return qp != nullptr && other_end(*port, about, *qp) != nullptr; };
+  const auto is_paired = [&](const Port* port) { return qp != nullptr && end_at(*port, about, *qp) != nullptr; };
   const auto is_on_our_rail = [&](const Port* port) { return port->device == about.device; };
   if (known->second.size() == 1 && is_paired(ports.front())) return ports.front();
   const std::size_t label = job_of(about.owner).hash();
@@ -171,25 +172,31 @@ const Port* Placed::find(const Address& address, const Fact& about, const QpRef*
   return ports.size() == 1 ? ports.front() : nullptr;
 }
 
-// Numbers are given out again, so of several that fit, it is the nearest in time.
-const Placed::ListedQp* Placed::other_end(const Port& port, const Fact& about, const QpRef& qp) const {
-  const ListedQp* nearest = nullptr;
-  const auto distance = [&](const ListedQp& end) {
-    return std::pair(end.fact->kind != about.kind, std::abs(end.fact->begin - about.begin));
-  };
-  const auto key = [](const ListedQp& at) { return std::pair(at.host->index, at.number); };
-  const std::pair wanted(port.host->index, qp.remote);
-  for (auto at = std::ranges::lower_bound(listed_, wanted, {}, key); at != listed_.end() && key(*at) == wanted; ++at) {
-    const ListedQp& end = *at;
+const Placed::ListedQp* Placed::end_at(const Port& port, const Fact& about, const QpRef& qp) const {
+  const auto place = ends_.other_end({0, qp.number, qp.remote, about.begin}, port.host->index, [&](std::size_t at) {
+    const ListedQp& end = listed_[at];
     const auto ours = ports_.find(end.qp->peer);
     const bool leads_here = ours == ports_.end() || std::ranges::any_of(ours->second, [&](const Port& own) {
                               return own.host->name == about.host;
                             });
-    if (end.qp->remote != qp.number || !leads_here || (!port.device.empty() && end.fact->device != port.device))
-      continue;
-    if (nearest == nullptr || distance(end) < distance(*nearest)) nearest = &end;
+    const bool fits = leads_here && (port.device.empty() || end.fact->device == port.device);
+    return fits ? std::optional(end.fact->kind != about.kind ? 1 : 0) : std::nullopt;
+  });
+  return place ? &listed_[*place] : nullptr;
+}
+
+// A QP that is older than its agent has no address. Then its numbers must fit on just one other host of its job.
+const Placed::ListedQp* Placed::other_end(const Fact& about, const QpRef& qp) const {
+  if (const Port* port = find(qp.peer, about, &qp)) return end_at(*port, about, qp);
+  const Name label = job_of(about.owner);
+  if (!qp.peer.empty() || !label.text().starts_with("slurm:")) return nullptr;
+  const ListedQp* only = nullptr;
+  for (const auto& [key, host] : hosts_) {
+    const ListedQp* end = host.name != about.host ? end_at({&host}, about, qp) : nullptr;
+    if (end == nullptr || end->process->label != label) continue;
+    if (std::exchange(only, end) != nullptr) return nullptr;
   }
-  return nearest;
+  return only;
 }
 
 void Placed::join_jobs() {
@@ -202,7 +209,7 @@ void Placed::join_jobs() {
   const auto join = [&](const Process& a, const Process& b) { parent[root(a.job)] = root(b.job); };
   for (const ListedQp& ours : listed_) {
     const Port* port = ours.process->owner.is_kernel() ? nullptr : find(ours.qp->peer, *ours.fact, ours.qp);
-    const ListedQp* theirs = port != nullptr ? other_end(*port, *ours.fact, *ours.qp) : nullptr;
+    const ListedQp* theirs = port != nullptr ? end_at(*port, *ours.fact, *ours.qp) : nullptr;
     if (theirs == nullptr || theirs->process->owner.is_kernel()) continue;
     const Name &a = ours.process->label, &b = theirs->process->label;
     // A job's server may serve others too.
@@ -245,7 +252,7 @@ void Placed::add_targets(PlacedFact& placed) {
           !peer.is_ip() && named != named_.end() && named->second != nullptr ? named->second : &host_at({}, peer);
       port = &bare_ports_.try_emplace({host, peer}, Port{host, {}, peer}).first->second;
     }
-    const ListedQp* end = qp != nullptr ? other_end(*port, fact, *qp) : nullptr;
+    const ListedQp* end = qp != nullptr ? end_at(*port, fact, *qp) : nullptr;
     placed.targets.push_back({port, end != nullptr ? end->process : nullptr});
   };
   const bool has_list =

@@ -7,6 +7,7 @@
 #include <span>
 #include <unordered_map>
 
+#include "agent/facts/ends.h"
 #include "agent/facts/host.h"
 
 namespace cmwatch {
@@ -60,6 +61,14 @@ struct Pairing {
 
 class Placed {
  public:
+  struct ListedQp {
+    const Host* host;
+    const QpRef* qp;
+    const Fact* fact;
+    Process* process;
+    Nanos connected;  // or 0
+  };
+
   explicit Placed(Facts facts);
   Placed(const Placed&) = delete;
 
@@ -72,25 +81,18 @@ class Placed {
   std::span<const Pairing> pairings() const { return pairings_; }
   // The port that `about` means by that address, or null.
   const Port* find(const Address& address, const Fact& about, const QpRef* qp = nullptr) const;
+  // Of a QP that `about` lists, or null.
+  const ListedQp* other_end(const Fact& about, const QpRef& qp) const;
   // How the host connected QPs to that address, as release 0.1 stated it: with a peer, and no owner.
   std::vector<const Fact*> ownerless_connections(const Name& host, const Address& peer) const;
   bool shares_clock(const Fact& fact) const;
 
  private:
-  struct ListedQp {
-    const Host* host;
-    std::uint32_t number;
-    const QpRef* qp;
-    const Fact* fact;
-    Process* process;
-    Nanos connected;  // or 0
-  };
-
   Host& host_at(const Name& name, const Address& address = {});
   void list_qps(const Fact& fact, const Host& host);
   void add_address(const Fact& fact);
   Process* process_of(const Fact& fact, const Owner& owner);
-  const ListedQp* other_end(const Port& port, const Fact& about, const QpRef& qp) const;
+  const ListedQp* end_at(const Port& port, const Fact& about, const QpRef& qp) const;
   void join_jobs();
   void add_targets(PlacedFact& placed);
 
@@ -102,6 +104,7 @@ class Placed {
   std::map<std::tuple<std::size_t, int, std::uint32_t, std::size_t>, Process*> process_keys_;
   std::set<std::pair<std::size_t, std::size_t>> labels_on_hosts_;
   std::vector<ListedQp> listed_;
+  Ends ends_;  // of those, by their hosts' indices
   std::vector<Pairing> pairings_;
   std::multimap<std::pair<Name, Address>, const Fact*> ownerless_;
   std::vector<PlacedFact> facts_;

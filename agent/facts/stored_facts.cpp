@@ -17,7 +17,7 @@ constexpr std::size_t kLongestLine = 60'000;
 constexpr Nanos kContext = 600 * kSecond;
 // One for each alternative of FactDetail.
 constexpr std::array<const char*, std::variant_size_v<FactDetail>> kDetailKeys{
-    "", "state", "cause", "ended_by", "parting", "waits_for", "gid_type"};
+    "", "state", "cause", "ended_by", "parting", "waits_for", "gid_type", "qp_failure"};
 
 // Names are stored: add, never change. A member that has its default is left out.
 template <typename AnyFact, typename Visit>

@@ -24,9 +24,9 @@ void name_culprit(Verdict& verdict, const FactRef& first, Scope scope) {
   const Blame blame = blame_of(verdict.cause);
   if ((scope == Scope::server || verdict.cause == FaultCause::no_rdma_route) && all_have(&Fact::peer))
     verdict.peer = first->peer;
-  if (verdict.cause == FaultCause::backlog_full) verdict.target = first->source.with_port(first->service);
+  if (verdict.cause == FaultCause::backlog_full) verdict.target = Endpoint(first->source, first->service).text();
   if (scope == Scope::server && !first->peer.empty() && first->service != 0 && all_have(&Fact::service))
-    verdict.target = first->peer.with_port(first->service);
+    verdict.target = Endpoint(first->peer, first->service).text();
   if (blame == Blame::local_device) {
     verdict.culprits.push_back({verdict.host, verdict.device});
   } else if (blame <= Blame::local_application) {

@@ -74,13 +74,13 @@ Fault fault_of(const Verdict& verdict) {
     hosts.insert(fact.host);
   });
   for (const std::string& reason : verdict.reasons) fault.add_evidence(reason);
-  for (const auto& [owner, count] : hits) fault.add_owner(Fact{.owner = owner}.subject(), count);
+  for (const auto& [owner, count] : hits) fault.add_owner(owner, count);
   fault.hosts_hit = hosts.size();
   return fault;
 }
 
 std::string describe_process(const Fact& end) {
-  const std::string owner = end.subject().owner();
+  const std::string owner = end.owner.text();
   return (owner == "unknown" ? "A process" : owner) + (end.host.empty() ? "" : " on " + end.host.text());
 }
 

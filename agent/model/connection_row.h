@@ -4,7 +4,7 @@
 #include <functional>
 #include <optional>
 
-#include "agent/model/finding.h"
+#include "agent/model/subject.h"
 
 namespace cmwatch {
 

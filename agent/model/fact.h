@@ -1,13 +1,13 @@
 // Something that a host saw, with no word of whose fault it is. Facts are all that the judge gets.
 #pragma once
 
-#include <set>
+#include <memory>
 #include <variant>
 #include <vector>
 
-#include "agent/model/address.h"
 #include "agent/model/fault_catalog.h"
-#include "agent/model/finding.h"
+#include "agent/model/finding_catalog.h"
+#include "agent/model/subject.h"
 
 // X(kind, sort). The names are stored: add, never change.
 // clang-format off
@@ -51,7 +51,8 @@
   X(no_transport, failure) X(module_hot, failure) \
   X(rank_stalled, failure)        /* the peer is the rank that the others wait for */ \
   X(firmware_reported, state)     /* a health report that asks for no reset; it is closed at once */ \
-  X(pcie_slow, state) X(progress_sampled, effect)
+  X(pcie_slow, state) X(progress_sampled, effect) \
+  X(notice, context)              /* it bears on no verdict, so it is only put in words */
 
 /* Best first. `inferred`: the likely reading of what was seen. `claimed`: an unprivileged program said so. */
 #define CMWATCH_GRADES(X) X(traced) X(counted) X(probed) X(logged) X(inferred) X(claimed)
@@ -91,6 +92,11 @@ constexpr bool stops_device(FactKind kind) {
          kind == sends_stuck || kind == no_manager;
 }
 
+// Whether the fact's service is a port of its own host.
+constexpr bool is_about_own_listener(FactKind kind) {
+  return kind == FactKind::backlog_overflowed || kind == FactKind::listener_accepts || kind == FactKind::rejected_here;
+}
+
 inline constexpr int kOnlyClosedQps = -1;
 inline constexpr int kHostIsSilent = 1;  // not even its kernel answered
 inline constexpr int kNotAskedFor = 1;   // only a failure pointed at it
@@ -104,19 +110,6 @@ namespace sight {
 inline constexpr int kConnections = 1;
 inline constexpr int kQps = 2;
 }  // namespace sight
-
-struct Owner {
-  std::uint32_t pid = 0;
-  std::uint32_t uid = kUnknownUser;
-  Name process{};
-  Name workload{};
-  bool is_program = false;  // it is known from its own log
-  bool is_claim = false;
-
-  bool empty() const { return pid == 0 && process.empty() && workload.empty(); }
-  bool is_kernel() const { return pid == 0 && !is_program && !process.empty(); }
-  auto operator<=>(const Owner&) const = default;
-};
 
 // One end of a connection, as its own host knows it.
 struct QpRef {
@@ -140,7 +133,8 @@ struct QpList {
 };
 
 // Each is stored by its name. A FactKind is the state that `uses_device` met, and a Cause is what a hang waits for.
-using FactDetail = std::variant<std::monostate, FactKind, FaultCause, KilledBy, CloseReason, Cause, GidType>;
+// A failure has a QpFailure if each QP that it lists is known to have failed.
+using FactDetail = std::variant<std::monostate, FactKind, FaultCause, KilledBy, CloseReason, Cause, GidType, QpFailure>;
 
 struct ProgressSample;
 
@@ -196,15 +190,10 @@ struct FactLimits {
   std::size_t troubles = 4096;  // in the history
   std::size_t successes = 4096;
   std::size_t listed_qps = 131'072;
+  std::size_t listed_of_process = 64;  // its first connections, which are enough to pair it with its peers
 };
 
 // A fact about the subject's device, owner and peer, at one instant.
 Fact fact_about(FactKind kind, const Subject& subject, Nanos time);
-// What its processes have in common on all their hosts: "slurm:4711", the stem of a pod's name, a unit, or the program.
-Name job_of(const Owner& owner);
-// Each as a user may give it: "4711", "slurm:4711", "nfs-server.service", a pod's name with or without its namespace,
-// or a program's.
-using JobNames = std::set<std::string, std::less<>>;
-bool is_of_job(const Subject& subject, const JobNames& job);
 
 }  // namespace cmwatch

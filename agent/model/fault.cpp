@@ -4,7 +4,7 @@
 #include <charconv>
 #include <tuple>
 
-#include "probes/events/verbs_errors.h"
+#include "probes/events/text.h"
 
 namespace cmwatch {
 namespace {
@@ -40,6 +40,13 @@ std::string fill(std::string_view sentence, const Fault& fault) {
   return text.append(sentence);
 }
 
+// For a peer that is silent. Empty where the usual checks, which are RoCE's, hold.
+std::string_view path_checks(std::string_view peer) {
+  if (!lower_case(peer).starts_with("lid") || peer.size() < 5 || !leading_number(peer.substr(4))) return {};
+  return "Check that the peer and its link are up, then the fabric: the subnet manager's log, `ibqueryerrors` and "
+         "`iblinkinfo`.";
+}
+
 bool only_slows(const Fault& fault) {
   return fault.cause == FaultCause::lossy || (only_degrades(fault.cause) && fault.effects.empty());
 }
@@ -71,12 +78,12 @@ void Fault::add_evidence(std::string sentence) {
   if (std::find(evidence.begin(), evidence.end(), sentence) == evidence.end()) evidence.push_back(std::move(sentence));
 }
 
-void Fault::add_owner(const Subject& subject, std::uint64_t count) {
-  const std::string owner = subject.owner();
-  if (owner == "unknown") return;
+void Fault::add_owner(const Owner& who, std::uint64_t count) {
+  if (who.empty()) return;
+  const std::string owner = who.text();
   const bool has_room = owners.size() < kMaxOwners || owners.contains(owner);
   owners[has_room ? owner : "other"] += count;
-  if (has_room) uids[owner] = subject.uid;
+  if (has_room) uids[owner] = who.uid;
 }
 
 bool only_degrades(FaultCause cause) {
@@ -96,7 +103,7 @@ bool does_more_harm(const Fault& a, const Fault& b) {
 }
 
 void attribute(Finding& finding, const Fault& fault) {
-  finding.fault = fault.id;
+  finding.fact.fault = fault.id;
   finding.overruled = suggests_the_peer(finding.kind) &&
                       (fault.blame() == Blame::local_device || fault.cause == FaultCause::backlog_full);
   if (finding.overruled)
@@ -105,7 +112,7 @@ void attribute(Finding& finding, const Fault& fault) {
   // A log's line says little without its neighbours.
   const bool needs_verdict =
       finding.is_logged() && (finding.kind == FindingKind::qp_failed || finding.kind == FindingKind::call_failed ||
-                              finding.cause == "unclear" || finding.next_check.empty());
+                              finding.fact.kind == FactKind::unexplained || finding.next_check.empty());
   if (finding.overruled || needs_verdict ||
       (fault.blame() == Blame::local_setup && fault.cause <= FaultCause::bad_gid) ||
       finding.kind == FindingKind::connection_lost)

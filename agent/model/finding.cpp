@@ -1,5 +1,7 @@
 #include "agent/model/finding.h"
 
+#include "probes/events/text.h"
+
 namespace cmwatch {
 namespace {
 
@@ -14,13 +16,23 @@ struct Entry {
 #define CMWATCH_ENTRY(kind, severity, headline, next_check) Entry{Severity::severity, headline, next_check},
 constexpr std::array kEntries{CMWATCH_FINDINGS(CMWATCH_ENTRY)};
 
+// These take the place of the kind's next check.
 struct SpecialAdvice {
   FindingKind kind;
-  std::string_view when;
+  FactKind fact;
   std::string_view next_check;
 };
-#define CMWATCH_SPECIAL(kind, when, next_check) SpecialAdvice{FindingKind::kind, when, next_check},
-constexpr std::array kSpecialAdvice{CMWATCH_SPECIAL_ADVICE(CMWATCH_SPECIAL)};
+constexpr std::array<SpecialAdvice, 5> kSpecialAdvice{{
+    {FindingKind::connect_error, FactKind::no_resources,
+     "compare the sizes with the device's limits (`ibv_devinfo -v`), and check free memory"},
+    {FindingKind::connect_error, FactKind::command_refused,
+     "suspect the driver or the firmware: give the vendor the syndrome"},
+    {FindingKind::connect_error, FactKind::failed_at_once,
+     "check that `ip route get` names an interface listed by `rdma link`"},
+    {FindingKind::task_blocked, FactKind::handler_deadlock, "update the module that destroys the id"},
+    {FindingKind::call_failed, FactKind::no_resources,
+     "check `ulimit -l` and free memory, and the sizes against `ibv_devinfo -v`"},
+}};
 
 const Entry& entry_of(FindingKind kind) { return kEntries[static_cast<std::size_t>(kind)]; }
 
@@ -34,11 +46,21 @@ std::string Finding::what() const {
   return incoming ? headline + " (incoming)" : headline;
 }
 
+void Finding::advise(std::string_view check) {
+  if (check.empty()) return;
+  next_check = check;
+  fact.advice = as_sentence(check);
+}
+
 std::string_view advice_for(const Finding& finding) {
-  for (const auto& [kind, when, next_check] : kSpecialAdvice) {
-    if (kind == finding.kind && (when == finding.cause || (finding.incoming && when == "incoming"))) return next_check;
+  for (const auto& [kind, fact, next_check] : kSpecialAdvice) {
+    if (kind == finding.kind && fact == finding.fact.kind) return next_check;
   }
   return entry_of(finding.kind).next_check;
+}
+
+Name as_sentence(std::string_view check) {
+  return check.empty() ? Name() : Name(upper_case(check.substr(0, 1)).append(check.substr(1)).append("."));
 }
 
 }  // namespace cmwatch

@@ -47,20 +47,6 @@
   X(qp_event, info, "QP event", "nothing, if the application drained or closed this QP") \
   X(source_up, info, "source {} is back", "")
 
-// X(kind, the finding's cause or "incoming", the next check that then takes the place of the kind's)
-#define CMWATCH_SPECIAL_ADVICE(X) \
-  X(destroy_timeout, "unacked_events", "fix the application: call rdma_ack_cm_event before rdma_destroy_id") \
-  X(qp_error, "qp_access_err", "the peer used a bad key or address: check memory registration") \
-  X(qp_error, "qp_req_err", "the peer sent an invalid request: check its application") \
-  X(connect_error, "send_error", "suspect this host's adapter or driver, not the peer: read the kernel log") \
-  X(connect_error, "no_resources", "compare the sizes with the device's limits (`ibv_devinfo -v`), and check free memory") \
-  X(connect_error, "command_refused", "suspect the driver or the firmware: give the vendor the syndrome") \
-  X(connect_error, "at_once", "check that `ip route get` names an interface listed by `rdma link`") \
-  X(task_blocked, "handler_deadlock", "update the module that destroys the id") \
-  X(call_failed, "no_resources", "check `ulimit -l` and free memory, and the sizes against `ibv_devinfo -v`") \
-  X(call_failed, "create_qp", "check the QP's sizes against the device, and `ulimit -l`") \
-  X(connect_stalled, "incoming", "check that this server accepts requests, and that the client is still up")
-
 #define CMWATCH_SEVERITIES(X) X(info) X(warning) X(error)
 // clang-format on
 

@@ -8,4 +8,5 @@ model = declare_dependency(
     'finding.cpp',
     'metric_set.cpp',
     'snapshot.cpp',
+    'subject.cpp',
     dependencies: model_dependencies))

@@ -9,6 +9,7 @@
 
 #include "agent/model/metric_catalog.h"
 #include "probes/events/event.h"
+#include "probes/events/name.h"
 
 namespace cmwatch {
 
@@ -17,6 +18,7 @@ struct LabelValue : std::string_view {
   LabelValue(const char* text) : std::string_view(text) {}
   LabelValue(std::string_view text) : std::string_view(text) {}
   LabelValue(const std::string& text) : std::string_view(text) {}
+  LabelValue(const Name& text) : std::string_view(text.text()) {}
   template <typename Enum, typename = std::enable_if_t<std::is_enum_v<Enum>>>
   LabelValue(Enum value) : std::string_view(name(value)) {}
 };

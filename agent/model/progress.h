@@ -37,7 +37,4 @@ struct ProgressSample {
   std::vector<std::uint32_t> receive_psns{};
 };
 
-// A PSN has 24 bits.
-inline std::uint32_t psn_distance(std::uint32_t from, std::uint32_t to) { return (to - from) & 0xffffffU; }
-
 }  // namespace cmwatch

@@ -67,6 +67,8 @@ struct PeerTotals {
   std::uint64_t failures = 0;
 };
 
+inline constexpr std::string_view kSeveralOwners = "several owners";
+
 struct ConnectionEnd {
   std::string host{};
   std::string owner{};

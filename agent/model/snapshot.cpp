@@ -31,7 +31,7 @@ void keep_own(std::vector<Fault>& faults, std::uint32_t uid) {
 }  // namespace
 
 Snapshot as_seen_by(std::uint32_t uid, Snapshot snapshot) {
-  const auto is_anothers = [&](const auto& item) { return item.subject.uid != uid; };
+  const auto is_anothers = [&](const auto& item) { return item.subject.owner.uid != uid; };
   std::erase_if(snapshot.stuck, is_anothers);
   std::erase_if(snapshot.pending, is_anothers);
   snapshot.top_peers.clear();

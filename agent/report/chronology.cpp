@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <utility>
 
-#include "probes/events/address.h"
 #include "probes/events/text.h"
 #include "probes/events/time_text.h"
 
@@ -39,15 +38,15 @@ void Chronology::notice(const std::string& host, const Finding& finding) {
       kind != FindingKind::stale_connection)
     return;
   const std::string where =
-      kind == FindingKind::device_removed ? finding.subject.device : std::string(host_of(finding.subject.destination));
+      kind == FindingKind::device_removed ? finding.fact.device.text() : finding.destination.host_text();
   const std::string what = finding.what() + (where.empty() ? "" : ": " + where);
   const auto latest = latest_burst_.find({host, what});
-  if (latest != latest_burst_.end() && std::abs(finding.time - bursts_[latest->second].last) < kOneBurst) {
-    bursts_[latest->second].last = finding.time;
-    bursts_[latest->second].count += finding.count;
+  if (latest != latest_burst_.end() && std::abs(finding.time() - bursts_[latest->second].last) < kOneBurst) {
+    bursts_[latest->second].last = finding.time();
+    bursts_[latest->second].count += finding.count();
   } else if (bursts_.size() < kMaxMilestones) {
     latest_burst_[{host, what}] = bursts_.size();
-    bursts_.push_back({{finding.time, host, what}, finding.time, finding.count});
+    bursts_.push_back({{finding.time(), host, what}, finding.time(), finding.count()});
   }
 }
 

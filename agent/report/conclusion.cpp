@@ -48,14 +48,14 @@ std::optional<EndReason> reason_of(const Fact& end) {
 // The verdict quotes it in full.
 std::string describe_first(const Fact& fact) {
   if (fact.reason && !fact.words.empty()) return fact.words.text();
-  if (fact.kind == FactKind::process_ended) return fact.subject().owner() + " " + describe_end(fact);
+  if (fact.kind == FactKind::process_ended) return fact.owner.text() + " " + describe_end(fact);
   std::string what(fact.kind == FactKind::retold ? name(fact.get<FaultCause>()) : name(fact.kind));
   std::ranges::replace(what, '_', ' ');
   if (is_hang_state(fact.kind)) what = "a destroy hung";
   if (fact.kind == FactKind::connected_with) what = "a QP was connected";
   if (!fact.device.empty()) what += " on " + fact.device.text();
   if (!fact.peer.empty()) what += ", towards " + fact.peer.text();
-  return fact.owner.empty() ? what : what + ", in " + fact.subject().owner();
+  return fact.owner.empty() ? what : what + ", in " + fact.owner.text();
 }
 
 // On a path, a QP that failed earlier comes first, though it says less of the cause.

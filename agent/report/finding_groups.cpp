@@ -3,8 +3,6 @@
 #include <algorithm>
 #include <tuple>
 
-#include "probes/events/address.h"
-
 namespace cmwatch {
 namespace {
 
@@ -18,11 +16,11 @@ FindingGroups::Entry& FindingGroups::entry_for(const std::string& host, const Fi
     key_.assign(name(finding.kind));
     for (const auto part : {std::string_view(finding.cause), on, peer, device}) key_.append("\n").append(part);
   };
-  const auto peer = host_of(finding.subject.destination);
-  make_key(host, peer, finding.subject.device);
+  const auto peer = finding.destination.host_text();
+  make_key(host, peer, finding.fact.device);
   if (const auto known = entries_.find(key_); known != entries_.end()) return known->second;
 
-  FindingGroup group{host, std::string(peer), finding, 0, false, finding.time, finding.time};
+  FindingGroup group{host, std::string(peer), finding, 0, false, finding.time(), finding.time()};
   if (entries_.size() >= kMaxGroups) {
     if (entries_.size() >= 2 * kMaxGroups) group.host = "other";
     group.peer = "other";
@@ -34,13 +32,13 @@ FindingGroups::Entry& FindingGroups::entry_for(const std::string& host, const Fi
 void FindingGroups::add(const std::string& host, const Finding& finding) {
   auto& [group, owners] = entry_for(host, finding);
   // A count of suppressed lines says less than a line does.
-  if (group.example.count > 1 && finding.count == 1) group.example = finding;
-  group.count += finding.count;
+  if (group.example.count() > 1 && finding.count() == 1) group.example = finding;
+  group.count += finding.count();
   group.lower_bound = group.lower_bound || finding.lower_bound;
-  group.first = std::min(group.first, finding.time);
-  group.last = std::max(group.last, finding.time);
-  const std::string owner = finding.subject.owner();
-  owners[owners.size() < kMaxOwners || owners.contains(owner) ? owner : "other"] += finding.count;
+  group.first = std::min(group.first, finding.time());
+  group.last = std::max(group.last, finding.time());
+  const std::string owner = finding.fact.owner.text();
+  owners[owners.size() < kMaxOwners || owners.contains(owner) ? owner : "other"] += finding.count();
 }
 
 std::vector<FindingGroup> FindingGroups::worst_first() const {

@@ -6,14 +6,12 @@
 #include "agent/analysis/selection.h"
 #include "agent/facts/fleet_facts.h"
 #include "agent/judge/rules.h"
+#include "agent/report/attempt_pairs.h"
 #include "agent/report/chronology.h"
-#include "agent/report/connection_join.h"
 #include "agent/report/distributions.h"
 #include "agent/report/finding_groups.h"
-#include "agent/report/qp_join.h"
 #include "agent/report/timelines.h"
 #include "agent/report/verdicts.h"
-#include "probes/events/address.h"
 #include "probes/events/recent_map.h"
 #include "probes/events/text.h"
 #include "probes/events/time_text.h"
@@ -53,7 +51,11 @@ void warn_of_clocks(std::map<Name, Nanos> corrected, Report& report) {
 AnalysisOptions options_of(const std::string& host, AnalysisOptions options) {
   options.host = host;
   options.seed = std::hash<std::string>()(host);
-  options.facts = {.current = 65'536, .troubles = 262'144, .successes = 65'536, .listed_qps = 1'048'576};
+  options.facts = {.current = 65'536,
+                   .troubles = 262'144,
+                   .successes = 65'536,
+                   .listed_qps = 1'048'576,
+                   .listed_of_process = 65'536};
   return options;
 }
 
@@ -113,12 +115,9 @@ struct ReportBuilder::Shared {
     warn_of_clocks(facts.corrected(), report);
     add_verdicts(all_facts, options, inquiry, report);
     chronology.finish(all_facts, report);
-    report.joined = join.joined();
-    report.joined_qps = qp_join.joined();
-    if (qp_join.dropped() > 0 && report.hosts.size() > 1) {
-      report.notes.push_back("The other ends of " + counted(qp_join.dropped(), "failed QP") + " were not looked for.");
-    }
-    report.clock_skew = join.clock_skew();
+    attempts.pair();
+    report.joined = attempts.joined();
+    report.clock_skew = attempts.clock_skew();
     report.activity = (dated.empty() ? since_boot : dated).summarize();
     for (const auto phase : all<Phase>()) {
       const auto& distribution = latency[static_cast<std::size_t>(phase)];
@@ -140,8 +139,8 @@ struct ReportBuilder::Shared {
   std::uint64_t past_host_limit = 0;
   std::uint64_t lines = 0;  // of jobs' logs, that gave an event
   FindingGroups findings;
-  ConnectionJoin join;
-  QpJoin qp_join;
+  AttemptPairs attempts;
+
   FleetFacts facts;
   Chronology chronology;
   Timelines timelines;
@@ -212,7 +211,7 @@ class ReportBuilder::Host final : public Observer {
     if (finding.kind == FindingKind::source_up || finding.kind == FindingKind::incident_end) return;
     shared_.findings.add(name_, finding);
     shared_.chronology.notice(name_, finding);
-    if (finding.kind == FindingKind::destroy_timeout) shared_.activity_at(finding.time).timeouts += finding.count;
+    if (finding.kind == FindingKind::destroy_timeout) shared_.activity_at(finding.time()).timeouts += finding.count();
   }
 
   void on_attempt(const Attempt& attempt) override {
@@ -220,12 +219,10 @@ class ReportBuilder::Host final : public Observer {
     ActivityBin& bin = shared_.activity_at(attempt.end);
     ++bin.attempts;
     bin.failures += failed ? 1 : 0;
-    shared_.count_peer(host_of(attempt.subject.destination), failed);
+    shared_.count_peer(attempt.subject.destination.host_text(), failed);
     shared_.offer_slow(name_, attempt);
-    shared_.join.add(name_, attempt);
+    shared_.attempts.add(name_, attempt);
   }
-
-  void on_qp(const QpEnd& end) override { shared_.qp_join.add(name_, end); }
 
   void on_latency(Phase phase, Nanos duration) override {
     shared_.latency[static_cast<std::size_t>(phase)].add(duration);
@@ -258,9 +255,7 @@ class ReportBuilder::Host final : public Observer {
 };
 
 ReportBuilder::ReportBuilder(AnalysisOptions options)
-    : options_(std::move(options)), shared_(std::make_unique<Shared>(options_)) {
-  options_.joins_qps = true;
-}
+    : options_(std::move(options)), shared_(std::make_unique<Shared>(options_)) {}
 
 ReportBuilder::~ReportBuilder() = default;
 

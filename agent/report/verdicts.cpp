@@ -7,6 +7,7 @@
 #include "agent/judge/wording.h"
 #include "agent/report/conclusion.h"
 #include "agent/report/progress.h"
+#include "agent/report/qp_pairs.h"
 #include "probes/events/text.h"
 #include "probes/events/time_text.h"
 
@@ -18,7 +19,7 @@ constexpr std::size_t kMaxFaults = 50'000;
 // `all` are the verdicts' faults, in their order.
 void attribute_findings(const std::vector<Verdict>& verdicts, const std::vector<Fault>& all, Report& report) {
   std::map<std::pair<std::string_view, std::uint64_t>, const Fault*> by_fact;
-  for (const FindingGroup& group : report.findings) by_fact[{group.host, group.example.fact}] = nullptr;
+  for (const FindingGroup& group : report.findings) by_fact[{group.host, group.example.fact.id}] = nullptr;
   for (std::size_t i = 0; i < verdicts.size(); ++i) {
     verdicts[i].for_each_fact([&](const Fact& fact) {
       if (const auto wanted = by_fact.find({fact.host.text(), fact.id}); wanted != by_fact.end() && fact.id != 0)
@@ -26,7 +27,7 @@ void attribute_findings(const std::vector<Verdict>& verdicts, const std::vector<
     });
   }
   std::vector<const Fault*> faults;
-  for (const FindingGroup& group : report.findings) faults.push_back(by_fact.at({group.host, group.example.fact}));
+  for (const FindingGroup& group : report.findings) faults.push_back(by_fact.at({group.host, group.example.fact.id}));
   std::vector<FindingGroup> kept;
   for (std::size_t i = 0; i < faults.size(); ++i) {
     Finding& example = report.findings[i].example;
@@ -142,6 +143,7 @@ void add_verdicts(Facts facts, const AnalysisOptions& options, const Inquiry& in
   Proof proof = gather_proof(facts, placed, verdicts, selected, options, inquiry);
   report.conclusion = conclude(placed, selected, report.faults, proof, options, inquiry);
   add_progress(placed, options, inquiry, report);
+  report.joined_qps = failed_qp_pairs(placed, options);
   std::ranges::move(proof.warnings, std::back_inserter(report.warnings));
   if (selected.empty()) return;
   add_common_causes(report);

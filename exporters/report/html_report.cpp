@@ -134,7 +134,7 @@ std::string findings(const Report& report) {
   for (const auto& group : report.findings) {
     const auto level = name(severity_of(group.example.kind));
     out += fmt::format("<details class=\"{}\"{}><summary>{} {}</summary>{}</details>\n", level,
-                       position++ < kOpenFindings && group.example.fault == 0 ? " open" : "",
+                       position++ < kOpenFindings && group.example.fact.fault == 0 ? " open" : "",
                        escape_markup(group.example.what()),
                        element("span", fmt::format("{}, count {}", level, describe_count(group))),
                        detail_list(describe_finding(group)));
@@ -180,9 +180,9 @@ std::string timelines(const Report& report) {
   for (const auto& timeline : report.timelines) {
     std::vector<Row> rows;
     for (const auto& step : timeline.steps) rows.push_back({format_event_time(step.time, 6), step.what});
-    out += fmt::format("<details><summary>{} {}</summary>{}</details>\n",
-                       escape_markup(describe_connection(timeline.subject)),
-                       element("span", timeline.host + " " + timeline.subject.owner()), table({"time", "event"}, rows));
+    out += fmt::format(
+        "<details><summary>{} {}</summary>{}</details>\n", escape_markup(describe_connection(timeline.subject)),
+        element("span", timeline.host + " " + timeline.subject.owner.text()), table({"time", "event"}, rows));
   }
   return out;
 }

@@ -30,12 +30,12 @@ Json counts(const std::vector<Tally>& tallies) {
 
 Json subject_json(const std::string& host, const Subject& subject) {
   return {{"host", or_null(host)},
-          {"source", or_null(subject.source)},
-          {"destination", or_null(subject.destination)},
-          {"device", or_null(subject.device)},
-          {"pid", subject.pid == 0 ? Json() : Json(subject.pid)},
-          {"process", or_null(subject.process)},
-          {"workload", or_null(subject.workload)}};
+          {"source", or_null(subject.source.text())},
+          {"destination", or_null(subject.destination.text())},
+          {"device", or_null(subject.device.text())},
+          {"pid", subject.owner.pid == 0 ? Json() : Json(subject.owner.pid)},
+          {"process", or_null(subject.owner.process.text())},
+          {"workload", or_null(subject.owner.workload.text())}};
 }
 
 Json finding_json(const FindingGroup& group) {
@@ -47,7 +47,7 @@ Json finding_json(const FindingGroup& group) {
               {"lower_bound", group.lower_bound}, {"first", to_seconds(group.first)},
               {"last", to_seconds(group.last)},   {"peer", or_null(group.peer)},
               {"owners", counts(group.owners)}};
-  object.update(subject_json(group.host, example.subject));
+  object.update(subject_json(group.host, example.subject()));
   return object;
 }
 

@@ -108,8 +108,8 @@ std::string span_label(const Report& report, const Span& span) {
   constexpr std::size_t kMaxLength = 48;
   const Subject& subject = span.subject;
   std::string label = report.hosts.size() > 1 ? span.host.substr(span.host.rfind('/') + 1) + ": " : "";
-  label += subject.owner() == "unknown" ? "unknown owner" : subject.owner();
-  if (!subject.destination.empty()) label += " to " + subject.destination;
+  label += subject.owner.text() == "unknown" ? "unknown owner" : subject.owner.text();
+  if (!subject.destination.empty()) label += " to " + subject.destination.text();
   return label.size() > kMaxLength ? printable(label, kMaxLength - 3) + "..." : label;
 }
 

@@ -201,7 +201,7 @@ std::vector<Detail> describe_fault(const Fault& fault) {
 
 std::vector<Detail> describe_finding(const FindingGroup& group) {
   const Finding& example = group.example;
-  const Subject& subject = example.subject;
+  const Subject subject = example.subject();
   std::vector<Detail> details;
   const bool repeats = example.cause.empty() || contains(example.reason, example.cause);
   add_detail(details, "cause", repeats ? example.reason : example.cause + ": " + example.reason);
@@ -210,7 +210,7 @@ std::vector<Detail> describe_finding(const FindingGroup& group) {
   std::string peer = group.peer.empty() ? "unknown" : group.peer;
   if (!subject.destination.empty()) peer += fmt::format(" (first: {})", describe_connection(subject));
   add_detail(details, "peer", peer);
-  add_detail(details, "device", subject.device);
+  add_detail(details, "device", subject.device.text());
   add_detail(details, "when", describe_period(group.first, group.last));
   add_detail(details, "next", example.next_check);
   return details;
@@ -221,8 +221,8 @@ std::string describe_count(const FindingGroup& group) {
 }
 
 std::string describe_connection(const Subject& subject) {
-  if (subject.destination.empty()) return subject.source.empty() ? "unknown" : subject.source;
-  return (subject.source.empty() ? "unknown" : subject.source) + " -> " + subject.destination;
+  if (subject.destination.empty()) return subject.source.empty() ? "unknown" : subject.source.text();
+  return (subject.source.empty() ? "unknown" : subject.source.text()) + " -> " + subject.destination.text();
 }
 
 std::string describe_period(Nanos first, Nanos last) {

@@ -79,7 +79,7 @@ void add_findings(std::string& out, const Report& report) {
   std::size_t shown = 0;
   for (const FindingGroup& group : report.findings) {
     const Finding& example = group.example;
-    const bool is_summed_up = example.is_logged() && example.fault != 0;
+    const bool is_summed_up = example.is_logged() && example.fact.fault != 0;
     if (shown == kMaxFindings || (is_summed_up && ++alike[{example.kind, example.cause}] > kMaxAlike)) continue;
     const std::size_t i = shown++;
     out += fmt::format("{}{:>3}. {}: {}, count {}\n", i == 0 ? "" : "\n", i + 1, name(severity_of(group.example.kind)),
@@ -101,10 +101,10 @@ void add_spans(std::string& out, const Report& report, std::string_view heading,
   for (const Span& span : spans) {
     const Subject& subject = span.subject;
     // A kernel log tells nothing of an id but that it is stuck.
-    if (rows.size() > limit || (subject.process.empty() && subject.destination.empty())) continue;
+    if (rows.size() > limit || (subject.owner.process.empty() && subject.destination.empty())) continue;
     rows.push_back({format_event_time(span.begin), format_duration(span.duration()), span.state,
-                    on_host(report, span.host, subject.owner()), subject.device.empty() ? "unknown" : subject.device,
-                    describe_connection(subject)});
+                    on_host(report, span.host, subject.owner.text()),
+                    subject.device.empty() ? "unknown" : subject.device.text(), describe_connection(subject)});
   }
   if (rows.size() == 1) return;
   add_heading(out, heading);
@@ -137,7 +137,7 @@ void add_timelines(std::string& out, const Report& report) {
   for (const auto& timeline : report.timelines) {
     const Subject& subject = timeline.subject;
     out += fmt::format("  {} device={} owner={}\n", on_host(report, timeline.host, describe_connection(subject)),
-                       subject.device.empty() ? "unknown" : subject.device, subject.owner());
+                       subject.device.empty() ? "unknown" : subject.device.text(), subject.owner.text());
     std::vector<Row> rows;
     for (const auto& step : timeline.steps) {
       rows.push_back(

@@ -10,7 +10,6 @@ events = declare_dependency(
     'text.cpp',
     'text_id.cpp',
     'time_text.cpp',
-    'verbs_errors.cpp',
     'wire.cpp',
     include_directories: root,
     override_options: file_by_file,

@@ -594,10 +594,11 @@ struct QpWatch {
   CMWATCH_STORED(QpWatch, CMWATCH_IN(id, device_index), CMWATCH_IN(value, sight), CMWATCH_IN(text, limit))
 };
 
-// The device has received packets since another counted errors.
+// The device has received packets since another counted errors; or a QP to a peer that had failed carries data.
 struct TrafficSeen {
   std::uint32_t device_index = 0;
-  CMWATCH_STORED(TrafficSeen, CMWATCH_IN(id, device_index))
+  std::uint32_t qp = 0;  // 0: the device
+  CMWATCH_STORED(TrafficSeen, CMWATCH_IN(id, device_index), CMWATCH_IN(value, qp))
 };
 
 // About the sources themselves.

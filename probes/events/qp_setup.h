@@ -37,4 +37,7 @@ struct QpSetup {
   bool operator==(const QpSetup&) const = default;
 };
 
+// A PSN has 24 bits.
+inline std::uint32_t psn_distance(std::uint32_t from, std::uint32_t to) { return (to - from) & 0xffffffU; }
+
 }  // namespace cmwatch

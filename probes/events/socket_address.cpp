@@ -18,17 +18,19 @@ SocketAddress::SocketAddress(std::string_view text) {
     *this = known;
     return;
   }
-  if (!parse(text) || *this != text) *this = of_label(text);
+  if ((*this = of_ip(text)).empty()) *this = of_label(text);
   latest = {*this, latest[0]};
 }
 
-bool SocketAddress::parse(std::string_view text) {
+SocketAddress SocketAddress::of_ip(std::string_view text) {
   AddressText host{};
   host_of(text).copy(host.data(), host.size() - 1);
   const auto port = leading_number<std::uint16_t>(port_of(text));
-  port_ = port.value_or(0);
-  form_ = (text.starts_with('[') ? kIpv6 : kIpv4) | (port ? kHasPort : 0);
-  return ::inet_pton(text.starts_with('[') ? AF_INET6 : AF_INET, host.data(), words_.data()) == 1;
+  SocketAddress address;
+  address.port_ = port.value_or(0);
+  address.form_ = (text.starts_with('[') ? kIpv6 : kIpv4) | (port ? kHasPort : 0);
+  const bool is_ip = ::inet_pton(text.starts_with('[') ? AF_INET6 : AF_INET, host.data(), address.words_.data()) == 1;
+  return is_ip && address == text ? address : SocketAddress();
 }
 
 SocketAddress SocketAddress::of_sockaddr(std::string_view bytes) {
@@ -86,6 +88,17 @@ SocketAddress SocketAddress::without_port() const {
   host.port_ = 0;
   host.form_ &= ~kHasPort;
   return host;
+}
+
+SocketAddress SocketAddress::with_port(std::uint16_t port) const {
+  SocketAddress address = *this;
+  address.port_ = port;
+  address.form_ |= kHasPort;
+  return address;
+}
+
+SocketAddress::Bytes SocketAddress::gid() const {
+  return std::bit_cast<Bytes>((form_ & kIpv4) != 0 ? Words{0, 0, htonl(0xffff), words_[0]} : words_);
 }
 
 TextId SocketAddress::label() const { return form_ == kLabel ? std::bit_cast<TextId>(words_[0]) : TextId(); }

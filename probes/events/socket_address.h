@@ -17,6 +17,8 @@ class SocketAddress {
   SocketAddress(const char* text) : SocketAddress(std::string_view(text)) {}
   // From a kernel's record, where it may be short or unaligned. Empty if it has neither an address nor a port.
   static SocketAddress of_sockaddr(std::string_view bytes);
+  // Empty unless it would give the same text back.
+  static SocketAddress of_ip(std::string_view text);
   static SocketAddress of_gid(const Bytes& gid);
   static SocketAddress of_label(TextId label);
   static SocketAddress wildcard(bool is_ipv6, std::uint16_t port);
@@ -24,8 +26,11 @@ class SocketAddress {
   bool empty() const { return form_ == 0; }
   bool is_ip() const { return (form_ & (kIpv4 | kIpv6)) != 0; }
   bool is_wildcard() const { return is_ip() && words_ == Words{}; }
-  std::uint16_t port() const { return is_ip() ? port_ : port_in_label(); }
+  std::uint16_t port() const { return form_ == kLabel ? port_in_label() : port_; }
   SocketAddress without_port() const;
+  // These two are for an IP address.
+  SocketAddress with_port(std::uint16_t port) const;
+  Bytes gid() const;
   TextId label() const;
   // The result ends in a zero byte.
   std::string_view spell(AddressText& room) const;
@@ -42,7 +47,6 @@ class SocketAddress {
   using Words = std::array<std::uint32_t, 4>;
   enum Form : std::uint8_t { kIpv4 = 1, kIpv6 = 2, kLabel = 4, kHasPort = 8 };
 
-  bool parse(std::string_view text);
   std::uint16_t port_in_label() const;
 
   Words words_{};  // in the network's byte order; IPv4 and a label have only the first

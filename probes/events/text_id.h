@@ -25,6 +25,7 @@ class TextId {
   static void forget_unused();
 
   bool empty() const { return number_ == 0; }
+  std::size_t hash() const { return number_; }
   const std::string& text() const;
   operator const std::string&() const { return text(); }
   operator std::string_view() const { return text(); }

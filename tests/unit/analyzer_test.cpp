@@ -54,7 +54,7 @@ TEST(Destroys, TheOwnerIsWhoSentTheRequestNotWhoDestroys) {
     event.process = "kworker/0:1";
     run.feed(event);
   }
-  EXPECT_EQ(run.analyzer.snapshot().stuck.at(0).subject.owner(), "app[7]");
+  EXPECT_EQ(run.analyzer.snapshot().stuck.at(0).subject.owner.text(), "app[7]");
 }
 
 TEST(Destroys, EndAfter25SilentSecondsAndCloseTheIncident) {
@@ -179,7 +179,7 @@ TEST(Diagnosis, TheApplicationNamesTheOwnerOfTheKernelsQpEvent) {
   run.feed(from_app(1, 1, QpEvent{AsyncEvent::qp_fatal}));
   EXPECT_EQ(run.sum(Metric::qp_events), 1);
   ASSERT_EQ(run.findings.size(), 1U);
-  EXPECT_EQ(run.findings[0].subject.owner(), "app[7]");
+  EXPECT_EQ(run.findings[0].fact.owner.text(), "app[7]");
 }
 
 }  // namespace

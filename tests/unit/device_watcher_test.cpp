@@ -56,6 +56,28 @@ TEST(Mlx5, WhatFailedWhileTheAgentWasStoppedIsALossAndNoNewFailure) {
   }
 }
 
+TEST(Mlx5, AQpCarriesDataOnceItsPsnsKeepAdvancingWithoutTimeouts) {
+  const auto proofs = [](std::vector<std::uint32_t> packets, const PortCounters& increases = {}) {
+    WrittenDevice device(kMlx5New);
+    device.add_qps(1, IBV_QPS_RTS);
+    device.listed[0].send_psn = 0xffff00;
+    device.watcher.await_data(2);
+    std::vector<TrafficSeen> seen;
+    packets.resize(40, packets.back());
+    for (const std::uint32_t count : packets) {
+      device.listed[0].send_psn = (device.listed[0].send_psn + count) % (1U << 24U);
+      device.look(increases);
+      std::ranges::copy(device.yielded<TrafficSeen>(), std::back_inserter(seen));
+    }
+    EXPECT_LE(device.queries[Query::qp], 31U) << "it is followed for a minute at most";
+    return seen;
+  };
+  EXPECT_THAT(proofs({1000}), ElementsAre(TrafficSeen{3, 2}));
+  EXPECT_THAT(proofs({2}), IsEmpty()) << "keepalives";
+  EXPECT_THAT(proofs({0, 1000, 0}), IsEmpty()) << "one window, and no acknowledgement";
+  EXPECT_THAT(proofs({1000}, {{"local_ack_timeout_err", 1}}), IsEmpty()) << "retries";
+}
+
 TEST(Mlx5, ClosingAndRetransmittingAreNoFailuresAndCostNoDump) {
   WrittenDevice device(kMlx5New);
   EXPECT_THAT(device.look({{"req_cqe_error", 500},

@@ -163,11 +163,11 @@ TEST_F(Verdict, ARequestThatMeetsAClosingListenerIsNoFaultOfTheSetUp) {
   };
   feed({.time = seconds(1), .origin = Origin::tracefs, .tid = 7, .source = "192.0.2.1:7471", .payload = IdDestroyed{}});
   kernel_refuses(1.001);
-  EXPECT_EQ(of_kind(FindingKind::rejected).at(0).subject.source, "192.0.2.1:7471");
+  EXPECT_EQ(of_kind(FindingKind::rejected).at(0).source.text(), "192.0.2.1:7471");
   EXPECT_THAT(opened, IsEmpty());
   feed({.time = seconds(1.1), .origin = Origin::tracefs, .tid = 8, .source = "192.0.2.1:80", .payload = IdDestroyed{}});
   kernel_refuses(1.101);
-  EXPECT_EQ(of_kind(FindingKind::rejected).at(1).subject.source, "0.0.0.0:0") << "it may have met either";
+  EXPECT_EQ(of_kind(FindingKind::rejected).at(1).source.text(), "0.0.0.0:0") << "it may have met either";
   kernel_refuses(5);
   EXPECT_THAT(lasting(), ElementsAre("refused_by_kernel"));
 }
@@ -262,7 +262,8 @@ TEST_F(Verdict, ALinkThatIsDownExplainsSilenceUntilItHasBeenTriedAgain) {
 TEST_F(Verdict, ALinkThatGoesDownNamesItsUsersAtOnce) {
   request_leaves(1, 1);
   feed(link(2, AsyncEvent::port_err));
-  EXPECT_THAT(opened.at(0).owners, ElementsAre(testing::Pair(analyzer.snapshot().pending.at(0).subject.owner(), 0)));
+  EXPECT_THAT(opened.at(0).owners,
+              ElementsAre(testing::Pair(analyzer.snapshot().pending.at(0).subject.owner.text(), 0)));
 }
 
 TEST_F(Verdict, ALinkThatGoesDownDoesNotExplainWhatFailedBefore) {
@@ -352,7 +353,7 @@ TEST_F(Verdict, AnAddressErrorNamesItsCallerAndItsSide) {
     feed(last);
     return of_kind(FindingKind::addr_error).back();
   };
-  EXPECT_EQ(resolve(1, 1, "192.0.2.77", CmEventRaised{CmEvent::addr_error, -ETIMEDOUT}).subject.owner(), "app[7]");
+  EXPECT_EQ(resolve(1, 1, "192.0.2.77", CmEventRaised{CmEvent::addr_error, -ETIMEDOUT}).fact.owner.text(), "app[7]");
   EXPECT_THAT(lasting(), ElementsAre("no_neighbour"));
   EXPECT_THAT(resolve(4, 2, "192.0.2.77", IdDestroyed{}).reason, HasSubstr("destroyed while"));
   EXPECT_THAT(lasting(), ElementsAre("no_neighbour"));
@@ -392,7 +393,7 @@ TEST_F(Verdict, AStuckDestroyKeepsItsOwnerAcrossAGap) {
   for (int second = 15; second < 200; ++second) feed(tick(second));
   const auto stuck = analyzer.snapshot().stuck;
   ASSERT_EQ(stuck.size(), 1U);
-  EXPECT_EQ(std::pair(stuck[0].subject.owner(), stuck[0].timeouts),
+  EXPECT_EQ(std::pair(stuck[0].subject.owner.text(), stuck[0].timeouts),
             std::pair(std::string("app[7]"), std::uint64_t{19}));
   EXPECT_EQ(sum(Metric::incidents), 1);
 }
@@ -414,7 +415,8 @@ TEST_F(Verdict, AStuckDestroyKeepsItsOwnerWhenANewProbeGivesItsIdAnotherName) {
   feed(from_kprobe(21.2, CmDestroyTimedOut{.object = 0xb}));
   const auto stuck = analyzer.snapshot().stuck;
   ASSERT_EQ(stuck.size(), 1U);
-  EXPECT_EQ(std::pair(stuck[0].subject.owner(), stuck[0].timeouts), std::pair(std::string("app[7]"), std::uint64_t{2}));
+  EXPECT_EQ(std::pair(stuck[0].subject.owner.text(), stuck[0].timeouts),
+            std::pair(std::string("app[7]"), std::uint64_t{2}));
   // Within one run of the probe, another name is another id.
   feed(from_kprobe(40, CmDestroyTimedOut{.object = 0xc}));
   EXPECT_EQ(analyzer.snapshot().stuck.at(0).timeouts, 1U);
@@ -485,7 +487,7 @@ TEST(FaultLog, AccountsForEachEffectOnce) {
   std::uint64_t accounted = 0;
   std::size_t lines = 0;
   for (int second = 0; second < 3600; second += 10) {
-    accounted += log.folds({.kind = FindingKind::unreachable, .fault = 4}) ? 0 : 1;
+    accounted += log.folds({.kind = FindingKind::unreachable, .fact = {.fault = 4}}) ? 0 : 1;
     for (const LogEntry& summary : log.summaries(second * kSecond, 0)) {
       accounted += folded_in(summary);
       ++lines;

@@ -1,7 +1,7 @@
 unit_sources = files(
   'act_test.cpp',
   'analyzer_test.cpp',
-  'connection_join_test.cpp',
+  'attempt_pairs_test.cpp',
   'diagnosis_test.cpp',
   'dialect_test.cpp',
   'identity_test.cpp',

@@ -1,7 +1,7 @@
 // Which ports that go down are faults, on hosts with SR-IOV and switchdev.
 #include <gmock/gmock.h>
 
-#include "agent/sources/links/port_poller.h"
+#include "agent/sources/links/port_reader.h"
 #include "tests/unit/file_tree.h"
 #include "tests/unit/stories.h"
 

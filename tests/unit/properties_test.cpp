@@ -119,13 +119,13 @@ RC_GTEST_PROP(Limiter, PrintedPlusSuppressedIsEverything, ()) {
   for (int left = below(300); left > 0; --left) {
     close(now += below(400) * kMillisecond);
     const Finding finding{.kind = static_cast<FindingKind>(below(3)),
-                          .count = 1 + static_cast<std::uint64_t>(below(3))};
+                          .fact = {.count = 1 + static_cast<std::uint64_t>(below(3))}};
     const bool first_of_its_kind = !sent.contains(finding.kind);
-    sent[finding.kind] += finding.count;
+    sent[finding.kind] += finding.count();
     const bool printed = limiter.admit(finding, now);
     RC_ASSERT(printed || !first_of_its_kind);
     if (!printed) continue;
-    accounted[finding.kind] += finding.count;
+    accounted[finding.kind] += finding.count();
     RC_ASSERT(++lines[finding.kind] <= burst * static_cast<std::size_t>(1 + now / (5 * kSecond)));
   }
   close(kLatestTime);

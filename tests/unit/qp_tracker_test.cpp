@@ -1,7 +1,7 @@
 // Races and devices that the lab cannot make to order.
 #include <gmock/gmock.h>
 
-#include "agent/report/qp_join.h"
+#include "agent/report/qp_pairs.h"
 #include "tests/unit/stories.h"
 
 namespace cmwatch {
@@ -64,8 +64,8 @@ class Qps : public testing::Test, public RecordedAnalysis {
   std::vector<std::string> blamed() const {
     std::vector<std::string> lines;
     for (const Finding& f : of_kind(FindingKind::qp_failed)) {
-      lines.push_back(std::to_string(f.count) + " " + f.cause + " " + f.subject.owner() + " > " +
-                      f.subject.destination + (f.inferred ? " ?" : ""));
+      lines.push_back(std::to_string(f.count()) + " " + f.cause + " " + f.fact.owner.text() + " > " +
+                      f.destination.text() + (f.fact.grade == Grade::inferred ? " ?" : ""));
     }
     return lines;
   }
@@ -185,8 +185,8 @@ TEST_F(Qps, AFatalEventNamesItsOwnJobAndCountsOnceWithOrWithoutACounter) {
   pass(26);
   const auto errors = of_kind(FindingKind::qp_error);
   ASSERT_EQ(errors.size(), 2);
-  EXPECT_EQ(errors[0].subject.workload + errors[0].subject.destination, "slurm:2192.0.2.3");
-  EXPECT_EQ(errors[1].subject.workload + errors[1].subject.destination, "slurm:1192.0.2.2");
+  EXPECT_EQ(errors[0].fact.owner.workload.text() + errors[0].destination.text(), "slurm:2192.0.2.3");
+  EXPECT_EQ(errors[1].fact.owner.workload.text() + errors[1].destination.text(), "slurm:1192.0.2.2");
   EXPECT_THAT(blamed(), ElementsAre("1 retry_exceeded app[8] slurm:2 > 192.0.2.3"));
   EXPECT_EQ(sum(Metric::qp_failures, {"hca", "retry_exceeded"}), 1);
   EXPECT_EQ(sum(Metric::qp_failures, {"hca", "other"}), 1);
@@ -247,28 +247,52 @@ TEST_F(FewQps, AFullTableSaysSo) {
   EXPECT_EQ(sum(Metric::coverage, {"qps"}), 1);
 }
 
-TEST(QpJoin, EqualNumbersAloneJoinNothing) {
-  const std::string a = "a", b = "b", c = "c";
-  const auto end = [](const char* source, const char* destination, const char* job,
-                      std::optional<QpFailure> failure = {}) {
-    return QpEnd{
-        {.source = source, .destination = destination, .pid = 1, .process = "app", .workload = job}, 17, 17, failure};
+TEST(QpPairs, EqualNumbersAloneJoinNothing) {
+  std::deque<Fact> facts;
+  const auto add = [&](FactKind kind, const char* host, const char* source, const char* peer, const char* job) {
+    Fact& fact = facts.emplace_back(fact_about(kind, {source, peer, "hca", 0, {.pid = 1, .workload = job}}, kSecond));
+    fact.host = host;
+    fact.qps = std::make_shared<QpList>(QpList{{{fact.owner, {{fact.peer, 17, 17}}}}, true});
+    if (kind == FactKind::retries_exceeded) fact.detail = QpFailure::retry_exceeded;
   };
-  QpJoin join;
-  join.add(c, end("10.0.0.3", "10.0.0.4", "slurm:1"));
-  join.add(a, end("10.0.0.1", "10.0.0.2", "slurm:1", QpFailure::retry_exceeded));
-  EXPECT_THAT(join.joined(), IsEmpty());
-  join.add(b, end("10.0.0.2", "10.0.0.1", "slurm:1"));
-  EXPECT_EQ(join.joined().at(0).other.host, "b");
+  const auto other_hosts = [&] {
+    std::vector<const Fact*> all;
+    for (const Fact& fact : facts) all.push_back(&fact);
+    std::vector<std::string> hosts;
+    for (const JoinedQps& pair : failed_qp_pairs(Placed(all), {})) hosts.push_back(pair.other.host);
+    return hosts;
+  };
+  add(FactKind::connected_with, "c", "10.0.0.3", "10.0.0.4", "slurm:1");
+  add(FactKind::retries_exceeded, "a", "10.0.0.1", "10.0.0.2", "slurm:1");
+  EXPECT_THAT(other_hosts(), IsEmpty());
+  add(FactKind::connected_with, "b", "10.0.0.2", "10.0.0.1", "slurm:1");
+  EXPECT_THAT(other_hosts(), ElementsAre("b"));
 
-  QpJoin without_addresses;
-  without_addresses.add(c, end("", "", "slurm:2"));
-  without_addresses.add(b, end("", "", "slurm:1"));
-  without_addresses.add(a, end("", "", "slurm:1", QpFailure::other));
-  EXPECT_EQ(without_addresses.joined().at(0).other.host, "b");
-  without_addresses.add(c, end("", "", "slurm:1"));
-  without_addresses.add(a, end("", "", "slurm:1", QpFailure::other));
-  EXPECT_EQ(without_addresses.joined().at(0).count, 1);
+  facts.clear();
+  add(FactKind::has_qps, "c", "", "", "slurm:2");
+  add(FactKind::has_qps, "b", "", "", "slurm:1");
+  add(FactKind::retries_exceeded, "a", "", "", "slurm:1");
+  EXPECT_THAT(other_hosts(), ElementsAre("b"));
+  add(FactKind::has_qps, "d", "", "", "slurm:1");
+  EXPECT_THAT(other_hosts(), IsEmpty());
+}
+
+TEST_F(Qps, OnlyDataToThatPeerEndsItsExceededRetries) {
+  connect(1, 5, "slurm:1");
+  rise(3, 1);
+  dump(3.1, {5});
+  connect(5, 6, "slurm:2");
+  connect(5, 7, "slurm:2", kOtherPeer);
+  asked(10, TrafficSeen{kIndex});
+  asked(11, TrafficSeen{kIndex, 7});
+  pass(15);
+  ASSERT_EQ(opened.size(), 1U);
+  EXPECT_THAT(ended, IsEmpty());
+  asked(16, TrafficSeen{kIndex, 6});
+  pass(20);
+  ASSERT_EQ(ended.size(), 1U);
+  EXPECT_EQ(std::tuple(ended[0].cause, ended[0].state, ended[0].end),
+            std::tuple(FaultCause::retry_exceeded, FaultState::over, seconds(16)));
 }
 
 TEST_F(Qps, AMoveThatTimesOutAndThenSucceedsIsNoFailure) {
@@ -308,7 +332,7 @@ TEST_F(Qps, ADevxQpOutlivesAnInventoryThatCannotListItAndIsNamedWhenItEnds) {
   rise(5, 1);
   dump(5.1, {});
   pass(10);
-  EXPECT_EQ(of_kind(FindingKind::qp_failed).at(0).subject.destination, kPeer);
+  EXPECT_EQ(of_kind(FindingKind::qp_failed).at(0).destination.text(), kPeer);
 }
 
 TEST_F(Qps, AHostWithQpsSaysWhenItCannotSeeThem) {

@@ -25,7 +25,8 @@ TEST_F(Unsent, AreEffectsOfAStallThatIsKnownOnlyAfterThem) {
   ASSERT_EQ(opened.size(), 1U);
   EXPECT_EQ(opened[0].cause, FaultCause::sends_stuck);
   EXPECT_THAT(of_kind(FindingKind::abandoned),
-              testing::AllOf(testing::SizeIs(10), testing::Each(testing::Field(&Finding::fault, opened[0].id))));
+              testing::AllOf(testing::SizeIs(10), testing::Each(testing::Field(
+                                                      &Finding::fact, testing::Field(&Fact::fault, opened[0].id)))));
 }
 
 TEST_F(Unsent, AreToldWithoutBlameOfThePeerIfTheQueueMovesAgain) {

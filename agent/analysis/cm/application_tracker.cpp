@@ -44,7 +44,7 @@ ApplicationTracker::Entry* ApplicationTracker::find(const Event& event) {
   lifecycle_.check_stall(known->second);
   Subject& subject = known->second.subject;
   const bool gained_names = subject.device.empty() ? !event.device.empty() : event.is<StepDone>();
-  if (gained_names && (subject.source != event.source || subject.device != event.device)) {
+  if (gained_names && (subject.source != event.source || subject.device != device_name_of(event))) {
     Subject now = connection_of(event);
     subject.source = std::move(now.source);
     subject.destination = std::move(now.destination);
@@ -160,10 +160,9 @@ void ApplicationTracker::connect(const Event& event, const AttemptEnded& ended) 
   const bool refused =
       ended.outcome == Outcome::rejected || (ended.outcome == Outcome::abandoned && ended.side == Side::passive);
   if (refused && !explanation.empty() && !lifecycle_.counts(entry) && ledger_.admits(entry.subject)) {
-    ledger_.report({.kind = FindingKind::reject_explained,
-                    .subject = entry.subject,
-                    .cause = std::string(name(entry.failed_call)),
-                    .reason = explanation});
+    ledger_.notify(
+        entry.subject,
+        {.kind = FindingKind::reject_explained, .cause = std::string(name(entry.failed_call)), .reason = explanation});
   }
 }
 
@@ -181,14 +180,17 @@ void ApplicationTracker::call(const Event& event, const CallReturned& returned, 
   const bool reported_as_stuck = returned.call == Call::destroy_id && returned.wall >= kDestroyTimeoutPeriod;
   if (returned.error != 0) {
     if (counts) ledger_.metrics().add(Metric::call_failures, {device, name(returned.call)});
-    ledger_.report({.kind = FindingKind::call_failed,
-                    .subject = subject,
-                    .about = call_name(returned.call),
-                    .cause = std::string(name(returned.call)),
-                    .reason = describe_errno(returned.error)});
+    ledger_.report(
+        FactKind::device_symptom, subject,
+        {.kind = FindingKind::call_failed,
+         .about = call_name(returned.call),
+         .cause = std::string(name(returned.call)),
+         .reason = describe_errno(returned.error),
+         .next_check =
+             returned.call == Call::create_qp ? "check the QP's sizes against the device, and `ulimit -l`" : ""});
   } else if (returned.wall >= ledger_.options().slow_call && !reported_as_stuck) {
-    ledger_.report({.kind = FindingKind::slow_call,
-                    .subject = subject,
+    ledger_.report(FactKind::device_symptom, subject,
+                   {.kind = FindingKind::slow_call,
                     .about = call_name(returned.call),
                     .cause = std::string(name(returned.call)),
                     .reason = format_duration(returned.wall) + " wall, " + format_duration(returned.cpu) + " CPU, " +

@@ -10,19 +10,19 @@ bool Departures::posts_are_hidden() const {
          !authority.now(Source::tracefs, ability::kSendPosts);
 }
 
-void Departures::completed(const std::string& device) {
+void Departures::completed(const Name& device) {
   if (posts_are_hidden()) sent_[ledger_.labels().known_device(device)] = {ledger_.time()};
 }
 
 // A device that has never completed a CM message may be iWARP's, which sends none.
-void Departures::requested(const std::string& device) {
+void Departures::requested(const Name& device) {
   if (sent_.empty()) return;
   if (const auto sent = sent_.find(ledger_.labels().known_device(device)); sent != sent_.end())
     sent->second.next_request = std::min(sent->second.next_request, ledger_.time());
 }
 
 // A device that works has completed the request, and its retry if that is overdue.
-bool Departures::may_not_have_left(const std::string& device, Nanos asked) const {
+bool Departures::may_not_have_left(const Name& device, Nanos asked) const {
   constexpr Nanos kEarliestRetry = 4 * kSecond;
   if (!posts_are_hidden()) return false;
   const auto sent = sent_.find(ledger_.labels().known_device(device));
@@ -30,7 +30,7 @@ bool Departures::may_not_have_left(const std::string& device, Nanos asked) const
   return sent == sent_.end() || sent->second.time < asked + (retry_overdue ? kEarliestRetry : 0);
 }
 
-std::optional<Nanos> Departures::overdue_since(const std::string& device) const {
+std::optional<Nanos> Departures::overdue_since(const Name& device) const {
   const auto sent = sent_.find(ledger_.labels().known_device(device));
   const bool is_overdue =
       posts_are_hidden() && sent != sent_.end() && sent->second.next_request <= ledger_.time() - kSendStall;
@@ -51,13 +51,13 @@ void Departures::waits(const Subject& subject, Nanos asked) {
 void Departures::report_later(Finding abandoned) {
   constexpr std::size_t kMaxHeld = 4096;
   if (ledger_.replaying() || abandoned_.size() >= kMaxHeld) return ledger_.report(std::move(abandoned));
-  abandoned.time = ledger_.time();
+
   abandoned.origin = Origin::tracefs;
   abandoned_.push_back(std::move(abandoned));
 }
 
 void Departures::report_due(Nanos now) {
-  for (; !abandoned_.empty() && now - abandoned_.front().time >= kSendStall; abandoned_.pop_front())
+  for (; !abandoned_.empty() && now - abandoned_.front().time() >= kSendStall; abandoned_.pop_front())
     ledger_.report(std::move(abandoned_.front()));
 }
 

@@ -15,13 +15,13 @@ class Departures {
  public:
   explicit Departures(Ledger& ledger) : ledger_(ledger) {}
 
-  void completed(const std::string& device);
-  void requested(const std::string& device);
+  void completed(const Name& device);
+  void requested(const Name& device);
   void forget() { sent_.clear(); }
   // The request has had no answer since `asked`. States that sends are overdue, if they are.
   void waits(const Subject& subject, Nanos asked);
   // Whether its silence then says nothing of the peer.
-  bool is_in_doubt(const std::string& device, Nanos asked) const {
+  bool is_in_doubt(const Name& device, Nanos asked) const {
     return may_not_have_left(device, asked) || overdue_since(device);
   }
   // Reports an attempt that was given up before its request had left, once a stall of the sends would be known.
@@ -36,8 +36,8 @@ class Departures {
   };
 
   bool posts_are_hidden() const;
-  bool may_not_have_left(const std::string& device, Nanos asked) const;
-  std::optional<Nanos> overdue_since(const std::string& device) const;
+  bool may_not_have_left(const Name& device, Nanos asked) const;
+  std::optional<Nanos> overdue_since(const Name& device) const;
 
   Ledger& ledger_;
   std::map<std::string_view, Sent> sent_;  // the last, by device label

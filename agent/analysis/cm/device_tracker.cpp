@@ -38,21 +38,21 @@ void DeviceTracker::consume(const Event& event) {
       [&](const CmCounter& sample) { counter(event, sample); },
       [&](const LoggedRemoval& removal) {
         if (ledger_.authority().at(Source::tracefs, event.time)) return;
-        count_removal(
-            {.destination = subject.destination, .device = subject.device, .process = printable(removal.module)},
-            "the kernel log says so");
+        count_removal({.destination = subject.destination,
+                       .device = subject.device,
+                       .owner = {.process = printable(removal.module)}},
+                      "the kernel log says so");
       },
       [&](const RemovalHeld& held) {
         if (!ledger_.admits(subject)) return;
-        ledger_.report({.kind = FindingKind::removal_held,
-                        .subject = subject,
-                        .cause = "device_open",
-                        .reason = "after " + format_duration(held.waited) + " the device is still open in " +
-                                  printable(held.holders, 1024)});
+        ledger_.notify(subject, {.kind = FindingKind::removal_held,
+                                 .cause = "device_open",
+                                 .reason = "after " + format_duration(held.waited) + " the device is still open in " +
+                                           printable(held.holders, 1024)});
       });
 }
 
-void DeviceTracker::list_gids(const std::string& device, const GidsListed& listed) {
+void DeviceTracker::list_gids(const Name& device, const GidsListed& listed) {
   DeviceRegistry::Present* present = ledger_.known_devices().find(device);
   if (present == nullptr) return;
   std::erase_if(present->gids, [&](const auto& item) { return item.first.first == listed.port; });
@@ -63,7 +63,7 @@ void DeviceTracker::list_gids(const std::string& device, const GidsListed& liste
     const Address address = Address::of(line);
     if (!index || !type || !address.is_ip()) continue;
     present->gids[{listed.port, *index}] = {*type, address.text()};
-    ledger_.writer().note(FactKind::has_address, {.source = address.with_port(1), .device = device});
+    ledger_.writer().note(FactKind::has_address, {.source = {address, 0}, .device = device});
   }
 }
 
@@ -72,25 +72,21 @@ void DeviceTracker::count_removal(const Subject& subject, std::string reason) {
   removed_at_[device] = ledger_.time();
   if (!ledger_.admits(subject)) return;
   ledger_.metrics().add(Metric::device_removals, {device});
-  ledger_.report({.kind = FindingKind::device_removed,
-                  .subject = subject,
-                  .cause = "device_removed",
-                  .reason = std::move(reason)});
+  ledger_.notify(subject,
+                 {.kind = FindingKind::device_removed, .cause = "device_removed", .reason = std::move(reason)});
 }
 
 void DeviceTracker::removed_in_kernel(const Event& event, std::size_t ids, std::size_t listeners, bool moved) {
   std::string reason = "it hit " + counted(ids + listeners, "id") + " (" + counted(listeners, "listener") + ")";
   if (moved) {
-    removed_at_[ledger_.labels().device(connection_of(event).device)] = ledger_.time();
+    removed_at_[ledger_.labels().device(device_name_of(event))] = ledger_.time();
     if (ledger_.admits(connection_of(event))) {
-      ledger_.report({.kind = FindingKind::device_moved,
-                      .subject = connection_of(event),
-                      .cause = "netns",
-                      .reason = std::move(reason)});
+      ledger_.notify(connection_of(event),
+                     {.kind = FindingKind::device_moved, .cause = "netns", .reason = std::move(reason)});
     }
     return;
   }
-  if (!event.process.empty()) reason += "; removed by " + owned_connection_of(event).owner();
+  if (!event.process.empty()) reason += "; removed by " + owner_of(event).text();
   count_removal(connection_of(event), std::move(reason));
 }
 
@@ -101,17 +97,18 @@ void DeviceTracker::removed_under_application(const Subject& subject, std::optio
   if (last == removed_at_.end() || began > last->second) count_removal(subject, "this id was the first to be told");
 }
 
-void DeviceTracker::qp_event(const Event& event, const QpEvent& qp, Subject subject, bool qp_has_failed) {
+void DeviceTracker::qp_event(const Event& event, const QpEvent& qp, const Subject& subject, bool qp_has_failed) {
   const std::string cause(name(qp.type));
   if (event.from_application() && ledger_.authority().at(Source::kprobe, event.time, ability::kQpEvents)) {
     const auto twin = std::find_if(ownerless_.begin(), ownerless_.end(), [&](const Ownerless& held) {
-      const Finding& f = held.finding;
-      return f.cause == cause && (f.subject.device.empty() || f.subject.device == subject.device) &&
-             (held.qp == 0 || held.qp == qp.qp);
+      const Name& device = held.finding.fact.device;
+      return held.type == qp.type && (device.empty() || device == subject.device) && (held.qp == 0 || held.qp == qp.qp);
     });
     if (twin == ownerless_.end()) return;
-    twin->finding.subject = std::move(subject);
-    ledger_.report(std::move(twin->finding));
+    Finding owned = ledger_.finding(twin->finding.fact.kind, subject, twin->finding);
+    owned.origin = twin->finding.origin;
+    owned.fact.begin = owned.fact.known = owned.fact.last = twin->finding.time();
+    ledger_.report(std::move(owned));
     ownerless_.erase(twin);
     return;
   }
@@ -120,26 +117,27 @@ void DeviceTracker::qp_event(const Event& event, const QpEvent& qp, Subject subj
   // A driver may say so two or three times, and a QP's failure has a line of its own.
   if (qp.type == AsyncEvent::qp_last_wqe_reached && qp.qp > 0) {
     if (qp_has_failed) return;
-    Nanos& told = last_wqe_told_.at(std::hash<std::string>()(subject.device) + qp.qp);
+    Nanos& told = last_wqe_told_.at(subject.device.hash() << 32U | qp.qp);
     if (const Nanos before = std::exchange(told, event.time); before != 0 && event.time - before < kMinute) return;
   }
-  Finding finding{.time = event.time,
-                  .kind = is_fatal(qp.type) ? FindingKind::qp_error : FindingKind::qp_event,
-                  .origin = event.origin,
-                  .subject = std::move(subject),
-                  .cause = cause,
-                  .reason = cause + (qp.qp > 0 ? " on QP " + std::to_string(qp.qp) : "")};
+  Finding finding = ledger_.finding(is_fatal(qp.type) ? FactKind::device_symptom : FactKind::notice, subject,
+                                    {.kind = is_fatal(qp.type) ? FindingKind::qp_error : FindingKind::qp_event,
+                                     .cause = cause,
+                                     .reason = cause + (qp.qp > 0 ? " on QP " + std::to_string(qp.qp) : "")});
+  if (qp.type == AsyncEvent::qp_access_err)
+    finding.next_check = "the peer used a bad key or address: check memory registration";
+  if (qp.type == AsyncEvent::qp_req_err) finding.next_check = "the peer sent an invalid request: check its application";
   // If the table of QPs cannot tell whose it is, a traced application will, a moment later.
-  if (event.origin == Origin::kprobe && finding.subject.pid == 0 && ledger_.authority().now(Source::lttng) &&
+  if (event.origin == Origin::kprobe && finding.fact.owner.pid == 0 && ledger_.authority().now(Source::lttng) &&
       ownerless_.size() < kMaxOwnerless) {
-    ownerless_.push_back({qp.qp, std::move(finding)});
+    ownerless_.push_back({qp.qp, qp.type, std::move(finding)});
   } else {
     ledger_.report(std::move(finding));
   }
 }
 
 void DeviceTracker::release_findings(Nanos time) {
-  for (; !ownerless_.empty() && ownerless_.front().finding.time < time; ownerless_.pop_front()) {
+  for (; !ownerless_.empty() && ownerless_.front().finding.time() < time; ownerless_.pop_front()) {
     ledger_.report(std::move(ownerless_.front().finding));
   }
 }
@@ -156,7 +154,7 @@ void DeviceTracker::inline_sizes(const InlineSizes& agreed, const Subject& subje
 }
 
 // The kernel's counters go with the device, and would be summed twice under two names.
-void DeviceTracker::renamed(const std::string& from) {
+void DeviceTracker::renamed(const Name& from) {
   for (const CounterGroup group : all<CounterGroup>()) ledger_.metrics().erase(metric_of(group), Label::device, from);
 }
 
@@ -184,8 +182,8 @@ void DeviceTracker::counter(const Event& event, const CmCounter& sample) {
   if (retries.in_window < kRetriesInAStorm || (retries.reported && event.time - *retries.reported < 5 * kMinute))
     return;
   retries.reported = event.time;
-  ledger_.report({.kind = FindingKind::retry_storm,
-                  .subject = subject,
+  ledger_.report(FactKind::peer_symptom, subject,
+                 {.kind = FindingKind::retry_storm,
                   .cause = "retries",
                   .reason = counted(static_cast<std::uint64_t>(retries.in_window), "message") +
                             " had to be sent again within a minute, lately " + std::string(name(sample.message))});
@@ -193,7 +191,7 @@ void DeviceTracker::counter(const Event& event, const CmCounter& sample) {
 
 void DeviceTracker::describe(Snapshot& snapshot) const {
   for (const auto& [device, present] : ledger_.known_devices().present()) {
-    if (ledger_.labels().known_device(device) != device) continue;
+    if (ledger_.labels().known_device(device) != device.text()) continue;
     snapshot.metrics.set(Metric::device_info, {device, present.firmware}, 1);
     std::set<std::string_view> addresses;
     for (const auto& [place, gid] : present.gids) {

@@ -16,10 +16,10 @@ class DeviceTracker {
 
   void consume(const Event& event);
   void removed_in_kernel(const Event& event, std::size_t ids, std::size_t listeners, bool moved);
-  void renamed(const std::string& from);
+  void renamed(const Name& from);
   // Each id of each process reports the same removal; an id that began after the last one shows a new one.
   void removed_under_application(const Subject& subject, std::optional<Nanos> id_began);
-  void qp_event(const Event& event, const QpEvent& qp, Subject subject, bool qp_has_failed = false);
+  void qp_event(const Event& event, const QpEvent& qp, const Subject& subject, bool qp_has_failed = false);
   void inline_sizes(const InlineSizes& agreed, const Subject& subject);
   // Reports the QP events that have waited for their owner since before `time`.
   void release_findings(Nanos time);
@@ -29,6 +29,7 @@ class DeviceTracker {
  private:
   struct Ownerless {
     std::uint32_t qp;  // 0: unknown
+    AsyncEvent type;
     Finding finding;
   };
   struct Retries {
@@ -37,7 +38,7 @@ class DeviceTracker {
     std::optional<Nanos> reported;
   };
 
-  void list_gids(const std::string& device, const GidsListed& listed);
+  void list_gids(const Name& device, const GidsListed& listed);
   void count_removal(const Subject& subject, std::string reason);
   void counter(const Event& event, const CmCounter& sample);
 

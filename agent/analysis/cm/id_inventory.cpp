@@ -43,14 +43,14 @@ void IdInventory::on_dump_began(const Event& event) {
 }
 
 void IdInventory::on_device_listed(const Event& event) {
-  if (dump_.devices.size() < DeviceRegistry::kMaxDevices) dump_.devices.insert(connection_of(event).device);
+  if (dump_.devices.size() < DeviceRegistry::kMaxDevices) dump_.devices.insert(device_name_of(event));
 }
 
 void IdInventory::on_listed(const Event& event, const IdListed& listed) {
   if (!ledger_.authority().now(Source::tracefs)) return;
   const bool no_addresses = event.source.empty() && event.destination.empty();
   if (no_addresses ? listed.state == IdState::listening : event.destination.empty()) return listeners_.listed(event);
-  const std::string device = connection_of(event).device;
+  const Name device = device_name_of(event);
   KernelId* id = registry_.find(event, [&](const KernelId& twin) { return twin.subject.device == device; });
   if (id != nullptr && id->subject.device != device && id->seen == event.time) id = nullptr;  // its twin, in this dump
   if (id != nullptr && ids_.is_doubted(*id) && id->qp != 0 && listed.qp != 0 && id->qp != listed.qp) {  // another life
@@ -91,8 +91,9 @@ void IdInventory::on_listed(const Event& event, const IdListed& listed) {
   registry_.set_qp(*id, listed.qp);
   const bool kernel_consumer = event.pid == 0 && !event.process.empty();
   // The kernel probe may have seen a mount that the agent cannot.
-  const bool adds_nothing = id->kernel_consumer && id->subject.process == event.process && event.workload.empty();
-  if ((kernel_consumer && !adds_nothing) || id->subject.process.empty()) set_owner(id->subject, event);
+  const bool adds_nothing =
+      id->kernel_consumer && id->subject.owner.process == event.process.text() && event.workload.empty();
+  if ((kernel_consumer && !adds_nothing) || id->subject.owner.process.empty()) id->subject.owner = owner_of(event);
   id->kernel_consumer = id->kernel_consumer || kernel_consumer;
 }
 
@@ -100,7 +101,7 @@ void IdInventory::on_listed(const Event& event, const IdListed& listed) {
 void IdInventory::drop_unlisted() {
   if (!dump_.unchecked || ledger_.time() - dump_.time <= kDumpGrace) return;
   dump_.unchecked = false;
-  const auto covered = [&](const std::string& device) { return !exclusive_ || dump_.devices.contains(device); };
+  const auto covered = [&](const Name& device) { return !exclusive_ || dump_.devices.contains(device); };
   const auto gone = registry_.erase_if([&](KernelId& id) {
     // An id without a device is in no dump.
     const bool expected = id.subject.device.empty() ? ids_.is_doubted(id) : covered(id.subject.device);

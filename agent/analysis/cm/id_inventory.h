@@ -26,7 +26,7 @@ class IdInventory {
   struct Dump {
     Nanos time = 0;
     bool unchecked = false;
-    std::set<std::string> devices{};
+    std::set<Name> devices{};
     std::unordered_set<std::uint64_t> destroyed_since{};
   };
 

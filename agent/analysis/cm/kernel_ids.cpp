@@ -5,8 +5,8 @@ namespace cmwatch {
 KernelId& KernelIds::begin(const Event& event, IdState state, Side side) {
   Subject subject = connection_of(event);
   if (subject.device.empty()) {
-    const std::string* hint = has_no_addresses(event) ? &last_device_without_addresses_
-                                                      : device_by_address_.find(event.source.without_port());
+    const Name* hint = has_no_addresses(event) ? &last_device_without_addresses_
+                                               : device_by_address_.find(event.source.without_port());
     if (hint != nullptr) subject.device = *hint;
   }
   KernelId& id = registry_.add(event);
@@ -64,7 +64,7 @@ IdRef KernelIds::take_sender(const Event& event, std::uint32_t device_index, std
   id->subject.port = port;
   id->message_posted = true;
   DeviceRegistry& devices = ledger_.known_devices();
-  const std::string& device = devices.name_of(device_index);
+  const Name& device = devices.name_of(device_index);
   if (device.empty() && !id->subject.device.empty()) {
     devices.name_index(device_index, id->subject.device);  // saved text has no dump
   } else if (!device.empty() && id->subject.device != device) {
@@ -111,7 +111,7 @@ void KernelIds::check_stalls() {
   }
 }
 
-void KernelIds::rename_device(const std::string& from, const std::string& to) {
+void KernelIds::rename_device(const Name& from, const Name& to) {
   registry_.erase_if([&](KernelId& id) {
     if (id.subject.device != from) return false;
     id.subject.device = to;
@@ -122,7 +122,7 @@ void KernelIds::rename_device(const std::string& from, const std::string& to) {
   forget_addresses_of(from);
 }
 
-void KernelIds::forget_addresses_of(const std::string& device) {
+void KernelIds::forget_addresses_of(const Name& device) {
   device_by_address_.erase_if([&](const auto& hint) { return hint.second == device; });
 }
 

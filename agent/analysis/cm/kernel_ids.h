@@ -44,8 +44,8 @@ class KernelIds {
   void message_left(IdRef ref, Message message, std::optional<Nanos> unanswered_since);
   std::optional<Subject> subject_of(IdRef ref);
 
-  void rename_device(const std::string& from, const std::string& to);
-  void forget_addresses_of(const std::string& device);
+  void rename_device(const Name& from, const Name& to);
+  void forget_addresses_of(const Name& device);
   void clear();
   bool any_seen() const { return any_seen_; }
   bool waits_for_time() const { return !unanswered_.empty(); }
@@ -61,8 +61,8 @@ class KernelIds {
   IdRegistry registry_{ledger_};
   Listeners listeners_{ledger_};
   ThreadHints threads_{ledger_};
-  RecentMap<SocketAddress, std::string, 2048> device_by_address_;
-  std::string last_device_without_addresses_;
+  RecentMap<SocketAddress, Name, 2048> device_by_address_;
+  Name last_device_without_addresses_;
   std::deque<IdDue> unanswered_;  // in the order of their requests
   std::uint32_t epoch_ = 0;
   bool any_seen_ = false;

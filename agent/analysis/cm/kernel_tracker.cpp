@@ -2,7 +2,6 @@
 
 #include <cerrno>
 
-#include "probes/events/address.h"
 #include "probes/events/status.h"
 #include "probes/events/text.h"
 
@@ -54,7 +53,7 @@ KernelId& KernelTracker::born(const Event& event, Side side) {
   }
   KernelId& id = ids_.begin(event, IdState::idle, side);
   id.seen = seen;
-  copy_owner(id.subject, known);
+  id.subject.owner = known.owner;
   if (!known.device.empty()) id.subject.device = known.device;
   if (attached) {
     id.subject.device = attached->device;
@@ -81,15 +80,15 @@ KernelId* KernelTracker::dispatch(const Event& event) {
       [&](const SendGivenUp& given_up) { threads_.of(event).given_up = given_up.status; },
       [&](const KernelQpCreated&) {  // only kernel consumers, whatever thread they borrow
         if ((id = ids_.find(event, IdState::connecting)) == nullptr) return;
-        const bool has_module = std::exchange(id->kernel_consumer, true) && id->subject.pid == 0;
-        if (!has_module && (id->subject.pid != 0 || id->subject.process.empty()))
-          copy_owner(id->subject, {.process = "unknown module"});
-        if (!event.workload.empty()) id->subject.workload = printable(event.workload, 128);
+        const bool has_module = std::exchange(id->kernel_consumer, true) && id->subject.owner.pid == 0;
+        if (!has_module && (id->subject.owner.pid != 0 || id->subject.owner.process.empty()))
+          id->subject.owner = {.process = "unknown module"};
+        if (!event.workload.empty()) id->subject.owner.workload = owner_of(event).workload;
         threads_.of(event).last = IdRegistry::ref_of(*id);
       },
       [&](const KernelQpOwner& owner) {
         KernelId* last = registry_.find(std::exchange(threads_.of(event).last, {}));
-        if (last != nullptr && !owner.module.empty()) last->subject.process = printable(owner.module, 64);
+        if (last != nullptr && !owner.module.empty()) last->subject.owner.process = {owner.module, 64};
       },
       [&](const DisconnectCalled&) {
         if ((id = ids_.find_or_adopt(event, IdState::established, Side::active)) == nullptr) return;
@@ -104,7 +103,7 @@ KernelId* KernelTracker::dispatch(const Event& event) {
       [&](const ResolveReturned& returned) { refusals_.on_resolve_returned(event, returned); },
       [&](const IwarpConnectBegan&) {
         if ((id = registry_.find_by_pair(event)) == nullptr) return;
-        if (!id->kernel_consumer && event.pid != 0) set_owner(id->subject, event);
+        if (!id->kernel_consumer && event.pid != 0) id->subject.owner = owner_of(event);
         threads_.of(event).last = IdRegistry::ref_of(*id);
         ids_.requested(*id);
       },
@@ -157,11 +156,11 @@ KernelId* KernelTracker::on_birth(const Event& event, Side side) {
   KernelId& id = born(event, side);
   id.resolved = true;
   if (side == Side::passive) {
-    if (const Subject* listener = listeners_.owner_of(event.source)) copy_owner(id.subject, *listener);
+    if (const Subject* listener = listeners_.owner_of(event.source)) id.subject.owner = listener->owner;
     ids_.requested(id);
     return &id;
   }
-  if (const auto bound = listeners_.take(event.source)) copy_owner(id.subject, *bound);
+  if (const auto bound = listeners_.take(event.source)) id.subject.owner = bound->owner;
   const Nanos attached = id.begin;
   refusals_.take_caller(event, id);
   id.begin = attached;
@@ -176,7 +175,7 @@ KernelId* KernelTracker::on_outcome(const Event& event, Outcome outcome, int sta
   KernelId* id = ids_.find_or_adopt(event, IdState::connecting, passive ? Side::passive : Side::active);
   if (id == nullptr) return nullptr;
   if (outcome == Outcome::addr_error) {
-    if (const auto bound = listeners_.take(event.source)) copy_owner(id->subject, *bound);
+    if (const auto bound = listeners_.take(event.source)) id->subject.owner = bound->owner;
     refusals_.take_caller(event, *id);
   }
   // Only on iWARP does a connect have no tracepoint.
@@ -224,8 +223,8 @@ KernelId* KernelTracker::on_event_done(const Event& event, const CmEventHandled&
   lifecycle_.set_state(*id, IdState::closed);
   if (ledger_.admits(id->subject))
     ledger_.metrics().add(Metric::listen_drops, {ledger_.labels().device(id->subject.device)});
-  ledger_.report({.kind = FindingKind::listen_drop,
-                  .subject = id->subject,
+  ledger_.report(FactKind::backlog_overflowed, id->subject,
+                 {.kind = FindingKind::listen_drop,
                   .cause = "backlog_full",
                   .reason = "the listener's backlog is full; the client gets no answer and sends again in about 5 s"});
   return id;
@@ -242,7 +241,7 @@ KernelId* KernelTracker::on_send(const Event& event, const MessageSent& sent) {
   if (id == nullptr) return nullptr;
   id->seen = std::max(id->seen, event.time);
   if (message != Message::rtu && !id->kernel_consumer && !event.process.starts_with("kworker/") && event.pid != 0)
-    set_owner(id->subject, event);
+    id->subject.owner = owner_of(event);
   id->datagram = id->datagram || message == Message::sidr_req || message == Message::sidr_rep;
   if (replies) ledger_.writer().note(FactKind::has_address, id->subject);
   if (asks || replies) {
@@ -269,11 +268,12 @@ KernelId* KernelTracker::on_send(const Event& event, const MessageSent& sent) {
 void KernelTracker::on_destroy(const Event& event) {
   if (is_listener(event))
     return destroys_.kernel_destroy_began(event.tid, 0, listeners_.destroyed(event), CmState::listen);
-  KernelId* id = registry_.find(
-      event, [&](const KernelId& twin) { return twin.state == IdState::closed || twin.subject.pid == event.pid; });
+  KernelId* id = registry_.find(event, [&](const KernelId& twin) {
+    return twin.state == IdState::closed || twin.subject.owner.pid == event.pid;
+  });
   // librdmacm's self-test has neither addresses nor a number, just like an AF_IB id whose number is 0.
   if (has_no_addresses(event) &&
-      (id == nullptr || (event.id == 0 && id->subject.pid != event.pid && id->state != IdState::closed)))
+      (id == nullptr || (event.id == 0 && id->subject.owner.pid != event.pid && id->state != IdState::closed)))
     return;
   if (id == nullptr) {  // it never had an event
     KernelId& unborn = ids_.begin(event, IdState::idle, Side::active);
@@ -298,7 +298,7 @@ void KernelTracker::on_destroy(const Event& event) {
 }
 
 void KernelTracker::on_device_removed(const Event& event) {
-  const std::string device = connection_of(event).device;
+  const Name device = device_name_of(event);
   std::size_t hit = 0;
   registry_.for_each([&](const KernelId& id) { hit += id.subject.device == device ? 1 : 0; });
   const bool moved = std::exchange(threads_.of(event).moves_device, false);

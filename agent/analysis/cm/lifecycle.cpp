@@ -2,7 +2,6 @@
 
 #include <cerrno>
 
-#include "probes/events/address.h"
 #include "probes/events/status.h"
 #include "probes/events/text.h"
 
@@ -29,6 +28,33 @@ FindingKind finding_for(Outcome outcome) {
   }
 }
 
+FactKind fact_of_reject(Side side, int status, bool reached_no_listener) {
+  using enum FactKind;
+  if (side == Side::passive) return reached_no_listener ? kernel_refused : rejected_here;
+  if (reject_reason(status) == RejectReason::invalid_service_id) return no_listener;
+  return reject_reason(status) == RejectReason::consumer_defined || status == -ECONNRESET ? refused : notice;
+}
+
+FactKind fact_of_attempt(Outcome outcome, int status, bool is_unanswered) {
+  using enum FactKind;
+  switch (outcome) {
+    case Outcome::addr_error:
+      return means_no_route(status) ? no_route : status == -ETIMEDOUT || is_unanswered ? no_neighbour : peer_symptom;
+    case Outcome::route_error:
+      return status == -ETIMEDOUT ? path_query_unanswered : device_symptom;
+    case Outcome::connect_error:
+      return status == -1 || status == -EINVAL || status == -ENOMEM ? own_qp_failed : device_symptom;
+    default:
+      // A positive status is a UD server's answer.
+      const bool peer_spoke = outcome == Outcome::abandoned ? status != 0 && status != -ETIMEDOUT : status > 0;
+      return is_unanswered ? unanswered : peer_spoke ? notice : peer_symptom;
+  }
+}
+
+std::uint64_t key_of_pair(const Subject& subject) {
+  return subject.source.hash() * 65'599 + subject.destination.hash();
+}
+
 bool went_unanswered(const Connection& connection, Outcome outcome, int status, Nanos now) {
   if (outcome == Outcome::unreachable) return status == -ETIMEDOUT;
   if (outcome == Outcome::addr_error) return status == -ECANCELED && now - connection.begin >= kSilence / 2;
@@ -40,7 +66,7 @@ bool went_unanswered(const Connection& connection, Outcome outcome, int status, 
 }  // namespace
 
 bool Lifecycle::is_ours(const Connection& connection) const {
-  if (connection.side == Side::active && connection.subject.process == kProberName) return false;
+  if (connection.side == Side::active && connection.subject.owner.process == kProberName) return false;
   return view_ == View::kernel || !ledger_.authority().at(Source::tracefs, ledger_.time());
 }
 
@@ -78,12 +104,11 @@ void Lifecycle::note_success(const Connection& connection) {
   const Subject& subject = connection.subject;
   FactWriter& writer = ledger_.writer();
   const bool active = connection.side == Side::active;
-  const auto service =
-      leading_number<std::uint16_t>(port_of(active ? subject.destination : subject.source)).value_or(0);
+  const auto service = (active ? subject.destination : subject.source).port();
   for (const FactKind kind : {FactKind::answered, FactKind::accepted, FactKind::device_works})
     writer.note(kind, subject);
   writer.note(active ? FactKind::accepted : FactKind::listener_accepts, subject, service);
-  if (subject.pid == 0 && !subject.process.empty()) writer.note(FactKind::data_flows, subject);
+  if (subject.owner.is_kernel()) writer.note(FactKind::data_flows, subject);
 }
 
 void Lifecycle::latency(const Subject& subject, Phase phase, Nanos duration) {
@@ -136,11 +161,13 @@ bool Lifecycle::is_unsent(const Connection& connection) const {
 void Lifecycle::send_failed(Connection& connection, WcStatus status) {
   const std::string reason =
       "its message failed in this host's adapter, with " + upper_case(name(status)) + ", and never left";
-  Finding finding{.kind = FindingKind::connect_error,
-                  .subject = connection.subject,
-                  .cause = "send_error",
-                  .reason = reason,
-                  .incoming = connection.side == Side::passive};
+  Finding finding =
+      ledger_.finding(FactKind::device_symptom, connection.subject,
+                      {.kind = FindingKind::connect_error,
+                       .cause = "send_error",
+                       .reason = reason,
+                       .next_check = "suspect this host's adapter or driver, not the peer: read the kernel log",
+                       .incoming = connection.side == Side::passive});
   if (connection.state == IdState::connecting)
     return close_attempt(connection, Outcome::connect_error, -EIO, std::move(finding));
   end_connection(connection, Ending::send_error);
@@ -152,12 +179,12 @@ void Lifecycle::count_failure(const Connection& connection, Outcome outcome, std
   const auto device = ledger_.labels().device(subject.device);
   if (outcome == Outcome::rejected) metrics.add(Metric::rejects, {device, connection.side, cause});
   // The cap is on series: one peer can fail in several ways on several devices.
-  const auto peer = ledger_.labels().peer(host_of(subject.destination));
+  const auto peer = ledger_.labels().peer(subject.destination.host_text());
   const bool room = metrics.family(Metric::peer_failures).size() < 4 * ledger_.options().max_peers ||
                     metrics.has(Metric::peer_failures, {device, peer, name(outcome)});
   metrics.add(Metric::peer_failures, {device, room ? peer : kOtherLabel, name(outcome)});
   if (ledger_.options().max_owners > 0) {
-    metrics.add(Metric::owner_failures, {device, ledger_.labels().owner(subject), name(outcome)});
+    metrics.add(Metric::owner_failures, {device, ledger_.labels().owner(subject.owner), name(outcome)});
   }
 }
 
@@ -165,8 +192,9 @@ Finding Lifecycle::describe_failure(const Connection& connection, Outcome outcom
                                     std::string_view explanation) const {
   const Nanos now = ledger_.time();
   auto [reason, next_check] = explain(outcome, connection.side, status);
-  if (outcome == Outcome::rejected && connection.side == Side::passive && connection.subject.source.empty() &&
-      view_ == View::kernel) {
+  const bool reached_no_listener =
+      connection.side == Side::passive && connection.subject.source.empty() && view_ == View::kernel;
+  if (outcome == Outcome::rejected && reached_no_listener) {
     reason = std::string(name(reject_reason(status))) + " (" + std::to_string(status) + "): " +
              (reject_reason(status) == RejectReason::invalid_gid
                   ? "this host found no path back to the client"
@@ -178,15 +206,24 @@ Finding Lifecycle::describe_failure(const Connection& connection, Outcome outcom
   if (!explanation.empty()) reason.append("; ").append(explanation);
   const bool unanswered = went_unanswered(connection, outcome, status, now) &&
                           (outcome == Outcome::addr_error || may_blame_silence(connection));
-  return {.kind = finding_for(outcome),
-          .subject = connection.subject,
-          .cause = std::string(outcome == Outcome::rejected ? name(reject_reason(status)) : name(outcome)),
-          .reason = std::move(reason),
-          .next_check = std::string(next_check),
-          .incoming = connection.side == Side::passive,
-          .status = status,
-          .message_left = connection.message_left,
-          .asked = unanswered ? std::max({connection.request, connection.begin, Nanos{1}}) : 0};
+  const bool is_reject = outcome == Outcome::rejected;
+  Finding finding = ledger_.finding(is_reject ? fact_of_reject(connection.side, status, reached_no_listener)
+                                              : fact_of_attempt(outcome, status, unanswered),
+                                    connection.subject,
+                                    {.kind = finding_for(outcome),
+                                     .cause = std::string(is_reject ? name(reject_reason(status)) : name(outcome)),
+                                     .reason = std::move(reason),
+                                     .next_check = std::string(next_check),
+                                     .incoming = connection.side == Side::passive});
+  finding.fact.status = status;
+  if (unanswered) note_silence(connection, std::max(connection.request, connection.begin), finding.fact);
+  return finding;
+}
+
+// Silence proves something only of a message that is known to have left this host.
+void Lifecycle::note_silence(const Connection& connection, Nanos asked, Fact& fact) {
+  if (asked != 0) fact.begin = std::min(asked, fact.known);
+  if (fact.grade == Grade::traced && !connection.message_left) fact.grade = Grade::inferred;
 }
 
 bool Lifecycle::may_blame_silence(const Connection& connection) const {
@@ -218,19 +255,21 @@ void Lifecycle::part(Connection& connection, CloseReason parting) {
   fact.detail = parting;
   fact.finding = FindingKind::connection_lost;
   if (connection.side == Side::passive) fact.service = 0;
-  parted_.put(subject.source + subject.destination, fact);
+  parted_.put(key_of_pair(subject), fact);
   ledger_.writer().state(std::move(fact));
 }
 
 void Lifecycle::lost_its_qp(const Subject& subject) {
   constexpr Nanos kOneLife = 45 * kSecond;
-  const auto parted = parted_.take(subject.source + subject.destination);
+  const auto parted = parted_.take(key_of_pair(subject));
   if (parted && ledger_.time() - parted->known < kOneLife && !ledger_.facts().take_back(*parted)) return;
-  ledger_.report({.kind = FindingKind::connection_lost,
-                  .subject = subject,
-                  .cause = "qp_failed",
-                  .reason = "it was established, and its QP failed",
-                  .next_check = "see the line on that QP; the program must reconnect"});
+  Finding lost = ledger_.finding(FactKind::connection_ended, subject,
+                                 {.kind = FindingKind::connection_lost,
+                                  .cause = "qp_failed",
+                                  .reason = "it was established, and its QP failed",
+                                  .next_check = "see the line on that QP; the program must reconnect"});
+  lost.fact.detail = CloseReason::qp_failed;
+  ledger_.report(std::move(lost));
 }
 
 void Lifecycle::end_connection(Connection& connection, Ending ending) {
@@ -243,8 +282,8 @@ void Lifecycle::end_connection(Connection& connection, Ending ending) {
   if (counts(connection))
     ledger_.metrics().add(Metric::disconnects, {ledger_.labels().device(connection.subject.device), ending});
   if (ending != Ending::timeout) return;
-  ledger_.report({.kind = FindingKind::disconnect_timeout,
-                  .subject = connection.subject,
+  ledger_.report(FactKind::peer_symptom, connection.subject,
+                 {.kind = FindingKind::disconnect_timeout,
                   .cause = "timeout",
                   .reason = "the peer never answered the disconnect request"});
 }
@@ -267,8 +306,8 @@ void Lifecycle::neighbour_changed(const Connection& connection) {
   if (counts(connection))
     ledger_.metrics().add(Metric::established_unreachable, {ledger_.labels().device(connection.subject.device)});
   ledger_.report(
+      FactKind::peer_symptom, connection.subject,
       {.kind = FindingKind::neighbour_changed,
-       .subject = connection.subject,
        .cause = "neighbour_changed",
        .reason = "the peer's neighbour entry lost its MAC or has another, and the QP still sends to the old one"});
 }
@@ -289,15 +328,16 @@ void Lifecycle::check_stall(Connection& connection) {
   if (!is_ours(connection)) return;
   check_request_left(connection);
   const bool active = connection.side == Side::active;
-  ledger_.report({.kind = FindingKind::connect_stalled,
-                  .subject = connection.subject,
-                  .cause = "no_answer",
-                  .reason = "not established after " + format_duration(waited) + "; the kernel waits a minute or more",
-                  .incoming = !active,
-                  .message_left = connection.message_left,
-                  .asked = active && !connection.answered && !connection.adopted && may_blame_silence(connection)
-                               ? connection.request
-                               : 0});
+  const bool unanswered = active && !connection.answered && !connection.adopted && may_blame_silence(connection);
+  Finding finding = ledger_.finding(
+      unanswered ? FactKind::unanswered : FactKind::peer_symptom, connection.subject,
+      {.kind = FindingKind::connect_stalled,
+       .cause = "no_answer",
+       .reason = "not established after " + format_duration(waited) + "; the kernel waits a minute or more",
+       .next_check = active ? "" : "check that this server accepts requests, and that the client is still up",
+       .incoming = !active});
+  if (unanswered) note_silence(connection, connection.request, finding.fact);
+  ledger_.report(std::move(finding));
 }
 
 }  // namespace cmwatch

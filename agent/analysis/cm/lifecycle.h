@@ -49,6 +49,7 @@ class Lifecycle {
 
  private:
   void check_request_left(const Connection& connection);
+  static void note_silence(const Connection& connection, Nanos asked, Fact& fact);
   bool is_unsent(const Connection& connection) const;
   bool may_blame_silence(const Connection& connection) const;
   void note_success(const Connection& connection);
@@ -58,7 +59,7 @@ class Lifecycle {
   Ledger& ledger_;
   Census census_;
   Departures departures_;
-  RecentMap<std::string, Fact, 1024> parted_;  // by the pair of addresses
+  RecentMap<std::uint64_t, Fact, 1024> parted_;  // by the pair of addresses
   View view_;
 };
 

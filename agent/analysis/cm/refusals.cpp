@@ -2,7 +2,6 @@
 
 #include <cerrno>
 
-#include "probes/events/address.h"
 #include "probes/events/status.h"
 #include "probes/events/text.h"
 
@@ -10,8 +9,8 @@ namespace cmwatch {
 namespace {
 
 // The source's address is chosen only when the resolution ends.
-std::string resolution_key(std::string_view source, std::string_view destination) {
-  return std::string(port_of(source)).append(" ").append(destination);
+std::uint64_t resolution_key(const Subject& subject) {
+  return subject.destination.hash() * 65'599 + subject.source.port();
 }
 
 }  // namespace
@@ -25,7 +24,7 @@ void Refusals::on_reject_sent(const Event& event, const RejectSent& reject) {
   Subject subject{.device = ledger_.known_devices().sole_device()};
   if (const Subject* listener = listeners_.closing_at(event.time)) {
     subject.source = listener->source;
-    copy_owner(subject, *listener);
+    subject.owner = listener->owner;
   }
   Connection request;
   lifecycle_.start(request, std::move(subject), IdState::connecting, Side::passive);
@@ -40,16 +39,16 @@ void Refusals::on_refusal_step(const Event& event, Refusal step) {
   if (step == Refusal::dreq_sent && before != Refusal::reject_issued) last.reset();
   const Subject subject{.device = ledger_.known_devices().sole_device()};
   if (step == Refusal::stale_reply || (step == Refusal::no_listener && before == Refusal::dreq_sent)) {
-    ledger_.report({.kind = FindingKind::stale_connection,
-                    .subject = subject,
+    ledger_.notify(subject,
+                   {.kind = FindingKind::stale_connection,
                     .cause = "stale_conn",
                     .reason = "it used a QP number that an older connection still had, which the kernel now ends"});
   } else if (step == Refusal::no_listener && before == Refusal::reject_issued) {
     // It shows no sender, so a client whose requests seem lost may be this one.
     ledger_.writer().note(FactKind::request_heard, subject);
     if (ledger_.admits(subject)) ledger_.metrics().add(Metric::no_listener, {ledger_.labels().device(subject.device)});
-    ledger_.report({.kind = FindingKind::no_listener,
-                    .subject = subject,
+    ledger_.notify(subject,
+                   {.kind = FindingKind::no_listener,
                     .cause = "no_listener",
                     .reason = "this host rejected it with invalid_service_id (8); the kernel does not say who asked"});
   }
@@ -67,8 +66,8 @@ bool Refusals::failed_locally(const Event& event, KernelId& id) {
   if (!ledger_.authority().now(Source::tracefs, ability::kSendCompletions)) {
     if (ledger_.admits(id.subject))
       ledger_.metrics().add(Metric::send_errors, {ledger_.labels().device(id.subject.device), kUnknownLabel, *status});
-    ledger_.report({.kind = FindingKind::send_error,
-                    .subject = id.subject,
+    ledger_.report(FactKind::send_failed, id.subject,
+                   {.kind = FindingKind::send_error,
                     .cause = std::string(name(*status)),
                     .reason = "its send completed with " + upper_case(name(*status))});
   }
@@ -78,46 +77,46 @@ bool Refusals::failed_locally(const Event& event, KernelId& id) {
 
 void Refusals::on_resolve(const Event& event) {
   Subject subject = owned_connection_of(event);
-  if (event.process.starts_with("kworker/")) copy_owner(subject, {});
-  Caller& caller = resolving_.at(resolution_key(subject.source, subject.destination));
+  if (event.process.starts_with("kworker/")) subject.owner = {};
+  Caller& caller = resolving_.at(resolution_key(subject));
   if (std::exchange(caller.counted, false)) caller.waiting = 0;  // it tries again on the same id
   if (caller.waiting++ == 0) caller.began = event.time;
-  caller.owner = subject;
+  caller.owner = subject.owner;
   threads_.of(event).resolving = std::move(subject);
 }
 
 void Refusals::on_resolve_returned(const Event& event, const ResolveReturned& returned) {
   const auto asked = std::exchange(threads_.of(event).resolving, std::nullopt);
   const bool in_kernel = !returned.module.empty() && returned.module != "rdma_ucm";
-  Subject owner = in_kernel ? Subject{.process = printable(returned.module, 64)} : owned_connection_of(event);
+  Subject unbound = in_kernel ? Subject{.owner = {.process = {returned.module, 64}}} : owned_connection_of(event);
   if (asked && in_kernel) {
-    const std::string key = resolution_key(asked->source, asked->destination);
-    if (resolving_.find(key) != nullptr) resolving_.at(key).owner = owner;
+    const std::uint64_t key = resolution_key(*asked);
+    if (resolving_.find(key) != nullptr) resolving_.at(key).owner = unbound.owner;
   }
   if (returned.error == 0) return;
   if (!asked) {  // it could not even bind to its source
     if (!means_no_route(returned.error)) return;
     Connection attempt;
-    lifecycle_.start(attempt, std::move(owner), IdState::connecting, Side::active);
+    lifecycle_.start(attempt, std::move(unbound), IdState::connecting, Side::active);
     return lifecycle_.end_attempt(attempt, Outcome::addr_error, returned.error,
                                   "it could not bind to its source address");
   }
   // The id's number is not known here, so its destroy finds it by this key.
   Connection attempt;
-  Caller& caller = resolving_.at(resolution_key(asked->source, asked->destination));
+  Caller& caller = resolving_.at(resolution_key(*asked));
   Subject subject = *asked;
-  copy_owner(subject, caller.owner);
+  subject.owner = caller.owner;
   caller.counted = true;
   lifecycle_.start(attempt, std::move(subject), IdState::connecting, Side::active);
   lifecycle_.end_attempt(attempt, Outcome::addr_error, returned.error);
 }
 
 bool Refusals::take_caller(const Event& event, KernelId& id) {
-  const std::string key = resolution_key(id.subject.source, id.subject.destination);
+  const std::uint64_t key = resolution_key(id.subject);
   if (resolving_.find(key) == nullptr) return false;
   Caller& caller = resolving_.at(key);
-  if (!caller.owner.process.empty()) copy_owner(id.subject, caller.owner);
-  id.kernel_consumer = id.kernel_consumer || (caller.owner.pid == 0 && !caller.owner.process.empty());
+  if (!caller.owner.process.empty()) id.subject.owner = caller.owner;
+  id.kernel_consumer = id.kernel_consumer || caller.owner.is_kernel();
   id.begin = caller.began;
   if (caller.counted && event.is<IdDestroyed>()) lifecycle_.set_state(id, IdState::closed);
   if (--caller.waiting == 0) resolving_.take(key);

@@ -21,7 +21,7 @@ class Refusals {
 
  private:
   struct Caller {
-    Subject owner{};
+    Owner owner{};
     Nanos began = 0;
     int waiting = 0;
     bool counted = false;  // the call itself failed
@@ -33,7 +33,7 @@ class Refusals {
   IdRegistry& registry_ = ids_.registry();
   Listeners& listeners_ = ids_.listeners();
   ThreadHints& threads_ = ids_.threads();
-  RecentMap<std::string, Caller, 4096> resolving_;  // by source port and destination
+  RecentMap<std::uint64_t, Caller, 4096> resolving_;  // by source port and destination
 };
 
 }  // namespace cmwatch

@@ -30,7 +30,7 @@ SendTracker::Port* SendTracker::port_at(const PortKey& key) {
 
 Subject SendTracker::subject_of(const PortKey& key) const {
   const DeviceRegistry& devices = ledger_.known_devices();
-  const std::string& device = devices.name_of(key.first);
+  const Name& device = devices.name_of(key.first);
   return {.device = device.empty() ? devices.sole_device() : device, .port = key.second};
 }
 
@@ -44,12 +44,12 @@ void SendTracker::consume(const Event& event) {
       [&](const MadCompleted& done) { completed(done); },
       [&](const DeviceRemoved&) {  // its sends are flushed now
         for (auto& [key, port] : ports_) {
-          if (subject_of(key).device == event.device) port = {.removed = true};
+          if (subject_of(key).device == device_name_of(event)) port = {.removed = true};
         }
       },
       [&](const DeviceAdded&) {  // one that was moved keeps its index
         std::erase_if(ports_, [&](const auto& item) {
-          return item.second.removed && subject_of(item.first).device == event.device;
+          return item.second.removed && subject_of(item.first).device == device_name_of(event);
         });
       });
 }
@@ -100,8 +100,8 @@ void SendTracker::completed(const MadCompleted& done) {
   const Exchange* exchange = exchanges_.find(exchange_key(done.transaction, done.device_index));
   Subject whose = ids_.subject_of(exchange->id).value_or(subject);
   whose.port = done.port;
-  ledger_.report({.kind = FindingKind::send_error,
-                  .subject = std::move(whose),
+  ledger_.report(FactKind::send_failed, whose,
+                 {.kind = FindingKind::send_error,
                   .cause = std::string(name(done.status)),
                   .reason = "its send completed with " + upper_case(name(done.status))});
 }

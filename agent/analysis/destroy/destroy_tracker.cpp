@@ -238,9 +238,9 @@ void DestroyTracker::count_logged(std::uint64_t object, std::optional<CmState> p
 void DestroyTracker::hung_task(const Event& event, const LoggedHungTask& task) {
   Subject subject = owned_connection_of(event);
   const std::string module = printable(task.module, 64);
-  if (subject.process.empty()) subject.process = module;
-  ledger_.report({.kind = FindingKind::hung_task,
-                  .subject = subject,
+  if (subject.owner.process.empty()) subject.owner.process = module;
+  ledger_.report(FactKind::hung_task, subject,
+                 {.kind = FindingKind::hung_task,
                   .cause = module.empty() ? "unknown" : module,
                   .reason = (task.blocked > 0 ? "blocked for more than " + format_duration(task.blocked)
                                               : "waits, for an unknown time,") +

@@ -46,12 +46,7 @@ void StuckDestroys::timed_out(Stuck& stuck, const Timeouts& timeouts) {
     ledger_.step(stuck.serial, stuck.subject, "destroy_timeout");
     ledger_.observer().on_stuck(stuck.serial, stuck, now);
   }
-  count({.subject = stuck.subject,
-         .cause = std::string(name(stuck.cause)),
-         .reason = std::move(reason),
-         .count = timeouts.count,
-         .lower_bound = timeouts.from_log},
-        !was_counted);
+  count(stuck.subject, stuck.cause, std::move(reason), timeouts, !was_counted);
 }
 
 void StuckDestroys::state_hang(Stuck& stuck, const std::string& reason) {
@@ -71,26 +66,34 @@ void StuckDestroys::close_unknown_hangs() {
 }
 
 void StuckDestroys::count_unseen(std::uint64_t lines) {
-  count({.cause = std::string(name(Cause::kernel)),
-         .reason = "the kernel left " + counted(lines, "more timeout") + " out of its log; the total is a lower bound",
-         .count = lines,
-         .lower_bound = true},
-        false);
+  count({}, Cause::kernel,
+        "the kernel left " + counted(lines, "more timeout") + " out of its log; the total is a lower bound",
+        {.count = lines, .from_log = true}, false);
 }
 
-void StuckDestroys::count(Finding finding, bool new_destroy) {
-  finding.kind = FindingKind::destroy_timeout;
-  if (!ledger_.admits(finding.subject)) return ledger_.report(std::move(finding));
-  ledger_.metrics().add(Metric::destroy_timeouts, {ledger_.labels().device(finding.subject.device), finding.cause},
-                        static_cast<double>(finding.count));
-  std::optional<Incident>& incident = incidents_[finding.cause == name(Cause::kernel) ? 1 : 0];
+void StuckDestroys::count(const Subject& subject, Cause cause, std::string reason, const Timeouts& timeouts,
+                          bool new_destroy) {
+  Finding finding = ledger_.finding(
+      FactKind::hang_symptom, subject,
+      {.kind = FindingKind::destroy_timeout,
+       .cause = std::string(name(cause)),
+       .reason = std::move(reason),
+       .next_check =
+           cause == Cause::unacked_events ? "fix the application: call rdma_ack_cm_event before rdma_destroy_id" : "",
+       .lower_bound = timeouts.from_log});
+  finding.fact.detail = cause;
+  finding.fact.count = timeouts.count;
+  if (!ledger_.admits(subject)) return ledger_.report(std::move(finding));
+  ledger_.metrics().add(Metric::destroy_timeouts, {ledger_.labels().device(subject.device), cause},
+                        static_cast<double>(timeouts.count));
+  std::optional<Incident>& incident = incidents_[cause == Cause::kernel ? 1 : 0];
   if (!incident) {
     incident = Incident{.begin = ledger_.time()};
     ledger_.metrics().add(Metric::incidents, {});
     finding.begins_incident = true;
   }
   incident->last = std::max(incident->last, ledger_.time());
-  incident->timeouts += finding.count;
+  incident->timeouts += finding.count();
   incident->destroys += new_destroy ? 1 : 0;
   incident->lower_bound = incident->lower_bound || finding.lower_bound;
   ledger_.report(std::move(finding));
@@ -131,12 +134,16 @@ void StuckDestroys::end_incident_if_quiet(bool input_ends) {
 }
 
 void StuckDestroys::report_end(const Incident& incident) {
-  ledger_.report({.kind = FindingKind::incident_end,
-                  .cause = "ended",
-                  .reason = (incident.lower_bound ? "at least " : "") + counted(incident.timeouts, "timeout") + " on " +
-                            counted(incident.destroys, "id") + " over " +
-                            format_duration(incident.last - incident.begin),
-                  .lower_bound = incident.lower_bound});
+  Finding end = ledger_.finding(
+      FactKind::hang_symptom, {},
+      {.kind = FindingKind::incident_end,
+       .cause = "ended",
+       .reason = (incident.lower_bound ? "at least " : "") + counted(incident.timeouts, "timeout") + " on " +
+                 counted(incident.destroys, "id") + " over " + format_duration(incident.last - incident.begin),
+       .lower_bound = incident.lower_bound});
+  end.fact.detail = Cause::kernel;
+  end.fact.count = 0;  // it belongs to the fault, and is no effect of it
+  ledger_.report(std::move(end));
 }
 
 void StuckDestroys::describe(Snapshot& snapshot) const {

@@ -54,7 +54,7 @@ class StuckDestroys {
 
   void state_hang(Stuck& stuck, const std::string& reason);
   void report_end(const Incident& incident);
-  void count(Finding finding, bool new_destroy);
+  void count(const Subject& subject, Cause cause, std::string reason, const Timeouts& timeouts, bool new_destroy);
   void end(std::map<Key, Stuck>::iterator stuck, Nanos when);
 
   Ledger& ledger_;

@@ -4,14 +4,14 @@
 
 namespace cmwatch {
 
-std::optional<std::string> DeviceRegistry::name_index(std::uint32_t index, const std::string& name) {
+std::optional<Name> DeviceRegistry::name_index(std::uint32_t index, const Name& name) {
   if (names_.size() >= kMaxDevices && !names_.contains(index)) names_.erase(names_.begin());  // indices only grow
-  std::string before = std::exchange(names_[index], name);
+  Name before = std::exchange(names_[index], name);
   return before.empty() || before == name ? std::nullopt : std::optional(std::move(before));
 }
 
-const std::string& DeviceRegistry::name_of(std::uint32_t index) const {
-  static const std::string kNone;
+const Name& DeviceRegistry::name_of(std::uint32_t index) const {
+  static const Name kNone;
   const auto known = names_.find(index);
   return known != names_.end() ? known->second : kNone;
 }

@@ -7,11 +7,8 @@ std::uint64_t IdRegistry::key_of(const Event& event) {
   return event.source.hash() * 65'599 + event.destination.hash();
 }
 
-// A subject's addresses have been made printable, which changes none that the kernel wrote.
 bool IdRegistry::has_pair(const KernelId& id, const Event& event) {
-  if (event.source == id.subject.source && event.destination == id.subject.destination) return true;
-  const Subject cleaned = connection_of(event);
-  return cleaned.source == id.subject.source && cleaned.destination == id.subject.destination;
+  return id.subject.source == event.source && id.subject.destination == event.destination;
 }
 
 KernelId* IdRegistry::find(IdRef ref) {
@@ -33,7 +30,7 @@ KernelId* IdRegistry::find_by_pair(const Event& event) {
   return best;
 }
 
-KernelId* IdRegistry::find_by_qp(std::string_view device, std::uint32_t qp) {
+KernelId* IdRegistry::find_by_qp(const Name& device, std::uint32_t qp) {
   KernelId* newest = nullptr;  // an id can outlive its QP, whose number is then given out again
   for (auto [at, end] = by_qp_.equal_range(qp); at != end; ++at) {
     KernelId* id = at->second;

@@ -48,7 +48,7 @@ class IdRegistry {
   KernelId* find(IdRef ref);
   // For events that have addresses and no number: the oldest attempt on them that has sent no request, or the newest.
   KernelId* find_by_pair(const Event& event);
-  KernelId* find_by_qp(std::string_view device, std::uint32_t qp);
+  KernelId* find_by_qp(const Name& device, std::uint32_t qp);
 
   // The caller starts its life.
   KernelId& add(const Event& event);

@@ -22,7 +22,7 @@ void Listeners::bound(const Event& event) {
 
 void Listeners::listed(const Event& event) {
   Listener& listener = add(event);
-  if (event.pid != 0 || !event.process.empty()) set_owner(listener.subject, event);
+  if (event.pid != 0 || !event.process.empty()) listener.subject.owner = cmwatch::owner_of(event);
   listener.listens = event.as<IdListed>()->state == IdState::listening;
 }
 
@@ -56,7 +56,7 @@ void Listeners::clear() {
   closing_.reset();
 }
 
-std::size_t Listeners::device_removed(const std::string& device) {
+std::size_t Listeners::device_removed(const Name& device) {
   std::size_t hit = 0;
   for (auto& [address, listener] : by_address_) hit += listener.devices.erase(device);
   return hit;
@@ -70,7 +70,7 @@ const Subject* Listeners::owner_of(const SocketAddress& address) const {
   return nullptr;
 }
 
-void Listeners::drop_unlisted(Nanos dump, const std::function<bool(const std::string&)>& covered) {
+void Listeners::drop_unlisted(Nanos dump, const std::function<bool(const Name&)>& covered) {
   for (auto at = by_address_.begin(); at != by_address_.end();) {
     Listener& listener = at->second;
     // One with no device is in no dump, and is back when a device is.
@@ -80,7 +80,7 @@ void Listeners::drop_unlisted(Nanos dump, const std::function<bool(const std::st
   }
 }
 
-void Listeners::rename_device(const std::string& from, const std::string& to) {
+void Listeners::rename_device(const Name& from, const Name& to) {
   for (auto& [address, listener] : by_address_) {
     if (listener.devices.erase(from) > 0) listener.devices.insert(to);
     if (listener.subject.device == from) listener.subject.device = to;
@@ -90,7 +90,7 @@ void Listeners::rename_device(const std::string& from, const std::string& to) {
 void Listeners::describe(Snapshot& snapshot) const {
   for (const auto& [address, listener] : by_address_) {
     if (!listener.listens) continue;
-    for (const std::string& device : listener.devices) {
+    for (const Name& device : listener.devices) {
       snapshot.metrics.add(Metric::connections, {ledger_.labels().known_device(device), IdState::listening});
     }
   }

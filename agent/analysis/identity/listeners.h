@@ -23,19 +23,19 @@ class Listeners {
   // Whom a request may have met at `when`. It has no owner and port 0 if several were closing.
   const Subject* closing_at(Nanos when) const;
   // Returns how many listened there.
-  std::size_t device_removed(const std::string& device);
+  std::size_t device_removed(const Name& device);
   // The owner of whatever listens on `address`, wildcards included.
   const Subject* owner_of(const SocketAddress& address) const;
   // Of the devices that the dump covered.
-  void drop_unlisted(Nanos dump, const std::function<bool(const std::string&)>& covered);
-  void rename_device(const std::string& from, const std::string& to);
+  void drop_unlisted(Nanos dump, const std::function<bool(const Name&)>& covered);
+  void rename_device(const Name& from, const Name& to);
   void clear();
   void describe(Snapshot& snapshot) const;
 
  private:
   struct Listener {
     Subject subject;
-    std::set<std::string> devices;  // a wildcard listens on each device through a hidden id
+    std::set<Name> devices;  // a wildcard listens on each device through a hidden id
     std::uint64_t serial = 0;
     Nanos seen = 0;
     int hidden_destroys = 0;

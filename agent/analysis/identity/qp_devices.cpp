@@ -25,9 +25,9 @@ bool QpDevices::put(QpDevice& device, std::uint32_t number, Qp qp) {
 }
 
 Qp QpDevices::qp_of(const Event& event, std::uint32_t remote, QpState state) {
-  Subject subject = owned_connection_of(event);
-  return {.owner = owners_.share({subject.pid, std::move(subject.process), std::move(subject.workload), subject.uid}),
-          .path = paths_.share({std::move(subject.source), std::move(subject.destination)}),
+  return {.owner = owner_of(event),
+          .source = event.source,
+          .destination = event.destination,
           .since = event.time,
           .remote = remote,
           .state = state == QpState::err ? Qp::State::error : Qp::State::ready};
@@ -37,34 +37,26 @@ Qp QpDevices::qp_of(const Event& event, std::uint32_t remote, QpState state) {
 KernelId* QpDevices::id_of(std::uint32_t index, std::uint32_t number, const Qp& qp) const {
   KernelId* id = ids_.find_by_qp(ledger_.known_devices().name_of(index), number);
   if (id == nullptr || (id->state == IdState::closed && !qp.adopted && id->seen < qp.since)) return nullptr;
-  const bool other_process = qp.owner->pid != 0 && id->subject.pid != 0 && qp.owner->pid != id->subject.pid;
+  const bool other_process = qp.owner.pid != 0 && id->subject.owner.pid != 0 && qp.owner.pid != id->subject.owner.pid;
   return other_process ? nullptr : id;
 }
 
-Qp QpDevices::with_its_connection(std::uint32_t index, std::uint32_t number, Qp qp) {
+Qp QpDevices::with_its_connection(std::uint32_t index, std::uint32_t number, Qp qp) const {
   const KernelId* id = id_of(index, number, qp);
   if (id == nullptr) return qp;
   const Subject& subject = id->subject;
-  if (!subject.destination.empty())
-    qp.path = std::make_shared<const QpPath>(QpPath{subject.source, subject.destination});
-  if (qp.owner->pid == 0 && !subject.process.empty())
-    qp.owner = owners_.share({subject.pid, subject.process, subject.workload, subject.uid});
+  if (!subject.destination.empty()) std::tie(qp.source, qp.destination) = std::tie(subject.source, subject.destination);
+  if (qp.owner.pid == 0 && !subject.owner.process.empty()) qp.owner = subject.owner;
   qp.established = id->state == IdState::established || id->state == IdState::disconnecting;
   return qp;
 }
 
 Subject QpDevices::subject_of(std::uint32_t index, const Qp& qp) const {
-  return {.source = qp.path->source,
-          .destination = qp.path->destination,
-          .device = ledger_.known_devices().name_of(index),
-          .pid = qp.owner->pid,
-          .process = qp.owner->process,
-          .workload = qp.owner->workload,
-          .uid = qp.owner->uid};
+  return {qp.source, qp.destination, ledger_.known_devices().name_of(index), 0, qp.owner};
 }
 
 // A device that is added again keeps its name, and gets a higher index.
-std::optional<std::uint32_t> QpDevices::index_of(const std::string& name) const {
+std::optional<std::uint32_t> QpDevices::index_of(const Name& name) const {
   for (auto device = devices_.rbegin(); device != devices_.rend() && !name.empty(); ++device) {
     if (ledger_.known_devices().name_of(device->first) == name) return device->first;
   }

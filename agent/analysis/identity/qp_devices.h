@@ -5,7 +5,6 @@
 
 #include "agent/analysis/identity/id_registry.h"
 #include "agent/analysis/identity/qp_table.h"
-#include "agent/analysis/identity/shared_values.h"
 
 namespace cmwatch {
 
@@ -31,11 +30,11 @@ class QpDevices {
   QpDevice* at(std::uint32_t index);
   ByIndex& all() { return devices_; }
   const ByIndex& all() const { return devices_; }
-  std::optional<std::uint32_t> index_of(const std::string& name) const;
+  std::optional<std::uint32_t> index_of(const Name& name) const;
   bool put(QpDevice& device, std::uint32_t number, Qp qp);
-  Qp qp_of(const Event& event, std::uint32_t remote, QpState state);
+  static Qp qp_of(const Event& event, std::uint32_t remote, QpState state);
   KernelId* id_of(std::uint32_t index, std::uint32_t number, const Qp& qp) const;
-  Qp with_its_connection(std::uint32_t index, std::uint32_t number, Qp qp);
+  Qp with_its_connection(std::uint32_t index, std::uint32_t number, Qp qp) const;
   Subject subject_of(std::uint32_t index, const Qp& qp) const;
 
   bool following = false;  // the kprobes are on
@@ -46,8 +45,7 @@ class QpDevices {
 
   Ledger& ledger_;
   IdRegistry& ids_;
-  SharedValues<QpOwner> owners_;
-  SharedValues<QpPath> paths_;
+
   ByIndex devices_;
 };
 

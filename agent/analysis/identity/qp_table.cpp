@@ -13,7 +13,7 @@ constexpr Nanos kEndingsKept = 600 * kSecond;
 
 void QpTable::count(const Qp& qp, int change) {
   states_[static_cast<std::size_t>(qp.state)] += change;
-  const auto owner = owners_.try_emplace(qp.owner.get()).first;
+  const auto owner = owners_.try_emplace(qp.owner).first;
   if ((owner->second += change) == 0) owners_.erase(owner);
 }
 

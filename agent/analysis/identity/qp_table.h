@@ -2,36 +2,20 @@
 #pragma once
 
 #include <deque>
-#include <memory>
-#include <string>
+#include <map>
 #include <unordered_map>
 
-#include "probes/events/event.h"
+#include "agent/model/subject.h"
 #include "probes/events/qp_setup.h"
 
 namespace cmwatch {
 
-struct QpOwner {
-  std::uint32_t pid = 0;
-  std::string process{};
-  std::string workload{};
-  std::uint32_t uid = kUnknownUser;
-
-  auto operator<=>(const QpOwner&) const = default;
-};
-
-struct QpPath {
-  std::string source{};
-  std::string destination{};
-
-  auto operator<=>(const QpPath&) const = default;
-};
-
 struct Qp {
   enum class State : std::uint8_t { ready, error, unconnected };
 
-  std::shared_ptr<const QpOwner> owner{};  // never null in a table, and neither is the path
-  std::shared_ptr<const QpPath> path{};
+  Owner owner{};
+  Endpoint source{};
+  Endpoint destination{};
   Nanos since = 0;
   std::uint32_t remote = 0;
   QpSetup setup{};  // netlink cannot list one of DEVX
@@ -81,14 +65,14 @@ class QpTable {
   const Entries& entries() const { return entries_; }
   std::int64_t in_state(Qp::State state) const { return states_[static_cast<std::size_t>(state)]; }
   // How many QPs each owner has.
-  const std::unordered_map<const QpOwner*, std::int64_t>& owners() const { return owners_; }
+  const std::map<Owner, std::int64_t>& owners() const { return owners_; }
 
  private:
   void count(const Qp& qp, int change);
 
   Entries entries_;
   std::array<std::int64_t, 3> states_{};
-  std::unordered_map<const QpOwner*, std::int64_t> owners_;
+  std::map<Owner, std::int64_t> owners_;
   std::deque<QpEnding> endings_;
   Nanos forgotten_until_ = -kLatestTime;
 };

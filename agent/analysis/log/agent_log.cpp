@@ -93,9 +93,9 @@ Subject subject_in(std::string_view text) {
   return {.source = known(contains(text, " -> ") ? before(text, " -> ") : ""),
           .destination = known(until_any(after(text, " -> "), " ")),
           .device = known(until_any(after(text, "device="), " ")),
-          .pid = leading_number<std::uint32_t>(after(owner, "[")).value_or(0),
-          .process = known(before(before(owner, " (kernel)"), "[")),
-          .workload = known(after(owner, contains(owner, " (kernel)") ? " (kernel) " : "] "))};
+          .owner = {.pid = leading_number<std::uint32_t>(after(owner, "[")).value_or(0),
+                    .process = known(before(before(owner, " (kernel)"), "[")),
+                    .workload = known(after(owner, contains(owner, " (kernel)") ? " (kernel) " : "] "))}};
 }
 
 std::optional<Outcome> outcome_of(FindingKind kind) { return from_name<Outcome>(name(kind)); }
@@ -178,7 +178,7 @@ void AgentLog::retell(const Fault& fault) {
   told.advice = fault.advice;
   writer.state(std::move(told));
   for (const auto& [owner, count] : fault.owners) {
-    part.owner = fact_about(FactKind::retold, subject_in(" owner=" + owner), 0).owner;
+    part.owner = subject_in(" owner=" + owner).owner;
     writer.state(part);
   }
   part.owner = {};
@@ -194,8 +194,9 @@ void AgentLog::read_finding(std::string_view text) {
   Finding finding{.next_check = std::string(after(text, ". Next: "))};
   if (!read_headline(before(text, ": "), finding)) return ledger_.anomaly(Anomaly::bad_value);
   auto rest = before(after(text, ": "), ". Next: ");
-  if (const auto subject = before(rest, ": "); contains(subject, "device=")) {
-    finding.subject = subject_in(subject);
+  Subject subject;
+  if (const auto head = before(rest, ": "); contains(head, "device=")) {
+    subject = subject_in(head);
     rest = after(rest, ": ");
   }
   finding.reason = rest;
@@ -204,31 +205,30 @@ void AgentLog::read_finding(std::string_view text) {
   if (finding.kind == FindingKind::destroy_timeout) {
     finding.cause = name(contains(rest, "never acknowledged") ? Cause::unacked_events : Cause::kernel);
   }
-  report(std::move(finding));
+  report(subject, std::move(finding));
 }
 
 // "12 more of kind KIND"
 void AgentLog::read_suppressed(std::string_view text) {
   const auto kind = from_name<FindingKind>(until_any(after(text, " of kind "), ":; "));
   if (!kind) return ledger_.anomaly(Anomaly::bad_value);
-  report({.kind = *kind,
-          .about = "something",
-          .cause = "not_printed",
-          .reason = "the agent left these out of its log",
-          .count = leading_number<std::uint32_t>(text).value_or(0)});
+  report({},
+         {.kind = *kind, .about = "something", .cause = "not_printed", .reason = "the agent left these out of its log"},
+         leading_number<std::uint32_t>(text).value_or(0));
 }
 
-void AgentLog::report(Finding finding) {
+void AgentLog::report(const Subject& subject, Finding words, std::uint64_t lines) {
   using enum FindingKind;
-  const Subject& subject = finding.subject;
+  Finding finding = ledger_.finding(FactKind::notice, subject, std::move(words));
+  finding.fact.count = lines;
   const bool of_kernel = finding.kind == destroy_timeout || finding.kind == hung_task || finding.kind == task_blocked ||
-                         (subject.pid == 0 && !subject.process.empty());
+                         subject.owner.is_kernel();
   if ((of_kernel && kernel_spoke_) || !ledger_.admits(subject)) return;
-  finding.time = ledger_.time();
+
   finding.origin = Origin::log;
   finding.lower_bound = true;  // the log may end before its next summary
   const auto device = ledger_.labels().device(subject.device);
-  const auto count = static_cast<double>(finding.count);
+  const auto count = static_cast<double>(finding.count());
   MetricSet& metrics = ledger_.metrics();
   metrics.add(Metric::findings, {finding.kind}, count);
   if (finding.kind == destroy_timeout) {

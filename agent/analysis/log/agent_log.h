@@ -22,7 +22,7 @@ class AgentLog {
   void retell(const Fault& fault);
   void read_finding(std::string_view text);
   void read_suppressed(std::string_view text);
-  void report(Finding finding);
+  void report(const Subject& subject, Finding words, std::uint64_t lines = 1);
 
   Ledger& ledger_;
   std::vector<Fault> open_;

@@ -3,11 +3,9 @@
 #include <algorithm>
 #include <cerrno>
 
-#include "agent/analysis/from_finding.h"
-#include "probes/events/address.h"
+#include "agent/analysis/qp/verbs_errors.h"
 #include "probes/events/status.h"
 #include "probes/events/text.h"
-#include "probes/events/verbs_errors.h"
 
 namespace cmwatch {
 namespace {
@@ -21,17 +19,19 @@ constexpr std::size_t kLongestText = 400;
 VerbsMeaning meaning_of_stack(Sign sign) {
   switch (sign) {
     case Sign::destroy_in_handler:
-      return {"handler_deadlock", "it destroys an id inside an event handler, and waits for the handler's mutex"};
+      return {FactKind::handler_deadlock, "handler_deadlock",
+              "it destroys an id inside an event handler, and waits for the handler's mutex"};
     case Sign::destroy_waits_for_handler:
-      return {"handler_stuck", "it destroys an id whose event handler has not returned"};
+      return {FactKind::handler_stuck, "handler_stuck", "it destroys an id whose event handler has not returned"};
     case Sign::destroy_waits_for_references:
-      return {"id_in_use", "it destroys an id that something still holds"};
+      return {FactKind::task_blocked, "id_in_use", "it destroys an id that something still holds"};
     case Sign::removal_waits_for_ids:
-      return {"removal_waits_for_ids", "it removes a device, and waits for every id on it"};
+      return {FactKind::removal_waits, "removal_waits_for_ids", "it removes a device, and waits for every id on it"};
     case Sign::removal_waits_for_users:
-      return {"removal_waits_for_users", "it removes a device, and waits for those who have it open"};
+      return {FactKind::device_held, "removal_waits_for_users",
+              "it removes a device, and waits for those who have it open"};
     default:
-      return {"other", "the stack does not say why"};
+      return {FactKind::task_blocked, "other", "the stack does not say why"};
   }
 }
 
@@ -57,7 +57,7 @@ void LogTracker::consume(const Event& event) {
   Logged logged{*sign, owned_connection_of(event), printable(words.quote, kLongestText),
                 printable(words.note, kLongestText), printable(words.advice, kLongestText)};
   // The GPU's driver speaks of a job's process.
-  logged.subject.is_program = event.origin == Origin::log || is_end(sign->sign);
+  logged.subject.owner.is_program = event.origin == Origin::log || is_end(sign->sign);
   // A job's line without a time has that of the next dated line, and as its id that of the one before.
   if (event.origin == Origin::log) logged.earliest = static_cast<Nanos>(event.id);
   weigh(logged);
@@ -73,25 +73,27 @@ void LogTracker::weigh(const Logged& logged) {
   const bool traced = is_traced();
   switch (sign) {
     case Sign::firmware_failed:
-      return driver_error(logged, "firmware");
+      return driver_error(logged, "firmware", FactKind::firmware_failed);
     case Sign::command_timed_out:
-      return driver_error(logged, "command_timeout");
+      return driver_error(logged, "command_timeout", FactKind::command_timed_out);
     case Sign::transmit_timed_out:
       return driver_error(logged, "transmit_timeout");
     case Sign::command_refused:
       return driver_error(logged, "command_refused");
     case Sign::module_hot:
-      return driver_error(logged, "module_hot");
+      return driver_error(logged, "module_hot", FactKind::module_hot);
     case Sign::sends_stalled:
-      return driver_error(logged, traced ? "transmit_timeout" : "sends_stalled");
+      return traced ? driver_error(logged, "transmit_timeout")
+                    : driver_error(logged, "sends_stalled", FactKind::sends_overdue);
     case Sign::firmware_reported:
       return firmware_reported(logged);
     case Sign::no_transport:
-      return call_failed(logged, {"no_transport", "the library finds no way to use RDMA"});
+      return call_failed(logged, {FactKind::no_transport, "no_transport", "the library finds no way to use RDMA"});
     case Sign::rank_stalled:
       return state(FactKind::rank_stalled, logged);
     case Sign::versions_disagree:
-      return call_failed(logged, {"version_mismatch", "it was built for another RDMA stack"});
+      return call_failed(logged,
+                         {FactKind::versions_disagree, "version_mismatch", "it was built for another RDMA stack"});
     case Sign::has_address:
       return writer.note(FactKind::has_address, subject);
     case Sign::collective_timed_out:
@@ -112,13 +114,14 @@ void LogTracker::weigh(const Logged& logged) {
       return traced ? driver_error(logged, "command_refused") : attempt(logged);
     case Sign::resources_lacking:
       // Live, it may be a program that probes for the largest size.
-      if (!subject.is_program) return driver_error(logged, traced ? "command_refused" : "no_resources");
-      break;
+      if (subject.owner.is_program) break;
+      return traced ? driver_error(logged, "command_refused")
+                    : driver_error(logged, "no_resources", FactKind::no_resources);
     default:
       break;
   }
   // A job's own words are set against the traced facts when they are judged.
-  if (traced && !subject.is_program) return;
+  if (traced && !subject.owner.is_program) return;
   if (is_attempt(sign)) return attempt(logged);
   const int status = logged.sign.status;
   switch (sign) {
@@ -129,26 +132,27 @@ void LogTracker::weigh(const Logged& logged) {
     case Sign::transition_failed:
       return transition_failed(logged);
     case Sign::peer_lacks_gid:
-      return broke(logged, "peer_gid", "the QP could not be connected, because the peer's GID is empty");
+      return broke(logged, FactKind::peer_gid_empty, "peer_gid",
+                   "the QP could not be connected, because the peer's GID is empty");
     case Sign::connection_timed_out:
-      return broke(logged, "timeout", "the connection timed out");
+      return broke(logged, FactKind::timed_out, "timeout", "the connection timed out");
     case Sign::connection_closed:
-      return broke(logged, "closed_early", "it closed soon after it opened");
+      return broke(logged, FactKind::closed_early, "closed_early", "it closed soon after it opened");
     case Sign::requests_stalled:
-      return report(logged,
-                    {.kind = FindingKind::requests_stalled, .cause = status == -ETIMEDOUT ? "timeout" : "no_reply"});
+      return report(
+          finding_of(status == -ETIMEDOUT ? FactKind::timed_out : FactKind::peer_symptom, logged,
+                     {.kind = FindingKind::requests_stalled, .cause = status == -ETIMEDOUT ? "timeout" : "no_reply"}));
     case Sign::resources_lacking:
       return call_failed(logged, explain_call(logged.sign.call, status));
     case Sign::device_limit_reached:
       return call_failed(logged, kDeviceLimit);
     case Sign::device_unusable:
     case Sign::fell_back:
-      return call_failed(logged, {"no_device", "no RDMA device can be used"});
+      return call_failed(logged, {FactKind::device_unusable, "no_device", "no RDMA device can be used"});
     case Sign::peer_answered:
       for (const FactKind kind : {FactKind::answered, FactKind::data_flows, FactKind::device_works})
         writer.note(kind, subject);
-      return writer.note(FactKind::accepted, subject,
-                         leading_number<std::uint16_t>(port_of(subject.destination)).value_or(0));
+      return writer.note(FactKind::accepted, subject, subject.destination.port());
     default:
       return;
   }
@@ -160,25 +164,33 @@ void LogTracker::attempt(const Logged& logged) {
   Connection connection;
   attempts_.start(connection, logged.subject, IdState::connecting, sign.side);
   Finding finding = attempts_.describe_failure(connection, sign.outcome, sign.status, {});
-  const auto instead = [&](const char* cause, std::string_view reason) {
+  // Alone, an error of a logged connect may be anybody's.
+  if (sign.outcome == Outcome::connect_error) finding.fact.kind = FactKind::device_symptom;
+  if (sign.outcome == Outcome::rejected && reject_reason(sign.status) == RejectReason::unknown)
+    finding.fact.kind = FactKind::unexplained;
+  const auto instead = [&](FactKind kind, const char* cause, std::string_view reason) {
+    finding.fact.kind = kind;
     finding.cause = cause;
     finding.reason = (sign.status == 0 ? "" : describe_errno(sign.status) + ": ").append(reason);
     finding.next_check.clear();
   };
   if (sign.sign == Sign::attempt_lacked_resources) {
-    instead("no_resources", "this host could not make the connection's queues or memory regions");
+    instead(FactKind::no_resources, "no_resources",
+            "this host could not make the connection's queues or memory regions");
   } else if (sign.sign == Sign::attempt_refused_by_firmware) {
-    instead("command_refused", "this host's firmware refused a command");
+    instead(FactKind::command_refused, "command_refused", "this host's firmware refused a command");
   } else if (sign.sign == Sign::attempt_failed_at_once) {
-    instead("at_once", "it failed within a second of the last, too quickly for a silent peer");
+    instead(FactKind::failed_at_once, "at_once",
+            "it failed within a second of the last, too quickly for a silent peer");
   } else if (sign.sign == Sign::attempt_unclear) {
-    instead("unclear", "the log does not say how it failed");
+    instead(FactKind::unexplained, "unclear", "the log does not say how it failed");
   } else if (sign.status == 0) {
-    instead(sign.outcome == Outcome::rejected ? "unknown" : "unclear", "the log does not give the status");
+    instead(FactKind::unexplained, sign.outcome == Outcome::rejected ? "unknown" : "unclear",
+            "the log does not give the status");
   }
   add_words(logged, finding);
   // Skipped lines may concern other peers, so they are left out of the counts by peer.
-  if (const auto skipped = static_cast<double>(finding.count - 1); skipped > 0 && ledger_.admits(logged.subject)) {
+  if (const auto skipped = static_cast<double>(finding.count() - 1); skipped > 0 && ledger_.admits(logged.subject)) {
     const auto device = ledger_.labels().device(logged.subject.device);
     ledger_.metrics().add(Metric::connects, {device, sign.side, sign.outcome}, skipped);
     if (sign.outcome == Outcome::rejected)
@@ -190,11 +202,12 @@ void LogTracker::attempt(const Logged& logged) {
 void LogTracker::transition_failed(const Logged& logged) {
   const int status = logged.sign.status;
   const VerbsMeaning meaning = explain_call(VerbsCall::modify_qp, status);
+  const FactKind otherwise = status == 0 && !logged.sign.is_guess ? FactKind::unexplained : FactKind::own_qp_failed;
   broke(
-      logged.advised(meaning.next_check), std::string(meaning.cause),
+      logged.advised(meaning.next_check), fact_of_failed_move(meaning, status, otherwise), meaning.cause,
       (logged.sign.call == VerbsCall::create_ah ? "no address handle could be made" : "the QP could not be connected") +
           (status == 0 ? "" : ": " + describe_errno(status)) +
-          (meaning.cause == "setup" ? "" : ": " + std::string(meaning.reason)));
+          (meaning.fact != FactKind::gid_unusable ? "" : ": " + std::string(meaning.reason)));
 }
 
 void LogTracker::call_failed(const Logged& logged, const VerbsMeaning& meaning) {
@@ -203,23 +216,23 @@ void LogTracker::call_failed(const Logged& logged, const VerbsMeaning& meaning) 
                        : meaning.reason.empty() ? "the log gives no error number"
                                                 : "";
   if (!meaning.reason.empty()) reason.append(reason.empty() ? "" : ": ").append(meaning.reason);
-  report(logged.advised(meaning.next_check),
-         {.kind = FindingKind::call_failed,
-          .about = sign.call != VerbsCall::unknown        ? "ibv_" + std::string(name(sign.call))
-                   : sign.sign == Sign::resources_lacking ? "making a queue or a memory region"
-                                                          : "setting up RDMA",
-          .cause = std::string(meaning.cause),
-          .reason = std::move(reason)});
+  report(finding_of(meaning.fact, logged.advised(meaning.next_check),
+                    {.kind = FindingKind::call_failed,
+                     .about = sign.call != VerbsCall::unknown        ? "ibv_" + std::string(name(sign.call))
+                              : sign.sign == Sign::resources_lacking ? "making a queue or a memory region"
+                                                                     : "setting up RDMA",
+                     .cause = std::string(meaning.cause),
+                     .reason = std::move(reason)}));
 }
 
 void LogTracker::completion(const Logged& logged) {
   const int status = logged.sign.status;
   if (status == completion::kFlushed &&
-      is_recent(first_errors_.find(logged.subject.process), ledger_.time(), kAftermath)) {
+      is_recent(first_errors_.find(logged.subject.owner.process.text()), ledger_.time(), kAftermath)) {
     return;
   }
-  const auto [cause, words, advice] = explain_completion(status);
-  broke(logged.advised(advice), std::string(cause),
+  const auto [kind, cause, words, advice] = explain_completion(status);
+  broke(logged.advised(advice), kind, cause,
         std::string(name_of<WcStatus>(status)) + " (" + std::to_string(status) + "): " + std::string(words));
 }
 
@@ -229,74 +242,83 @@ void LogTracker::async_event(const Logged& logged) {
   const std::string cause(name(*type));
   const Subject& subject = logged.subject;
   if (type != AsyncEvent::port_err && type != AsyncEvent::device_fatal) {
-    return broke(logged, cause,
+    return broke(logged, type == AsyncEvent::qp_access_err ? FactKind::access_violation : FactKind::qp_broke, cause,
                  cause + (type == AsyncEvent::qp_access_err ? ": this host refused a key or a range that the peer used"
                                                             : ": the device reported it"));
   }
   const bool is_port = type == AsyncEvent::port_err;
   if (is_port) state(FactKind::link_down, logged);
-  if (is_recent(port_events_.find(subject.device + cause), ledger_.time(), kOneEvent)) return;
-  port_events_.put(subject.device + cause, ledger_.time());
-  report(logged, {.kind = FindingKind::port_down,
-                  .about = is_port ? "a port went down" : "device failed",
-                  .cause = cause,
-                  .reason = "the device said so"});
+  if (is_recent(port_events_.find(subject.device.text() + cause), ledger_.time(), kOneEvent)) return;
+  port_events_.put(subject.device.text() + cause, ledger_.time());
+  report(finding_of(is_port ? FactKind::device_symptom : FactKind::device_fatal, logged,
+                    {.kind = FindingKind::port_down,
+                     .about = is_port ? "a port went down" : "device failed",
+                     .cause = cause,
+                     .reason = "the device said so"}));
 }
 
 // A kernel consumer has one QP for each connection; a job's connections are its own affair.
-void LogTracker::broke(const Logged& logged, std::string cause, std::string reason) {
+void LogTracker::broke(const Logged& logged, FactKind kind, std::string_view cause, std::string reason) {
   const Subject& subject = logged.subject;
-  if (cause != "flushed") first_errors_.put(subject.process, ledger_.time());
-  if (subject.is_program && ledger_.admits(subject) && !is_traced()) {
-    const bool is_setup = cause == "setup" || cause.ends_with("_gid");
-    ledger_.metrics().add(Metric::qp_failures,
-                          {ledger_.labels().device(subject.device), is_setup                            ? "setup"
-                                                                    : cause.ends_with("retry_exceeded") ? cause
-                                                                                                        : "other"});
+  if (kind != FactKind::flushed) first_errors_.put(subject.owner.process.text(), ledger_.time());
+  if (subject.owner.is_program && ledger_.admits(subject) && !is_traced()) {
+    const bool is_setup = logged.sign.sign == Sign::transition_failed || kind == FactKind::peer_gid_empty;
+    const QpFailure counted = is_setup                             ? QpFailure::setup
+                              : kind == FactKind::retries_exceeded ? QpFailure::retry_exceeded
+                              : kind == FactKind::not_ready        ? QpFailure::rnr_retry_exceeded
+                                                                   : QpFailure::other;
+    ledger_.metrics().add(Metric::qp_failures, {ledger_.labels().device(subject.device), counted});
   }
-  report(logged, {.kind = subject.is_program ? FindingKind::qp_failed : FindingKind::connection_lost,
-                  .cause = std::move(cause),
-                  .reason = std::move(reason)});
+  report(finding_of(fact_of_failed_qp(kind, subject), logged,
+                    {.kind = subject.owner.is_program ? FindingKind::qp_failed : FindingKind::connection_lost,
+                     .cause = std::string(cause),
+                     .reason = std::move(reason)}));
 }
 
-void LogTracker::driver_error(const Logged& logged, std::string cause) {
-  Finding finding{.kind = FindingKind::driver_error, .cause = std::move(cause)};
-  if (logged.note.empty()) finding.reason = logged.quote;
-  report(logged, std::move(finding));
+void LogTracker::driver_error(const Logged& logged, std::string_view cause, FactKind kind) {
+  Finding finding = finding_of(kind, logged,
+                               {.kind = FindingKind::driver_error,
+                                .cause = std::string(cause),
+                                .reason = logged.note.empty() ? logged.quote : ""});
+  if (logged.quote.empty()) finding.fact.words = finding.reason;
+  // Each sort of a driver's line tells something else, so they are not counted as one.
+  finding.fact.value = static_cast<std::uint16_t>(std::hash<std::string_view>()(cause));
+  report(std::move(finding));
 }
 
 // The quote is the function that waits, and the note the module that called the core.
 void LogTracker::blocked_task(const Logged& logged) {
-  const auto [cause, words, advice] = meaning_of_stack(logged.sign.sign);
+  const auto [kind, cause, words, advice] = meaning_of_stack(logged.sign.sign);
   const int seconds = logged.sign.status;
-  ledger_.report({.kind = FindingKind::task_blocked,
-                  .subject = logged.subject,
+  ledger_.report(kind, logged.subject,
+                 {.kind = FindingKind::task_blocked,
                   .cause = std::string(cause),
                   .reason = (seconds > 0 ? "for more than " + format_duration(seconds * kSecond) + " " : "") + "in " +
                             logged.quote + (logged.note.empty() ? "" : ", on behalf of " + logged.note) + ": " +
                             std::string(words)});
 }
 
-void LogTracker::report(const Logged& logged, Finding finding) {
-  finding.subject = logged.subject;
-  finding.status = logged.sign.status;
-  if (finding.kind == FindingKind::qp_failed) finding.asked = logged.earliest;
+Finding LogTracker::finding_of(FactKind kind, const Logged& logged, Finding words) const {
+  Finding finding = ledger_.finding(kind, logged.subject, std::move(words));
+  Fact& fact = finding.fact;
+  fact.status = logged.sign.status;
+  if (finding.kind == FindingKind::qp_failed && logged.earliest != 0)
+    fact.begin = std::min(fact.begin, logged.earliest);
   add_words(logged, finding);
-  if (!logged.subject.is_program || !is_traced()) return ledger_.report(std::move(finding));
-  // The recording has counted it, and may yet lack what the line says.
-  finding.time = ledger_.time();
-  finding.origin = Origin::log;
-  if (auto fact = fact_from(finding)) {
-    fact->count = 0;
-    ledger_.writer().state(std::move(*fact));
-  }
+  return finding;
+}
+
+// A recording has counted what a job's log tells of, and may yet lack what the line says.
+void LogTracker::report(Finding finding) {
+  if (finding.fact.owner.is_program && is_traced()) return ledger_.state_uncounted(std::move(finding));
+  ledger_.report(std::move(finding));
 }
 
 Fact LogTracker::fact_of(FactKind kind, const Logged& logged) const {
   Fact fact = ledger_.writer().about(kind, logged.subject, logged.quote);
   if (logged.sign.is_guess) fact.grade = Grade::inferred;
   if (logged.earliest != 0) fact.begin = std::min(fact.begin, logged.earliest);
-  if (!logged.advice.empty()) fact.advice = upper_case(logged.advice.substr(0, 1)) + logged.advice.substr(1) + ".";
+  fact.advice = as_sentence(logged.advice);
   if (kind == FactKind::collective_timed_out) fact.value = logged.sign.status;
   return fact;
 }
@@ -322,12 +344,11 @@ void LogTracker::process_ended(const Logged& logged) {
 }
 
 void LogTracker::add_words(const Logged& logged, Finding& finding) {
-  if (finding.reason != logged.quote) finding.quote = logged.quote;
   if (!logged.note.empty()) finding.reason.append(finding.reason.empty() ? "" : "; ").append(logged.note);
-  if (!logged.advice.empty()) finding.next_check = logged.advice;
-  finding.inferred = logged.sign.is_guess;
-  finding.has_own_advice = !logged.advice.empty();
-  finding.count = static_cast<std::uint64_t>(std::clamp<std::int64_t>(logged.sign.count, 1, INT32_MAX));
+  finding.advise(logged.advice);
+  finding.fact.words = logged.quote;
+  if (logged.sign.is_guess) finding.fact.grade = Grade::inferred;
+  finding.fact.count = static_cast<std::uint64_t>(std::clamp<std::int64_t>(logged.sign.count, 1, INT32_MAX));
 }
 
 }  // namespace cmwatch

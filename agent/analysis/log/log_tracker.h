@@ -3,7 +3,7 @@
 
 #include "agent/analysis/cm/lifecycle.h"
 #include "agent/analysis/log/agent_log.h"
-#include "probes/events/verbs_errors.h"
+#include "agent/analysis/qp/verbs_errors.h"
 
 namespace cmwatch {
 
@@ -41,10 +41,11 @@ class LogTracker {
   void call_failed(const Logged& logged, const VerbsMeaning& meaning);
   void completion(const Logged& logged);
   void async_event(const Logged& logged);
-  void broke(const Logged& logged, std::string cause, std::string reason);
-  void driver_error(const Logged& logged, std::string cause);
+  void broke(const Logged& logged, FactKind kind, std::string_view cause, std::string reason);
+  void driver_error(const Logged& logged, std::string_view cause, FactKind kind = FactKind::device_symptom);
   void blocked_task(const Logged& logged);
-  void report(const Logged& logged, Finding finding);
+  Finding finding_of(FactKind kind, const Logged& logged, Finding words) const;
+  void report(Finding finding);
   static void add_words(const Logged& logged, Finding& finding);
 
   Ledger& ledger_;

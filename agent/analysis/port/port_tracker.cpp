@@ -36,14 +36,14 @@ void PortTracker::consume(const Event& event) {
       [&](const PortKnown& known) { know(event, known); },
       [&](const DeviceSeen& seen) {
         // One that the kernel has just added, and that we cannot see, has moved to another network namespace.
-        const auto known = devices_.find(connection_of(event).device);
+        const auto known = devices_.find(device_name_of(event));
         const bool has_moved = known != devices_.end() && known->second.added > event.time - kReturnWait;
         if (!seen.present && !has_moved && !ledger_.authority().now(Source::tracefs)) forget(event);
       });
 }
 
 void PortTracker::forget(const Event& event) {
-  const std::string device = connection_of(event).device;
+  const Name device = device_name_of(event);
   if (const auto known = devices_.find(device); known != devices_.end()) {
     std::erase_if(known->second.ports, [](const auto& port) { return !port.second.known.is_needed; });
     for (auto& [number, port] : known->second.ports) port = {.known = port.known, .missed_since = event.time};
@@ -55,7 +55,7 @@ void PortTracker::forget(const Event& event) {
                          {.device = device}, "the device was removed");
 }
 
-void PortTracker::note_use(const std::string& device) {
+void PortTracker::note_use(const Name& device) {
   const auto known = devices_.find(device);
   if (known != devices_.end() && known->second.ports.size() == 1) known->second.ports.begin()->second.was_used = true;
 }
@@ -63,7 +63,7 @@ void PortTracker::note_use(const std::string& device) {
 bool PortTracker::is_booting() const { return booted_ && ledger_.time() - *booted_ < kBoot; }
 
 void PortTracker::know(const Event& event, const PortKnown& known) {
-  const Subject subject{.device = printable(event.device, 64), .port = known.port};
+  const Subject subject{.device = device_name_of(event), .port = known.port};
   Device* device = device_of(subject);
   if (device == nullptr) return;
   Port& port = device->ports[known.port];
@@ -80,7 +80,7 @@ void PortTracker::know(const Event& event, const PortKnown& known) {
           const bool is_of_link =
               !is_hang_state(fact.kind) &&
               (fact.kind == FactKind::link_down || fact.kind == FactKind::no_manager || !stops_device(fact.kind));
-          return is_of_link && fact.device.text() == subject.device && (fact.port == 0 || fact.port == subject.port);
+          return is_of_link && fact.device == subject.device && (fact.port == 0 || fact.port == subject.port);
         },
         event.time, "the change was accepted");
   }
@@ -91,7 +91,7 @@ void PortTracker::know(const Event& event, const PortKnown& known) {
 }
 
 void PortTracker::sampled(const Event& event, const LinkSampled& sample) {
-  const Subject subject{.device = printable(event.device, 64), .port = sample.port};
+  const Subject subject{.device = device_name_of(event), .port = sample.port};
   Device* device = device_of(subject);
   if (device == nullptr) return;
   Port& port = device->ports[std::max<std::uint8_t>(sample.port, 1)];
@@ -124,8 +124,8 @@ void PortTracker::port_event(const Event& event, const PortEvent& change) {
   if (change.type == AsyncEvent::device_fatal) {
     const Nanos before = std::exchange(device->last_fatal, event.time);
     if (before != 0 && event.time - before < 5 * kSecond) return;
-    ledger_.report({.kind = FindingKind::port_down,
-                    .subject = subject,
+    ledger_.report(FactKind::device_fatal, subject,
+                   {.kind = FindingKind::port_down,
                     .about = "device failed",
                     .cause = std::string(name(change.type)),
                     .reason = told});
@@ -221,7 +221,7 @@ bool PortTracker::matters(const Subject& subject, const Port& port) const {
          (port.known.is_needed || (port.was_used && !on_purpose) || (port.was_up && is_in_use_(subject.device)));
 }
 
-bool PortTracker::is_unused(const std::string& device) const {
+bool PortTracker::is_unused(const Name& device) const {
   const auto known = devices_.find(device);
   if (known == devices_.end() || known->second.ports.empty()) return false;
   return std::ranges::all_of(known->second.ports,
@@ -253,8 +253,8 @@ void PortTracker::open_outage(const Subject& subject, Port& port, const std::str
   Fact down = ledger_.writer().about(FactKind::link_down, subject, what + ": " + how_known);
   down.begin = std::min(port.changed, down.known);
   ledger_.writer().state(std::move(down));
-  ledger_.report({.kind = FindingKind::port_down,
-                  .subject = subject,
+  ledger_.report(FactKind::device_symptom, subject,
+                 {.kind = FindingKind::port_down,
                   .about = what,
                   .cause = std::string(name(AsyncEvent::port_err)),
                   .reason = how_known});
@@ -280,7 +280,7 @@ void PortTracker::advance() {
   }
 }
 
-void PortTracker::rename_device(const std::string& from, const std::string& to) {
+void PortTracker::rename_device(const Name& from, const Name& to) {
   if (auto device = devices_.extract(from)) devices_[to] = std::move(device.mapped());
 }
 

@@ -8,23 +8,23 @@ namespace cmwatch {
 class PortTracker {
  public:
   // `is_in_use` says whether a device has connections or QPs.
-  PortTracker(Ledger& ledger, std::function<bool(const std::string&)> is_in_use)
+  PortTracker(Ledger& ledger, std::function<bool(const Name&)> is_in_use)
       : ledger_(ledger), is_in_use_(std::move(is_in_use)) {}
 
   void consume(const Event& event);
   void port_event(const Event& event, const PortEvent& change);
   void send_completed(const Subject& subject, WcStatus status);
   // A user has connected a QP there. Of several ports, it is not known on which.
-  void note_use(const std::string& device);
+  void note_use(const Name& device);
   void advance();
   bool waits_for_time() const { return waiting_; }
-  void rename_device(const std::string& from, const std::string& to);
+  void rename_device(const Name& from, const Name& to);
   void clear() { devices_.clear(); }
   void booted(Nanos time) { booted_ = time; }
   // Whether we know that no job or storage client has used the device.
-  bool is_unused(const std::string& device) const;
+  bool is_unused(const Name& device) const;
   bool any_listed() const { return any_listed_; }
-  bool has_several_ports(const std::string& device) const {
+  bool has_several_ports(const Name& device) const {
     const auto known = devices_.find(device);
     return known != devices_.end() && known->second.ports.size() > 1;
   }
@@ -65,8 +65,8 @@ class PortTracker {
   void forget(const Event& event);
 
   Ledger& ledger_;
-  std::function<bool(const std::string&)> is_in_use_;
-  std::map<std::string, Device> devices_;
+  std::function<bool(const Name&)> is_in_use_;
+  std::map<Name, Device> devices_;
   std::optional<Nanos> booted_;
   bool waiting_ = false;
   bool any_listed_ = false;

@@ -6,7 +6,7 @@
 #include <unordered_set>
 
 #include "agent/analysis/qp/setup_failures.h"
-#include "probes/events/address.h"
+#include "agent/analysis/qp/verbs_errors.h"
 #include "probes/events/status.h"
 #include "probes/events/text.h"
 
@@ -19,6 +19,8 @@ constexpr std::size_t kMaxWaitingDumps = 8;
 constexpr std::size_t kMaxRises = 64;
 constexpr std::size_t kNamesShown = 5;
 constexpr std::size_t kMaxCandidates = 1024;
+
+bool is_timeout(QpFailure cause) { return cause == QpFailure::retry_exceeded || cause == QpFailure::ack_timeouts; }
 
 Explanation explain(QpFailure cause) {
   if (cause == QpFailure::retry_exceeded) {
@@ -38,9 +40,7 @@ Explanation explain(QpFailure cause) {
           "read the job's log for the status of its first failed completion, and the kernel log"};
 }
 
-std::string job_text(const QpOwner& owner) {
-  return !owner.workload.empty() ? owner.workload : Subject{.pid = owner.pid, .process = owner.process}.owner();
-}
+std::string job_text(const Owner& owner) { return !owner.workload.empty() ? owner.workload.text() : owner.text(); }
 
 std::string some_of(const std::set<std::string>& names) {
   std::string text;
@@ -50,36 +50,32 @@ std::string some_of(const std::set<std::string>& names) {
   return names.size() > shown ? text + " and " + std::to_string(names.size() - shown) + " more" : text;
 }
 
-void keep_common(std::string& address, const std::string& other) {
-  if (address == other) return;
-  const std::string host(host_of(address));
-  address = host != host_of(other) ? "" : address.starts_with('[') ? "[" + host + "]" : host;
+void keep_common(Endpoint& end, const Endpoint& other) {
+  if (end != other) end = end.without_port() == other.without_port() ? end.without_port() : Endpoint();
 }
 
 void keep_common(Subject& subject, const Subject& other) {
   keep_common(subject.source, other.source);
   keep_common(subject.destination, other.destination);
-  if (subject.workload != other.workload) subject.workload.clear();
-  if (subject.pid == other.pid && subject.process == other.process) return;
-  if (subject.uid != other.uid) subject.uid = kUnknownUser;
-  subject.pid = 0;
-  subject.process.clear();
+  Owner& owner = subject.owner;
+  if (owner.workload != other.owner.workload) owner.workload = {};
+  if (owner.pid == other.owner.pid && owner.process == other.owner.process) return;
+  owner = {.uid = owner.uid == other.owner.uid ? owner.uid : kUnknownUser, .workload = owner.workload};
 }
 
 // Of very many, one to each peer is enough.
 std::shared_ptr<const QpList> list_of_qps(const std::vector<const QpSuspect*>& suspects, bool is_whole) {
-  std::map<QpOwner, std::vector<QpRef>> by_owner;
-  std::set<std::pair<const QpOwner*, std::string_view>> listed;
+  std::map<Owner, std::vector<QpRef>> by_owner;
+  std::set<std::pair<Owner, Address>> listed;
   for (const QpSuspect* suspect : suspects) {
     const Qp& qp = suspect->qp;
-    const bool is_new = listed.emplace(qp.owner.get(), host_of(qp.path->destination)).second;
+    const bool is_new = listed.emplace(qp.owner, qp.destination.host()).second;
     if (listed.size() > kMaxCandidates) return nullptr;
     if (is_new || suspects.size() <= kMaxCandidates)
-      by_owner[*qp.owner].push_back({Address::of(qp.path->destination), suspect->number, qp.remote});
+      by_owner[qp.owner].push_back({qp.destination.host(), suspect->number, qp.remote});
   }
   auto list = std::make_shared<QpList>(QpList{.is_whole = is_whole});
-  for (auto& [owner, qps] : by_owner)
-    list->owners.push_back({{owner.pid, owner.uid, owner.process, owner.workload}, std::move(qps)});
+  for (auto& [owner, qps] : by_owner) list->owners.push_back({owner, std::move(qps)});
   return list->owners.empty() ? nullptr : list;
 }
 
@@ -135,7 +131,7 @@ void QpFailures::on_listed(const Event& event, const QpListed& listed) {
   if (device == nullptr) return;
   // One more than the table takes, so that it knows when it is too small.
   if (device->listing.size() > ledger_.options().max_qps) return ledger_.anomaly(Anomaly::qp_untracked);
-  device->listing.push_back({listed.qp, qps_.qp_of(event, listed.remote, listed.state)});
+  device->listing.push_back({listed.qp, QpDevices::qp_of(event, listed.remote, listed.state)});
   device->listing.back().qp.adopted = true;
 }
 
@@ -214,8 +210,7 @@ void QpFailures::settle(std::uint32_t index, Signs& signs, const Dump& dump) {
 
   // UCX gives each rank a QP to itself, which crosses no path and so does not run out of retries beside one that does.
   const auto is_to_itself = [](const QpSuspect& suspect) {
-    const QpPath& path = *suspect.qp.path;
-    return !path.source.empty() && host_of(path.source) == host_of(path.destination);
+    return Subject{suspect.qp.source, suspect.qp.destination}.stays_on_host();
   };
   const std::uint64_t timed_out =
       evidence.due[number(QpFailure::retry_exceeded)] + evidence.due[number(QpFailure::ack_timeouts)];
@@ -286,11 +281,10 @@ void QpFailures::apply(std::uint32_t index, QpDevice& device, const Dump& dump, 
       }
       qps_.put(device, number, listed);
       if (in_error) evidence.possible.push_back({number, qps_.with_its_connection(index, number, listed)});
-      if (ledger_.options().joins_qps)
-        ledger_.observer().on_qp({qps_.subject_of(index, listed), number, listed.remote});
+      ledger_.writer().note_listed(qps_.subject_of(index, listed), number, listed.remote);
     } else if (known->state != listed.state && (in_error || !trusted)) {
       Qp suspect = *known;
-      if (suspect.owner->process.empty()) suspect.owner = listed.owner;
+      if (suspect.owner.process.empty()) suspect.owner = listed.owner;
       if (in_error) suspects.push_back({number, qps_.with_its_connection(index, number, suspect)});
       device.table.set_state(*known, listed.state);
       known->failed = in_error && trusted;
@@ -306,6 +300,23 @@ void QpFailures::apply(std::uint32_t index, QpDevice& device, const Dump& dump, 
   if (vanished > 0 && qps_.following) ledger_.anomaly(Anomaly::qp_vanished, static_cast<double>(vanished));
 }
 
+Finding QpFailures::describe(const QpShare& share, const Subject& subject, std::string reason, Reading reading,
+                             bool certain) const {
+  const FactKind kind = is_timeout(share.cause)                        ? FactKind::retries_exceeded
+                        : share.cause == QpFailure::rnr_retry_exceeded ? FactKind::not_ready
+                                                                       : FactKind::qp_broke;
+  Finding finding = ledger_.finding(fact_of_failed_qp(kind, subject), subject,
+                                    {.kind = FindingKind::qp_failed,
+                                     .cause = std::string(name(share.cause)),
+                                     .reason = std::move(reason),
+                                     .next_check = std::string(explain(share.cause).next_check)});
+  Fact& fact = finding.fact;
+  fact.grade = certain ? Grade::counted : Grade::inferred;
+  fact.known = fact.last = reading.known;
+  fact.begin = std::min(reading.since, reading.known);
+  return finding;
+}
+
 void QpFailures::report(std::uint32_t index, const QpDevice& device, const QpShare& share, Reading reading) {
   const bool none_hidden = qps_.following && device.watch && (device.watch->sight & QpWatch::kNoHiddenQps) != 0;
   const bool certain = share.seen || (share.has_all_candidates && none_hidden);
@@ -319,8 +330,8 @@ void QpFailures::report(std::uint32_t index, const QpDevice& device, const QpSha
     const Subject own = qps_.subject_of(index, suspect->qp);
     if (share.has_all_candidates && suspect == share.among.front()) subject = own;
     keep_common(subject, own);
-    jobs.insert(job_text(*suspect->qp.owner));
-    peers.emplace(own.destination.empty() ? "an unknown peer" : host_of(own.destination));
+    jobs.insert(job_text(suspect->qp.owner));
+    peers.emplace(own.destination.empty() ? "an unknown peer" : own.destination.host_text());
   }
   // Netlink cannot show that a QP of DEVX is in error, so any of those may be meant.
   std::deque<QpSuspect> unlisted;
@@ -331,36 +342,30 @@ void QpFailures::report(std::uint32_t index, const QpDevice& device, const QpSha
   }
   const bool is_whole = share.has_all_candidates || (!unlisted.empty() && reading.dumped && !device.overflowed &&
                                                      qps_.last_gap <= device.trusted_since);
-  const Explanation why = explain(share.cause);
-  std::string reason = counted(share.count, "QP") + " " + why.reason;
+  std::string reason = counted(share.count, "QP") + " " + explain(share.cause).reason;
   if (share.has_all_candidates) {
     reason += ", out of " + std::to_string(share.among.size()) + (share.seen ? " found in error" : " that ended then") +
               ", which belong to " + some_of(jobs) + " and lead to " + some_of(peers);
   } else {
     if (qps_.following) {
-      for (const auto& [owner, qps] : device.table.owners()) jobs.insert(job_text(*owner));
+      for (const auto& [owner, qps] : device.table.owners()) jobs.insert(job_text(owner));
     }
     reason += reading.dumped ? "; no QP that the kernel lists accounts for it" : "; the device's QPs could not be read";
     if (!jobs.empty()) reason += "; QPs there belonged to " + some_of(jobs);
   }
-  ledger_.report({.time = reading.known,
-                  .kind = FindingKind::qp_failed,
-                  .subject = std::move(subject),
-                  .cause = std::string(name(share.cause)),
-                  .reason = std::move(reason),
-                  .next_check = std::string(why.next_check),
-                  .asked = reading.since,
-                  .retry_time = retry_time_of(candidates),
-                  .qps = list_of_qps(candidates, is_whole),
-                  .count = share.count,
-                  .inferred = !certain});
+  Finding finding =
+      describe(share, subject, std::move(reason), reading, certain && share.cause != QpFailure::ack_timeouts);
+  finding.fact.retry_time = retry_time_of(candidates);
+  finding.fact.qps = list_of_qps(candidates, is_whole);
+  finding.fact.count = share.count;
+  ledger_.report(std::move(finding));
 }
 
 // One finding for each owner and peer.
 void QpFailures::report_known(std::uint32_t index, const QpShare& share, bool certain, Reading reading) {
-  std::map<std::pair<QpOwner, std::string_view>, std::vector<const QpSuspect*>> groups;
+  std::map<std::pair<Owner, Address>, std::vector<const QpSuspect*>> groups;
   for (const QpSuspect* suspect : share.among)
-    groups[{*suspect->qp.owner, host_of(suspect->qp.path->destination)}].push_back(suspect);
+    groups[{suspect->qp.owner, suspect->qp.destination.host()}].push_back(suspect);
   for (const auto& [key, group] : groups) {
     const QpSuspect& first = *group.front();
     Subject subject = qps_.subject_of(index, first.qp);
@@ -368,34 +373,28 @@ void QpFailures::report_known(std::uint32_t index, const QpShare& share, bool ce
     const bool told = share.cause == QpFailure::other &&
                       std::all_of(group.begin(), group.end(), [](const auto* s) { return s->reported; });
     if (!told) {
-      const Explanation why = explain(share.cause);
       std::string reason = "QP " + std::to_string(first.number) + " (remote " + std::to_string(first.qp.remote) + ") ";
       if (group.size() > 1) reason += "and " + std::to_string(group.size() - 1) + " more ";
-      reason += why.reason;
+      reason += explain(share.cause).reason;
       if (!share.seen)
         reason += qps_.following ? ", going by the device's counter: no other QP ended or was in error then"
                                  : ", going by the device's counter: no other QP was newly in error";
-      Finding finding{.time = reading.known,
-                      .kind = FindingKind::qp_failed,
-                      .subject = std::move(subject),
-                      .cause = std::string(name(share.cause)),
-                      .reason = reason + describe_setup(first.qp.setup),
-                      .next_check = std::string(why.next_check),
-                      .asked = reading.since,
-                      .connected = first.qp.adopted ? 0 : first.qp.since,
-                      .retry_time = retry_time_of(group),
-                      .qps = list_of_qps(group, true),
-                      .count = group.size(),
-                      .inferred = !certain};
+      Finding finding = describe(share, subject, reason + describe_setup(first.qp.setup), reading, certain);
+      Fact& fact = finding.fact;
+      fact.detail = share.cause;
+      fact.age = first.qp.adopted ? 0 : std::max<Nanos>(reading.known - first.qp.since, 1);
+      fact.retry_time = retry_time_of(group);
+      fact.qps = list_of_qps(group, true);
+      fact.count = group.size();
       const bool never_worked = !first.qp.adopted && ledger_.time() - first.qp.since < kFirstRetries;
-      const bool timed_out = share.cause == QpFailure::retry_exceeded || share.cause == QpFailure::ack_timeouts;
-      if (never_worked && timed_out) blame_link_local_gid(ledger_.known_devices(), first.qp.setup, finding);
+      const bool is_of_gid = never_worked && is_timeout(share.cause) &&
+                             blame_link_local_gid(ledger_.known_devices(), first.qp.setup, finding);
+      if (!is_of_gid && share.cause == QpFailure::ack_timeouts) fact.grade = Grade::inferred;
       ledger_.report(std::move(finding));
     }
     for (const QpSuspect* suspect : group) {
       const Subject own = qps_.subject_of(index, suspect->qp);
-      if (ledger_.options().joins_qps && ledger_.admits(own))
-        ledger_.observer().on_qp({own, suspect->number, suspect->qp.remote, share.cause});
+
       if (!suspect->qp.established) continue;
       KernelId* id = qps_.id_of(index, suspect->number, suspect->qp);
       if (id != nullptr && id->subject.source == own.source) ids_.qp_failed(*id);

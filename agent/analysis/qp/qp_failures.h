@@ -55,6 +55,8 @@ class QpFailures {
   Signs* signs_of(std::uint32_t index);
   void settle(std::uint32_t index, Signs& signs, const Dump& dump);
   void apply(std::uint32_t index, QpDevice& device, const Dump& dump, QpEvidence& evidence);
+  Finding describe(const QpShare& share, const Subject& subject, std::string reason, Reading reading,
+                   bool certain) const;
   void report(std::uint32_t index, const QpDevice& device, const QpShare& share, Reading reading);
   void report_known(std::uint32_t index, const QpShare& share, bool certain, Reading reading);
 

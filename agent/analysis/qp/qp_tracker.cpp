@@ -3,7 +3,6 @@
 #include <cerrno>
 
 #include "agent/analysis/qp/setup_failures.h"
-#include "probes/events/address.h"
 #include "probes/events/qp_setup.h"
 #include "probes/events/status.h"
 #include "probes/events/text.h"
@@ -14,6 +13,7 @@ namespace {
 // NCCL's first pauses are 100 and 200 ms, and a try takes a second.
 constexpr Nanos kLongestMoveRetry = 2 * kSecond;
 constexpr Nanos kOwnersPeriod = 10 * kSecond;
+constexpr std::size_t kMaxListedAtClosing = 64;
 constexpr int kMovesTolerated = 4;
 constexpr std::size_t kMaxRetriedMoves = 256;
 constexpr std::uint32_t kFullSight = QpWatch::kListed | QpWatch::kRetries | QpWatch::kNoHiddenQps;
@@ -29,10 +29,7 @@ void QpTracker::consume(const Event& event) {
       [&](const QpErrorsCounted& counted) { failures_.on_rise(event, counted); },
       [&](const QpListed& listed) { failures_.on_listed(event, listed); },
       [&](const QpDumpEnded& ended) { failures_.on_dump_ended(event, ended); },
-      [&](const QpWatch& watch) { on_watch(watch); },
-      [&](const TrafficSeen& seen) {
-        ledger_.writer().note(FactKind::device_works, {.device = ledger_.known_devices().name_of(seen.device_index)});
-      },
+      [&](const QpWatch& watch) { on_watch(watch); }, [&](const TrafficSeen& seen) { on_traffic(seen); },
       [&](const Coverage& coverage) { on_coverage(coverage); },
       [&](const Loss& loss) {
         if (loss.source == Source::tracefs || loss.source == Source::kprobe) qps_.last_gap = event.time;
@@ -61,14 +58,13 @@ void QpTracker::on_move(const Event& event, const QpMoved& move) {
   if (move.error == ETIMEDOUT) return on_timed_out_move(event, move);
   if (move.error != 0) return on_failed_move(event, move, *device);
   if (move.remote != 0) {
-    Qp qp = qps_.qp_of(event, move.remote, QpState::rts);
+    Qp qp = QpDevices::qp_of(event, move.remote, QpState::rts);
     qp.setup = move.setup;
     retried_moves_.erase({move.device_index, move.qp});
     qps_.put(*device, move.qp, qp);
     const Subject subject = qps_.subject_of(move.device_index, qp);
     ledger_.writer().note(FactKind::has_address, subject);
     ledger_.writer().note_setup(subject, qp.setup, move.qp, qp.remote);
-    if (ledger_.options().joins_qps) ledger_.observer().on_qp({subject, move.qp, qp.remote});
   }
   if (is_closing(*move.to)) end(move.device_index, move.qp, move.to == QpState::err);
 }
@@ -100,23 +96,22 @@ void QpTracker::give_up_on_moves(Nanos now) {
 void QpTracker::on_failed_move(const Event& event, const QpMoved& move, QpDevice& device) {
   Qp* known = device.table.find(move.qp);
   if (known != nullptr && std::exchange(known->failed, true)) return;
-  Qp qp = known != nullptr ? *known : qps_.qp_of(event, move.remote, QpState::reset);
+  Qp qp = known != nullptr ? *known : QpDevices::qp_of(event, move.remote, QpState::reset);
   if (known == nullptr) {
     qp.state = Qp::State::unconnected;
     qp.failed = true;
     qps_.put(device, move.qp, qp);
   }
   Subject subject = qps_.subject_of(move.device_index, qps_.with_its_connection(move.device_index, move.qp, qp));
-  if (subject.destination.empty()) subject.destination = connection_of(event).destination;
+  if (subject.destination.empty()) subject.destination = event.destination;
   failures_.count(subject, QpFailure::setup, 1);
   // A QP is made in RESET, so that is where one is that we have not seen move.
   const auto from = !move.from && move.to == QpState::init ? QpState::reset : move.from;
-  Finding finding{.kind = FindingKind::qp_failed,
-                  .subject = std::move(subject),
-                  .reason = "QP " + std::to_string(move.qp) + " could not move from " +
-                            (from ? upper_case(name(from)) : "an unknown state") + " to " + upper_case(name(move.to)) +
-                            ": ",
-                  .status = -move.error};
+  Finding finding = ledger_.finding(
+      FactKind::peer_symptom, subject,
+      {.kind = FindingKind::qp_failed,
+       .reason = "QP " + std::to_string(move.qp) + " could not move from " +
+                 (from ? upper_case(name(from)) : "an unknown state") + " to " + upper_case(name(move.to)) + ": "});
   explain_move(ledger_.known_devices(), move, finding);
   ledger_.report(std::move(finding));
 }
@@ -130,8 +125,8 @@ void QpTracker::end(std::uint32_t index, std::uint32_t number, bool stays) {
   if (qp != nullptr && qp->state == Qp::State::ready) ending.ready = qps_.with_its_connection(index, number, *qp);
   device->table.note_ending(std::move(ending));
   if (!stays) {
-    const bool is_owners_last = qp != nullptr && qp->state != Qp::State::unconnected && qp->owner->pid != 0 &&
-                                device->table.owners().at(qp->owner.get()) == 1;
+    const bool is_owners_last = qp != nullptr && qp->state != Qp::State::unconnected && qp->owner.pid != 0 &&
+                                device->table.owners().at(qp->owner) == 1;
     if (is_owners_last) note_closing(index, *device, *qp);
     device->table.erase(number);
   } else if (qp != nullptr && qp->state == Qp::State::ready) {
@@ -141,16 +136,16 @@ void QpTracker::end(std::uint32_t index, std::uint32_t number, bool stays) {
 
 // A program that closes and connects all the time is noted once a second.
 void QpTracker::note_closing(std::uint32_t index, const QpDevice& device, const Qp& last) {
-  Nanos& noted = closings_.at(std::uint64_t{index} << 32U | last.owner->pid);
+  Nanos& noted = closings_.at(std::uint64_t{index} << 32U | last.owner.pid);
   if (noted != 0 && ledger_.time() - noted < kSecond) return;
   noted = ledger_.time();
   Fact fact = ledger_.writer().about(FactKind::process_ended, qps_.subject_of(index, last));
   fact.status = kOnlyClosedQps;
   fact.service = 0;
   std::vector<QpRef> closed;
-  device.table.latest_endings(4 * FactWriter::kMaxListedOfProcess, [&](const QpEnding& ending) {
-    if (ending.ready && ending.ready->owner->pid == last.owner->pid && closed.size() < FactWriter::kMaxListedOfProcess)
-      closed.push_back({Address::of(ending.ready->path->destination), ending.number, ending.ready->remote});
+  device.table.latest_endings(4 * kMaxListedAtClosing, [&](const QpEnding& ending) {
+    if (ending.ready && ending.ready->owner.pid == last.owner.pid && closed.size() < kMaxListedAtClosing)
+      closed.push_back({ending.ready->destination.host(), ending.number, ending.ready->remote});
   });
   fact.qps = std::make_shared<QpList>(QpList{{{fact.owner, std::move(closed)}}});
   ledger_.writer().state(std::move(fact));
@@ -162,12 +157,8 @@ void QpTracker::note_owners(Nanos now) {
   owners_noted_ = now;
   for (const auto& [index, device] : qps_.all()) {
     for (const auto& [owner, qps] : device.table.owners()) {
-      ledger_.writer().state(
-          ledger_.writer().about(FactKind::has_qps, {.device = ledger_.known_devices().name_of(index),
-                                                     .pid = owner->pid,
-                                                     .process = owner->process,
-                                                     .workload = owner->workload,
-                                                     .uid = owner->uid}));
+      ledger_.writer().state(ledger_.writer().about(
+          FactKind::has_qps, {.device = ledger_.known_devices().name_of(index), .owner = owner}));
     }
   }
 }
@@ -188,7 +179,7 @@ void QpTracker::on_async_event(const Event& event, const QpEvent& async) {
   if (subject.device.empty()) subject.device = ledger_.known_devices().sole_device();
   const auto index = async.qp != 0 && event.origin == Origin::kprobe ? qps_.index_of(subject.device) : std::nullopt;
   Qp* qp = index ? qps_.all()[*index].table.find(async.qp) : nullptr;
-  if (qp == nullptr) return device_tracker_.qp_event(event, async, std::move(subject));
+  if (qp == nullptr) return device_tracker_.qp_event(event, async, subject);
 
   QpDevice& device = qps_.all()[*index];
   QpSuspect suspect{async.qp, qps_.with_its_connection(*index, async.qp, *qp), is_fatal(async.type)};
@@ -200,6 +191,14 @@ void QpTracker::on_async_event(const Event& event, const QpEvent& async) {
   device.table.set_state(*qp, Qp::State::error);
   qp->failed = true;
   if (!event.replayed) failures_.on_alarm(*index, std::move(suspect));
+}
+
+void QpTracker::on_traffic(const TrafficSeen& seen) {
+  ledger_.writer().note(FactKind::device_works, {.device = ledger_.known_devices().name_of(seen.device_index)});
+  QpDevice* device = seen.qp != 0 ? qps_.at(seen.device_index) : nullptr;
+  const Qp* qp = device != nullptr ? device->table.find(seen.qp) : nullptr;
+  if (qp != nullptr && !qp->destination.empty())
+    ledger_.writer().note(FactKind::data_flows, qps_.subject_of(seen.device_index, *qp), 0, Grade::counted);
 }
 
 void QpTracker::on_coverage(const Coverage& coverage) {
@@ -257,7 +256,7 @@ void QpTracker::describe(bool whole_input, bool devices_hidden, Snapshot& snapsh
   MetricSet& metrics = snapshot.metrics;
   for (const auto& [index, device] : qps_.all()) {
     if (!device.present) continue;
-    const std::string& device_name = ledger_.known_devices().name_of(index);
+    const Name& device_name = ledger_.known_devices().name_of(index);
     const std::string_view label = ledger_.labels().known_device(device_name);
     const std::uint32_t sight = device.watch ? device.watch->sight : 0;
     const bool gauged = following && (sight & QpWatch::kListed) != 0 &&
@@ -265,8 +264,9 @@ void QpTracker::describe(bool whole_input, bool devices_hidden, Snapshot& snapsh
     whole_host = whole_host && gauged && !device.overflowed && (sight & kFullSight) == kFullSight;
     partly = partly || (sight & kAnyCounter) != 0;
     if (device.watch && !device.watch->limit.empty())
-      snapshot.qp_limits.push_back(device_name + ": " + printable(device.watch->limit, 512));
-    if (device.overflowed) snapshot.qp_limits.push_back(device_name + ": some QPs found no room; raise limits.qps");
+      snapshot.qp_limits.push_back(device_name.text() + ": " + printable(device.watch->limit, 512));
+    if (device.overflowed)
+      snapshot.qp_limits.push_back(device_name.text() + ": some QPs found no room; raise limits.qps");
 
     for (const auto& [cause, seen] : {std::pair{QpFailure::setup, following},
                                       {QpFailure::retry_exceeded, (sight & QpWatch::kRetries) != 0},

@@ -19,7 +19,7 @@ class QpTracker {
   void finish();
   void clear();
   // Those in error count, since a link's QPs may fail a moment before its port says that it is down.
-  bool has_connected_qps(const std::string& device) const {
+  bool has_connected_qps(const Name& device) const {
     const auto index = qps_.index_of(device);
     const QpTable* table = index ? &qps_.all().at(*index).table : nullptr;
     return table != nullptr && table->in_state(Qp::State::ready) + table->in_state(Qp::State::error) > 0;
@@ -50,6 +50,7 @@ class QpTracker {
   void note_owners(Nanos now);
   void on_id_destroyed(const Event& event);
   void on_async_event(const Event& event, const QpEvent& async);
+  void on_traffic(const TrafficSeen& seen);
   void on_coverage(const Coverage& coverage);
   void on_watch(const QpWatch& watch);
   const Qp* qp_of(const KernelId& id) const;

@@ -3,14 +3,14 @@
 #include <cerrno>
 #include <cstring>
 
+#include "agent/analysis/qp/verbs_errors.h"
 #include "probes/events/status.h"
-#include "probes/events/verbs_errors.h"
 
 namespace cmwatch {
 namespace {
 
 // "3 (192.0.2.1)", for the first RoCE v2 entry that routers forward.
-std::string usable_gid(const DeviceRegistry& devices, const std::string& device) {
+std::string usable_gid(const DeviceRegistry& devices, const Name& device) {
   const auto present = devices.present().find(device);
   if (present == devices.present().end()) return {};
   for (const auto& [place, gid] : present->second.gids) {
@@ -21,12 +21,11 @@ std::string usable_gid(const DeviceRegistry& devices, const std::string& device)
 }
 
 void blame_gid(const DeviceRegistry& devices, Finding& finding) {
-  const std::string usable = usable_gid(devices, finding.subject.device);
+  const std::string usable = usable_gid(devices, finding.fact.device);
+  finding.fact.kind = FactKind::gid_unusable;
   finding.cause = "bad_gid";
-  finding.has_own_advice = true;
-  finding.next_check = usable.empty()
-                           ? "give the device's interface an address: it has no RoCE v2 GID that can be routed"
-                           : "use GID index " + usable + ", which is RoCE v2, or let the program choose";
+  finding.advise(usable.empty() ? "give the device's interface an address: it has no RoCE v2 GID that can be routed"
+                                : "use GID index " + usable + ", which is RoCE v2, or let the program choose");
 }
 
 }  // namespace
@@ -39,8 +38,9 @@ void report_failed_call(Ledger& ledger, const Event& event, const VerbsFailed& f
   // With no limit, or far below it, it is the adapter or the host that lacks the memory.
   const bool is_far_below =
       failed.asked >= 0 && failed.pinned >= 0 && failed.asked < (failed.locked_limit / 2 - failed.pinned / 2);
-  if (meaning.cause == "memlock" && failed.error == ENOMEM && (failed.locked_limit == INT64_MAX || is_far_below))
-    meaning = {"no_resources", "it is not the limit on locked memory",
+  if (meaning.fact == FactKind::memlock_reached && failed.error == ENOMEM &&
+      (failed.locked_limit == INT64_MAX || is_far_below))
+    meaning = {FactKind::no_resources, "no_resources", "it is not the limit on locked memory",
                "check free memory, and the kernel log for a limit of the adapter"};
   std::string reason =
       describe_errno(failed.error) + (meaning.reason.empty() ? "" : ": ") + std::string(meaning.reason);
@@ -52,14 +52,14 @@ void report_failed_call(Ledger& ledger, const Event& event, const VerbsFailed& f
   if (ledger.admits(subject))
     ledger.metrics().add(Metric::verbs_failures, {ledger.labels().device(subject.device), failed.call,
                                                   error != nullptr ? std::string_view(error) : kUnknownLabel});
-  ledger.report({.kind = FindingKind::call_failed,
-                 .subject = std::move(subject),
-                 .about = "ibv_" + std::string(name(failed.call)),
-                 .cause = std::string(meaning.cause),
-                 .reason = std::move(reason),
-                 .next_check = std::string(meaning.next_check),
-                 .status = -failed.error,
-                 .has_own_advice = !meaning.next_check.empty()});
+  Finding finding = ledger.finding(meaning.fact, subject,
+                                   {.kind = FindingKind::call_failed,
+                                    .about = "ibv_" + std::string(name(failed.call)),
+                                    .cause = std::string(meaning.cause),
+                                    .reason = std::move(reason)});
+  finding.fact.status = -failed.error;
+  finding.advise(meaning.next_check);
+  ledger.report(std::move(finding));
 }
 
 void explain_move(const DeviceRegistry& devices, const QpMoved& move, Finding& finding) {
@@ -68,10 +68,12 @@ void explain_move(const DeviceRegistry& devices, const QpMoved& move, Finding& f
                                                                   : means_no_route(-move.error)      ? ENETUNREACH
                                                                                                      : move.error);
   const QpSetup& setup = move.setup;
+  finding.fact.status = -move.error;
+  finding.fact.kind = fact_of_failed_move(meaning, -move.error, FactKind::peer_symptom);
   finding.cause = name(QpFailure::setup);
   finding.reason += describe_errno(move.error);
   finding.next_check = meaning.next_check;
-  if (meaning.cause == "bad_gid") {
+  if (meaning.fact == FactKind::gid_unusable) {
     finding.reason += ": GID index " + (setup.gid_index ? std::to_string(*setup.gid_index) : "?") + " is empty";
     return blame_gid(devices, finding);
   }
@@ -87,12 +89,12 @@ std::string describe_setup(const QpSetup& setup) {
 }
 
 bool blame_link_local_gid(const DeviceRegistry& devices, const QpSetup& setup, Finding& finding) {
-  const Address source = Address::of(finding.subject.source);
-  if (!setup.gid_index || !source.is_link_local() || usable_gid(devices, finding.subject.device).empty()) return false;
+  const Address& source = finding.fact.source;
+  if (!setup.gid_index || !source.is_link_local() || usable_gid(devices, finding.fact.device).empty()) return false;
   finding.reason +=
       "; GID index " + std::to_string(*setup.gid_index) + " is " + source.text() + ", which is link-local";
   // Between two link-local addresses on one segment it would work, so the peer may be the cause.
-  finding.inferred = finding.inferred || Address::of(finding.subject.destination).is_link_local();
+  if (finding.fact.peer.is_link_local()) finding.fact.grade = Grade::inferred;
   blame_gid(devices, finding);
   return true;
 }

@@ -7,7 +7,7 @@
 namespace cmwatch {
 
 void report_failed_call(Ledger& ledger, const Event& event, const VerbsFailed& failed);
-// For a move that failed. `finding` has its subject and its status, and gets its cause, reason and next check.
+// For a move that failed. `finding` has its subject, and gets its fact's kind, its cause, reason and next check.
 void explain_move(const DeviceRegistry& devices, const QpMoved& move, Finding& finding);
 // "; it was connected with an MTU of 4096 and GID index 3 (v2)", or nothing.
 std::string describe_setup(const QpSetup& setup);

@@ -16,6 +16,15 @@ constexpr Nanos kBusySysfsPeriod = kSecond;
 constexpr Nanos kGidPeriod = 300 * kSecond;
 constexpr Nanos kIdleSysfsPeriod = 5 * kSecond;
 
+// An inventory may hang on one device's firmware, and the others are polled only once they have been listed.
+void name_devices(const EventSink& sink, bool /*force*/) {
+  for (const auto& [index, name] : rdma_netlink::devices().value_or({})) {
+    const bool has_qps =
+        rdma_netlink::usage(index).value_or({}).has_users_qps(rdma_netlink::device_info(index).value_or({}).ports);
+    sink({.time = monotonic_now(), .origin = Origin::netlink, .device = name, .payload = DeviceListed{index, has_qps}});
+  }
+}
+
 }  // namespace
 
 void SysfsSchedule::notice(const Event& event) {
@@ -34,10 +43,13 @@ void SysfsSchedule::poll(Nanos now, const EventSink& sink) {
 
 InventorySchedule::InventorySchedule(std::shared_ptr<QueryGates> gates, ConnectionsCheckpoint earlier)
     : worker_([source = std::make_shared<NetlinkSource>(std::move(gates), std::move(earlier))](
-                  const EventSink& sink, bool force) { source->poll(sink, force); }) {}
+                  const EventSink& sink, bool force) { source->poll(sink, force); }),
+      namer_(name_devices) {}
 
 // Only netlink can mend the tables after a gap, or tell a listener from an id that is merely bound.
 void InventorySchedule::notice(const Event& event) {
+  if (const auto* seen = event.as<DeviceSeen>(); seen != nullptr && seen->present) device_seen_ = event.time;
+  if (event.is<InventoryEnded>() && event.time >= device_seen_) device_seen_ = 0;
   const auto* coverage = event.as<Coverage>();
   if (event.is<Loss>() || (coverage != nullptr && coverage->source != Source::netlink)) {
     force_ = true;
@@ -60,6 +72,8 @@ void InventorySchedule::poll(Nanos now, const EventSink& sink) {
     next_ = now + (after_gap ? kSecondLook : kInventoryPeriod);
   }
   worker_.collect(now, sink);
+  if (worker_.busy() && !namer_.busy() && std::exchange(device_seen_, 0) != 0) namer_.start(false, kInventoryPatience);
+  namer_.collect(now, sink);
 }
 
 }  // namespace cmwatch

@@ -34,6 +34,8 @@ class InventorySchedule final : public HostSource {
 
  private:
   InventoryWorker worker_;
+  InventoryWorker namer_;
+  Nanos device_seen_ = 0;  // since the last inventory began
   bool force_ = true;
   Nanos next_ = 0;
   Nanos earliest_ = 0;

@@ -39,7 +39,9 @@ Result<> DeviceWatcher::try_look() {
     info_ = *info;
   }
   if (info_->iwarp) return {};
+  const Nanos timed_out = activity_.timed_out;
   auto rose = count_errors();
+  if (rose && !*rose) flows_.look(activity_.timed_out != timed_out);
   qps_.set_device(info_->ports, levels_.has_value());
   qps_.check_kprobes();
   if (!(rose && *rose) && !listing_due_ && !qps_.inventory_is_due()) return rose ? Result<>() : rose.error();
@@ -114,6 +116,7 @@ Result<bool> DeviceWatcher::count_errors() {
 
   const bool unanswered = (now.sight & QpWatch::kRetries) == 0 && follows_ack_timeouts(before, now, since);
   sample_loss(before, now, since);
+
   bool rose = false;
   for (const auto& [cause, level] : {std::pair{QpFailure::retry_exceeded, &ErrorLevels::retry_exceeded},
                                      {QpFailure::rnr_retry_exceeded, &ErrorLevels::rnr_retry_exceeded},

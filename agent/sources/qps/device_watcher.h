@@ -2,6 +2,7 @@
 #pragma once
 
 #include "agent/sources/qps/device_activity.h"
+#include "agent/sources/qps/flow_check.h"
 #include "agent/sources/qps/qp_lister.h"
 
 namespace cmwatch {
@@ -10,10 +11,15 @@ class DeviceWatcher {
  public:
   static constexpr Nanos kPeriod = 2 * kSecond;
 
-  DeviceWatcher(std::uint32_t index, WatchedDevice& device) : index_(index), device_(device), qps_(index, device) {}
+  DeviceWatcher(std::uint32_t index, WatchedDevice& device)
+      : index_(index), device_(device), qps_(index, device), flows_(index, device) {}
 
   // At the start, and whenever the kprobes may have missed a QP.
   void kprobes_changed(std::int64_t abilities);
+  // That QP leads to a peer that has failed.
+  void await_data(std::uint32_t number) {
+    if (levels_ && levels_->has_live_psns) flows_.follow(number);
+  }
   // Call it every kPeriod. It takes longer when it has to hold back.
   void look();
   // With a fresh reading. Nothing if the driver is not one that we know, or fails.
@@ -31,6 +37,7 @@ class DeviceWatcher {
   const std::uint32_t index_;
   WatchedDevice& device_;
   QpLister qps_;
+  FlowCheck flows_;
   std::optional<rdma_netlink::DeviceInfo> info_;
   std::optional<ErrorLevels> levels_;
   DeviceActivity activity_;

@@ -112,6 +112,21 @@ def test_an_mtu_black_hole(agent, spawn, peer, port, faults, program):
     assert_one_fault(agent, client, job, "retry_exceeded", B, "retry_exceeded")
 
 
+def test_exceeded_retries_are_over_once_a_later_job_moves_data_to_that_peer(agent, spawn, peer, new_port, faults):
+    watching(agent)
+    client, _ = start_sending("ib_write_bw", spawn, peer, new_port())
+    rig.run("ip", "link", "set", "cable", "mtu", 600)
+    faults.callback(rig.run, "ip", "link", "set", "cable", "mtu", 1500)
+    assert client.wait(60) != 0, client.output()
+    agent.expect(FAULTS, "blame cause", {("peer_or_path", "retry_exceeded"): 1})
+    rig.run("ip", "link", "set", "cable", "mtu", 1500)
+    assert not agent.findings("fault_end")
+    start_sending("ib_write_bw", spawn, peer, new_port())
+    (end,) = wait_for(lambda: agent.findings("fault_end"), describe=agent.log)
+    assert (end["cause"], end["state"], end["peer"]) == ("retry_exceeded", "over", B)
+    assert [fault["state"] for fault in assert_replays(agent, agent.metrics(), [])["faults"]] == ["over"]
+
+
 @programs("ib_write_bw")
 @pytest.mark.matrix_only
 def test_a_peer_that_loses_power(agent, spawn, peer, port, program):

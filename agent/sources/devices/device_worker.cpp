@@ -1,8 +1,7 @@
-#include "agent/sources/qps/device_worker.h"
+#include "agent/sources/devices/device_worker.h"
 
 #include <algorithm>
 
-#include "agent/sources/links/port_poller.h"
 #include "probes/common/clock.h"
 #include "probes/common/files.h"
 #include "probes/events/text.h"
@@ -10,7 +9,6 @@
 namespace cmwatch {
 namespace {
 
-constexpr Nanos kHang = 15 * kSecond;
 // A driver takes a device apart within seconds of the port event or the log line that announces it.
 constexpr Nanos kQuietTime = 30 * kSecond;
 constexpr std::size_t kMaxQueued = 4096;
@@ -20,20 +18,23 @@ constexpr std::size_t kCounterQueries = 25;
 
 }  // namespace
 
-DeviceWorker::DeviceWorker(std::uint32_t index, std::shared_ptr<QueryGate> gate, std::optional<std::uint32_t> failures)
-    : index_(index), gate_(std::move(gate)), failures_(failures), alive_until_(monotonic_now()) {}
+DeviceWorker::DeviceWorker(std::uint32_t index, const std::shared_ptr<QueryGate>& gate,
+                           std::optional<std::uint32_t> failures)
+    : index_(index), gate_(gate), port_reader_(index, gate), failures_(failures), alive_until_(monotonic_now()) {}
 
 void DeviceWorker::run() {
   DeviceWatcher watcher(index_, *this);
   std::unique_lock lock(mutex_);
+  if (!gate_) rest(lock, kLatestTime);
   while (!stopping_) {
+    read_ports(lock);
     if (const auto abilities = std::exchange(abilities_, std::nullopt)) watcher.kprobes_changed(*abilities);
+    for (const std::uint32_t number : std::exchange(awaiting_data_, {})) watcher.await_data(number);
     lock.unlock();
     watcher.look();
     lock.lock();
     const Nanos next = alive_until_ = now() + DeviceWatcher::kPeriod;
-    const auto is_asked = [&] { return stopping_ || !requests_.empty(); };
-    while (changed_.wait_for(lock, std::chrono::nanoseconds(next - now()), is_asked) && !stopping_ && now() < next) {
+    while (rest(lock, next, [&] { return !requests_.empty(); })) {
       Request request = std::move(requests_.front());
       requests_.pop_front();
       lock.unlock();
@@ -41,6 +42,44 @@ void DeviceWorker::run() {
       lock.lock();
     }
   }
+}
+
+void DeviceWorker::read_ports() {
+  std::unique_lock lock(mutex_);
+  read_ports(lock);
+}
+
+void DeviceWorker::read_ports(std::unique_lock<std::mutex>& lock) {
+  if (stopping_ || now() < schedule_.due()) return;
+  const PortSchedule::Work work = schedule_.take(reads_ports_since_ = now());
+  const std::string name = name_;
+  lock.unlock();
+  std::vector<Event> events;
+  const bool is_listed = port_reader_.read(name, work, [&](const Event& event) { events.push_back(event); });
+  lock.lock();
+  mail_.events.insert(mail_.events.end(), events.begin(), events.end());
+  schedule_.is_wanted = schedule_.is_wanted || !is_listed;
+  schedule_.is_down_infiniband = port_reader_.is_down_infiniband();
+  reads_ports_since_ = kLatestTime;
+  changed_.notify_all();
+}
+
+void DeviceWorker::reschedule(const std::function<void(PortSchedule&)>& change) {
+  const std::lock_guard lock(mutex_);
+  if (schedule_.due() > now()) rescheduled_ = now();
+  change(schedule_);
+  changed_.notify_all();
+}
+
+Nanos DeviceWorker::ports_due() {
+  const std::lock_guard lock(mutex_);
+  return std::min(reads_ports_since_, std::max(schedule_.due(), rescheduled_));
+}
+
+void DeviceWorker::await_first_listing(Nanos deadline) {
+  std::unique_lock lock(mutex_);
+  changed_.wait_for(lock, std::chrono::nanoseconds(deadline - now()),
+                    [&] { return !schedule_.is_seen || (schedule_.listed != 0 && reads_ports_since_ == kLatestTime); });
 }
 
 std::size_t DeviceWorker::affordable_qps(std::size_t readings) {
@@ -97,6 +136,11 @@ void DeviceWorker::connected(std::uint32_t number, std::uint32_t remote, std::si
   if (known_.size() < limit) known_[number] = remote;
 }
 
+void DeviceWorker::await_data(std::uint32_t number) {
+  const std::lock_guard lock(mutex_);
+  if (awaiting_data_.size() < kMaxQueued) awaiting_data_.push_back(number);
+}
+
 void DeviceWorker::uses_ack_timeout(std::uint8_t timeout) {
   const std::lock_guard lock(mutex_);
   longest_ack_timeout_ = known_.empty() ? timeout : std::max(longest_ack_timeout_, timeout);
@@ -121,7 +165,7 @@ void DeviceWorker::heard_kprobes_until(Nanos time) {
 void DeviceWorker::await_kprobes() {
   std::unique_lock lock(mutex_);
   awaited_ = now();
-  changed_.wait_for(lock, std::chrono::seconds(3), [&] { return stopping_ || heard_until_ >= awaited_; });
+  rest(lock, awaited_ + 3 * kSecond, [&] { return heard_until_ >= awaited_; });
   awaited_ = kLatestTime;
 }
 
@@ -182,7 +226,8 @@ bool DeviceWorker::is_quiet() {
 Nanos DeviceWorker::now() { return monotonic_now(); }
 
 Nanos DeviceWorker::spend(Query query, std::size_t count) {
-  const std::lock_guard lock(mutex_);
+  std::unique_lock lock(mutex_);
+  read_ports(lock);  // a listing of many QPs may go on for long
   alive_until_ = now();
   return gate_->spend(query, count, alive_until_);
 }
@@ -190,7 +235,7 @@ Nanos DeviceWorker::spend(Query query, std::size_t count) {
 void DeviceWorker::hold_back(Delay why, Nanos duration) {
   std::unique_lock lock(mutex_);
   mail_.held_back[number(why)] += duration;
-  rest(lock, duration);
+  rest(lock, alive_until_ = now() + duration);
 }
 
 void DeviceWorker::heard_peers(Nanos since) {
@@ -212,9 +257,12 @@ void DeviceWorker::yield(Event event) {
   alive_until_ = now();
 }
 
-void DeviceWorker::rest(std::unique_lock<std::mutex>& lock, Nanos duration) {
-  alive_until_ = now() + duration;
-  changed_.wait_for(lock, std::chrono::nanoseconds(duration), [&] { return stopping_; });
+bool DeviceWorker::rest(std::unique_lock<std::mutex>& lock, Nanos until, const std::function<bool()>& wakes) {
+  for (read_ports(lock); !stopping_ && now() < until; read_ports(lock)) {
+    if (wakes && wakes()) return true;
+    changed_.wait_for(lock, std::chrono::nanoseconds(std::min(until, schedule_.due()) - now()));
+  }
+  return false;
 }
 
 }  // namespace cmwatch

@@ -1,11 +1,12 @@
-// One real device, and the thread that watches it: firmware that hangs holds up nothing else.
+// One real device, and the thread that asks it for its ports, counters and QPs: firmware that hangs holds up nothing
+// else.
 #pragma once
 
 #include <condition_variable>
 #include <deque>
 #include <future>
 
-#include "agent/sources/links/link_counters.h"
+#include "agent/sources/links/port_reader.h"
 #include "agent/sources/qps/device_watcher.h"
 
 namespace cmwatch {
@@ -19,6 +20,8 @@ struct DeviceReading {
 
 class DeviceWorker final : public WatchedDevice {
  public:
+  static constexpr Nanos kHang = 15 * kSecond;
+
   struct Mail {
     std::vector<Event> events;
     std::array<Nanos, kNames<Delay>.size()> held_back{};
@@ -26,10 +29,13 @@ class DeviceWorker final : public WatchedDevice {
     std::optional<std::uint32_t> failures{};  // if it has changed
   };
 
-  DeviceWorker(std::uint32_t index, std::shared_ptr<QueryGate> gate, std::optional<std::uint32_t> failures);
+  // Without a gate, it reads only the ports.
+  DeviceWorker(std::uint32_t index, const std::shared_ptr<QueryGate>& gate, std::optional<std::uint32_t> failures);
 
   // On its own thread, until stop().
   void run();
+  // For a device that has no thread of its own.
+  void read_ports();
 
   // These three are for any thread. Readings never use the half of the budget that is kept for failures.
   KnownQps readable_qps() { return known_qps(SIZE_MAX); }
@@ -42,6 +48,11 @@ class DeviceWorker final : public WatchedDevice {
   void disturbed(Nanos time);
   void renamed(const std::string& name);
   void connected(std::uint32_t number, std::uint32_t remote, std::size_t limit);
+  void await_data(std::uint32_t number);
+  void reschedule(const std::function<void(PortSchedule&)>& change);
+  // Since when its ports should have been read, or when they are to be.
+  Nanos ports_due();
+  void await_first_listing(Nanos deadline);
   void uses_ack_timeout(std::uint8_t timeout);
   void ended(std::uint32_t number);
   void heard_kprobes_until(Nanos time);
@@ -75,10 +86,13 @@ class DeviceWorker final : public WatchedDevice {
   void heard_peers(Nanos since) override;
   std::optional<std::uint32_t> keep_failures(std::uint32_t total) override;
   void yield(Event event) override;
-  void rest(std::unique_lock<std::mutex>& lock, Nanos duration);
+  void read_ports(std::unique_lock<std::mutex>& lock);
+  // The ports are read meanwhile. True if it was woken.
+  bool rest(std::unique_lock<std::mutex>& lock, Nanos until, const std::function<bool()>& wakes = {});
 
   const std::uint32_t index_;
   const std::shared_ptr<QueryGate> gate_;
+  PortReader port_reader_;
   std::uint32_t ports_ = 0;
   std::optional<std::uint32_t> failures_;
   std::mutex mutex_;
@@ -86,7 +100,11 @@ class DeviceWorker final : public WatchedDevice {
   Mail mail_;
   std::deque<Request> requests_;
   std::string name_;
+  PortSchedule schedule_;
+  Nanos rescheduled_ = 0;
+  Nanos reads_ports_since_ = kLatestTime;
   KnownQps known_;
+  std::vector<std::uint32_t> awaiting_data_;
   std::uint8_t longest_ack_timeout_ = 0;
   std::optional<std::int64_t> abilities_;
   Nanos disturbed_ = -kLatestTime;

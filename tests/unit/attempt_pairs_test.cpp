@@ -1,4 +1,4 @@
-#include "agent/report/connection_join.h"
+#include "agent/report/attempt_pairs.h"
 
 #include <gtest/gtest.h>
 
@@ -11,15 +11,17 @@ Attempt end_of_connection(int port, Side side) {
   return {.subject = subject, .side = side};
 }
 
-TEST(ConnectionJoin, ASecondHostThatShowsLatePairsWithTheLatestAttemptsOfTheFirst) {
+TEST(AttemptPairs, ASecondHostThatShowsLatePairsWithTheLatestAttemptsOfTheFirst) {
   const std::string client = "client";
   const std::string server = "server";
-  ConnectionJoin join;
+  AttemptPairs join;
   for (int port = 0; port < 40'000; ++port) join.add(client, end_of_connection(port, Side::active));
+  join.pair();
   EXPECT_TRUE(join.joined().empty());
   for (int port = 30'000; port < 40'000; ++port) join.add(server, end_of_connection(port, Side::passive));
   join.add(server, end_of_connection(50'000, Side::passive));
   join.add(client, end_of_connection(50'000, Side::active));
+  join.pair();
   ASSERT_EQ(join.joined().size(), 1U);
   EXPECT_EQ(join.joined()[0].count, 10'001U);
 }
