@@ -207,8 +207,12 @@ void Placed::join_jobs() {
     return job;
   };
   const auto join = [&](const Process& a, const Process& b) { parent[root(a.job)] = root(b.job); };
+  // A host whose agent is absent may be all that joins two parts of a job.
+  const bool lacks_a_host = std::ranges::any_of(hosts_, [](const auto& host) { return host.second.is_absent; });
+  std::vector<bool> may_lead_there(jobs());
   for (const ListedQp& ours : listed_) {
     const Port* port = ours.process->owner.is_kernel() ? nullptr : find(ours.qp->peer, *ours.fact, ours.qp);
+    if (lacks_a_host && (port == nullptr || port->host->is_absent)) may_lead_there[ours.process->job] = true;
     const ListedQp* theirs = port != nullptr ? end_at(*port, *ours.fact, *ours.qp) : nullptr;
     if (theirs == nullptr || theirs->process->owner.is_kernel()) continue;
     const Name &a = ours.process->label, &b = theirs->process->label;
@@ -225,7 +229,7 @@ void Placed::join_jobs() {
     if (process.owner.is_kernel()) continue;
     if (is_unnamed(process)) {
       join(process, *(unnamed = unnamed != nullptr ? unnamed : &process));
-    } else if (names_one_job(process.label) || !lists_all_peers(process)) {
+    } else if (names_one_job(process.label) || !lists_all_peers(process) || may_lead_there[process.job]) {
       join(process, *by_label.try_emplace(process.label, &process).first->second);
     } else {
       siblings[{process.host, process.label, process.owner.process, process.owner.uid}].emplace(

@@ -28,6 +28,8 @@ struct Weighing {
   std::set<const Host*> witnesses{};
   std::size_t unreached = 0;
   std::size_t both_ways = 0;
+  bool is_named = false;  // by a failure that can mean no other
+
   Support support{};
 };
 
@@ -172,6 +174,7 @@ class Peers : public std::enable_shared_from_this<Peers> {
       weighed.timeouts.push_back(timeout);
       if (!timeout->is_first) continue;
       weighed.witnesses.insert(timeout->at().host);
+      weighed.is_named = weighed.is_named || !timeout->at().is_ambiguous();
       ++failures;
     }
     std::set<const Host*> exactly;
@@ -257,15 +260,20 @@ class Peers : public std::enable_shared_from_this<Peers> {
 
   // Those that explain an ambiguous failure as well as the suspect does, the likeliest first.
   std::vector<const Host*> rivals_of(const Suspect& suspect, const Weighing& weighed) {
-    const bool is_pinned = std::ranges::any_of(weighed.timeouts, [](const PeerTimeout* timeout) {
+    const auto pinned = std::ranges::find_if(weighed.timeouts, [](const PeerTimeout* timeout) {
       return timeout->is_first && !timeout->at().is_ambiguous();
     });
+    const bool is_pinned = pinned != weighed.timeouts.end();
     const auto standing = [](const Support& support) {
       return std::min(support.preference, number(Standing::fails_too));
     };
     std::vector<const Host*> rivals;
-    if (is_pinned || weighed.support.preference == number(Standing::fell_silent)) return rivals;
-    const PeerTimeout& first = **std::ranges::find_if(weighed.timeouts, &PeerTimeout::is_first);
+    if ((is_pinned && !suspect.device) || weighed.support.preference == number(Standing::fell_silent)) return rivals;
+    // That a port lost one peer more than the others did may be chance.
+    const std::size_t least =
+        weighed.support.failures -
+        (suspect.device && weighed.unreached == 2 && weighed.witnesses.size() >= kSeveral && !weighed.is_named ? 1 : 0);
+    const PeerTimeout& first = is_pinned ? **pinned : **std::ranges::find_if(weighed.timeouts, &PeerTimeout::is_first);
     // That a host which was up is among the candidates on several rails sets it apart from no other.
     const bool is_as_likely = !suspect.device && weighed.witnesses.size() > 1 &&
                               suspect.host->was_up(first.at().time) && !only_port(suspect, weighed);
@@ -273,17 +281,16 @@ class Peers : public std::enable_shared_from_this<Peers> {
     for (const Target& target : first.at().targets) hosts.push_back(target.port->host);
     for (const Host* host : hosts) {
       const bool is_partner = weighed.both_ways > 0 && weighed.witnesses == std::set{host};
-      const bool ties =
-          host != suspect.host && !is_partner &&
-          (is_as_likely || std::ranges::any_of(by_host_[host->index], [&](Suspect* other) {
-             const auto& list = host == first.at().host ? other->outbound : other->inbound;
-             if (other->last.failures < weighed.support.failures || std::ranges::find(list, &first) == list.end())
-               return false;
-             const Support theirs = other->last = weigh(*other).support;
-             const bool is_less_likely = standing(theirs) == number(Standing::only_a_target) &&
-                                         standing(weighed.support) == number(Standing::fails_too);
-             return theirs.failures == weighed.support.failures && !is_less_likely;
-           }));
+      const bool ties = host != suspect.host && !is_partner &&
+                        (is_as_likely || std::ranges::any_of(by_host_[host->index], [&](Suspect* other) {
+                           const auto& list = host == first.at().host ? other->outbound : other->inbound;
+                           if (other->last.failures < least || std::ranges::find(list, &first) == list.end())
+                             return false;
+                           const Support theirs = other->last = weigh(*other).support;
+                           const bool is_less_likely = standing(theirs) == number(Standing::only_a_target) &&
+                                                       standing(weighed.support) == number(Standing::fails_too);
+                           return theirs.failures >= least && !is_less_likely;
+                         }));
       if (ties) rivals.push_back(host);
     }
     return rivals;
@@ -298,7 +305,7 @@ class Peers : public std::enable_shared_from_this<Peers> {
     }
     if (const auto device = suspect.device ? suspect.device : only_port(suspect, weighed))
       return blame_port(verdict, *suspect.host, *device, weighed);
-    const bool is_weak = rests_on_one_port(suspect, weighed);
+    const bool is_weak = rests_on_one_port(suspect, weighed) || may_be_aftermath(weighed);
     blame_hosts(verdict, *suspect.host, weighed.timeouts);
     const bool is_one_host = verdict.culprits.size() == 1 && suspect.host->is_placed();
     if (is_one_host && weighed.witnesses.size() == 1 && !weighed.witnesses.contains(suspect.host))
@@ -329,7 +336,18 @@ class Peers : public std::enable_shared_from_this<Peers> {
         std::ranges::none_of(timeouts_->seen_by(**weighed.witnesses.begin()), [&](const PeerTimeout* other) {
           return is_of_job(*other) && other->is_first && other->first()->device != first.first()->device;
         });
-    return (others_failed && !suspect.host->is_placed()) || (is_one_port && state_.placed.hosts().size() > kSeveral);
+    return (others_failed && !suspect.host->is_placed()) ||
+           (is_one_port && (first.first()->owner.is_program || state_.placed.hosts().size() > kSeveral));
+  }
+
+  // A log does not show every end of a rank, so what is left over in a job that has a cause may follow from that.
+  bool may_be_aftermath(const Weighing& weighed) const {
+    const PeerTimeout& first = *weighed.timeouts.front();
+    return first.first()->owner.is_program && std::ranges::any_of(state_.all(), [&](const FactRef& ref) {
+             return ref.verdict != nullptr && rules::is_data_plane(ref->kind) && ref.at.job == first.at().job &&
+                    (ref.at.time == 0 || std::abs(ref.at.time - first.at().time) < rules::kLongestHang) &&
+                    (weighed.witnesses.size() == 1 || blame_of(ref.verdict->cause) >= Blame::path);
+           });
   }
 
   static void name_no_culprit(Verdict& verdict) {

@@ -73,7 +73,10 @@ struct Waiting {
 Waiting waiting_of(const JudgeState& state, const FactRef& failure) {
   Waiting waiting{failure->known};
   state.ends_and_failures(*failure.at.host).each(failure->begin, failure->known, [&](const FactRef& own) {
-    if (is_end(own) && own.at.time != 0 && own.at.process == failure.at.process)
+    const auto is_listed = [&](const OwnedQps& owned) { return owned.owner.pid == own->owner.pid; };
+    if (is_end(own) && own.at.time != 0 &&
+        (own.at.process == failure.at.process ||
+         (failure->qps && std::ranges::any_of(failure->qps->owners, is_listed))))
       waiting.failed = std::min(waiting.failed, own->last);
   });
   // The first of its tries may have been nearly over, and a driver's timer may be short.

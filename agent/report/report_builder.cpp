@@ -41,11 +41,12 @@ void warn_of_clocks(std::map<Name, Nanos> corrected, Report& report) {
   std::erase_if(corrected, [](const auto& item) { return std::abs(item.second) < rules::kClockSkew; });
   if (corrected.empty()) return;
   const auto& [host, ahead] = *corrected.begin();
-  report.warnings.push_back(
-      "The clock of " + host.text() + " is " + format_duration(std::abs(ahead)) + (ahead > 0 ? " ahead" : " behind") +
-      ", going by its connections" +
-      (corrected.size() > 1 ? ", and " + counted(corrected.size() - 1, "more clock") + " are off too" : "") +
-      ". The faults' times are corrected for that.");
+  report.warnings.push_back("The clock of " + host.text() + " is " + format_duration(std::abs(ahead)) +
+                            (ahead > 0 ? " ahead" : " behind") + ", going by its connections" +
+                            (corrected.size() > 1 ? ", and " + counted(corrected.size() - 1, "more clock") +
+                                                        (corrected.size() > 2 ? " are" : " is") + " off too"
+                                                  : "") +
+                            ". The faults' times are corrected for that.");
 }
 
 AnalysisOptions options_of(const std::string& host, AnalysisOptions options) {

@@ -47,7 +47,8 @@ class Scorer:
 
     def named(self, verdict: Fault) -> set[int]:
         """A culprit that has no host's name is the job's host that has its address."""
-        names = (culprit["host"] or culprit["address"] for culprit in culprits_of(verdict))
+        names = (culprit["host"] or (culprit["address"] or "").replace("LID ", "lid-")  # as UCX spells it
+                 for culprit in culprits_of(verdict))
         return {self._hosts[name] for name in names if name in self._hosts}
 
     def _locates(self, fault: Fault, planted: Planted) -> bool:
