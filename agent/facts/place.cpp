@@ -51,9 +51,8 @@ void prefer(std::vector<const Port*>& ports, Predicate predicate) {
 }  // namespace
 
 const Target* PlacedFact::target_on(const Host& peer) const {
-  const auto found =
-      std::ranges::lower_bound(targets, peer.index, {}, [](const Target& target) { return target.port->host->index; });
-  return found != targets.end() && found->port->host == &peer ? &*found : nullptr;
+  const auto found = std::ranges::lower_bound(targets, peer.index, {}, &Target::host);
+  return found != targets.end() && found->host == peer.index ? &*found : nullptr;
 }
 
 Placed::Placed(Facts facts) {
@@ -248,6 +247,7 @@ void Placed::join_jobs() {
 
 void Placed::add_targets(PlacedFact& placed) {
   const Fact& fact = *placed.fact;
+  std::vector<std::pair<Target, const Process*>> ends;
   const auto add = [&](const Address& peer, const QpRef* qp) {
     const Port* port = find(peer, fact, qp);
     if (port == nullptr) {
@@ -257,7 +257,7 @@ void Placed::add_targets(PlacedFact& placed) {
       port = &bare_ports_.try_emplace({host, peer}, Port{host, {}, peer}).first->second;
     }
     const ListedQp* end = qp != nullptr ? end_at(*port, fact, *qp) : nullptr;
-    placed.targets.push_back({port, end != nullptr ? end->process : nullptr});
+    ends.push_back({{port, static_cast<std::uint32_t>(port->host->index)}, end != nullptr ? end->process : nullptr});
   };
   const bool has_list =
       fact.qps && fact.qps->is_whole && std::ranges::all_of(fact.qps->owners, [](const OwnedQps& owned) {
@@ -269,30 +269,28 @@ void Placed::add_targets(PlacedFact& placed) {
     jobs.insert(owner != nullptr ? owner->job : 0);
   }
   if (jobs.size() == 1 && *jobs.begin() != 0 && fact.owner.pid == 0) placed.job = *jobs.begin();
-  if (!has_list) return fact.peer.empty() ? void() : add(fact.peer, nullptr);
-  const bool pairs = fact.qps->size() <= kMaxPaired;
-  placed.targets.reserve(fact.qps->size());
-  for (const OwnedQps& owned : fact.qps->owners) {
+  if (!has_list && !fact.peer.empty()) add(fact.peer, nullptr);
+  const bool pairs = has_list && fact.qps->size() <= kMaxPaired;
+  for (const OwnedQps& owned : has_list ? std::span(fact.qps->owners) : std::span<const OwnedQps>()) {
     for (const QpRef& qp : owned.qps) add(fact.peer.empty() ? qp.peer : fact.peer, pairs ? &qp : nullptr);
   }
   // UCX gives each rank a QP to itself, which crosses no path.
-  const auto is_own = [&](const Target& target) {
-    return target.port->host == placed.host && target.port->device == fact.device;
+  const auto is_own = [&](const auto& end) {
+    return end.first.port->host == placed.host && end.first.port->device == fact.device;
   };
-  if (!std::ranges::all_of(placed.targets, is_own)) std::erase_if(placed.targets, is_own);
+  if (!std::ranges::all_of(ends, is_own)) std::erase_if(ends, is_own);
   // One target for each port.
-  std::vector<Target>& targets = placed.targets;
-  std::ranges::stable_sort(targets, {}, [](const Target& target) { return target.port->host->index; });
-  auto last = targets.begin();
-  for (auto next = last + (targets.empty() ? 0 : 1); next != targets.end(); ++next) {
-    if (next->port != last->port) {
-      *++last = *next;
+  std::ranges::stable_sort(ends, {}, [](const auto& end) { return end.first.host; });
+  for (const auto& [target, process] : ends) {
+    if (placed.targets.empty() || placed.targets.back().port != target.port) {
+      placed.targets.push_back(target);
+      if (pairs) placed.paired.push_back(process);
       continue;
     }
-    ++last->qps;
-    if (last->process != next->process) last->process = nullptr;
+    ++placed.targets.back().qps;
+    if (pairs && placed.paired.back() != process) placed.paired.back() = nullptr;
   }
-  if (!targets.empty()) targets.erase(last + 1, targets.end());
+  placed.targets.shrink_to_fit();
 }
 
 std::vector<const Fact*> Placed::ownerless_connections(const Name& host, const Address& peer) const {

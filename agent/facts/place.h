@@ -34,7 +34,7 @@ struct Process {
 // Where a failure may lead.
 struct Target {
   const Port* port = nullptr;
-  const Process* process = nullptr;  // if the QPs' numbers pair them
+  std::uint32_t host = 0;  // the index of the port's
   std::uint32_t qps = 1;
 };
 
@@ -43,13 +43,18 @@ struct PlacedFact {
   const Host* host = nullptr;
   const Process* process = nullptr;  // or null, if its owner is not known
   std::size_t job = 0;
-  Nanos time = 0;                 // when it was known; 0 if that cannot be compared with other hosts' times
-  std::vector<Target> targets{};  // with none, it may lead anywhere
+  Nanos time = 0;                        // when it was known; 0 if that cannot be compared with other hosts' times
+  std::vector<Target> targets{};         // with none, it may lead anywhere
+  std::vector<const Process*> paired{};  // at each target, unless there are too many to pair
 
   const Fact* operator->() const { return fact; }
   bool is_ambiguous() const { return targets.size() > 1; }
   // The first, or null.
   const Target* target_on(const Host& peer) const;
+  // Null unless the QPs' numbers pair them.
+  const Process* process_at(const Target& target) const {
+    return paired.empty() ? nullptr : paired[&target - targets.data()];
+  }
 };
 
 // The two ends of a connection, by the facts that list them.

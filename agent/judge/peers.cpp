@@ -17,7 +17,7 @@ enum class Standing : std::uint8_t { only_a_target = 1, unseen, fails_too, port_
 struct Suspect {
   const Host* host = nullptr;
   std::optional<Name> device{};
-  TimeoutList inbound{};
+  std::span<const PeerTimeout* const> inbound{};
   TimeoutList outbound{};
   Support last{};  // as it was last weighed, which it can only fall from
 };
@@ -69,7 +69,7 @@ class Peers : public std::enable_shared_from_this<Peers> {
     by_host_.resize(state_.placed.hosts().size());
     for (const auto& [key, host] : state_.placed.hosts()) add_suspects(host);
     std::ranges::stable_sort(suspects_, {}, [](const Suspect& suspect) {
-      return &(suspect.inbound.empty() ? suspect.outbound : suspect.inbound).front()->first();
+      return &(suspect.inbound.empty() ? suspect.outbound.front() : suspect.inbound.front())->first();
     });
     Candidates candidates = rails(state_, timeouts_);
     for (Suspect& suspect : suspects_) {
@@ -115,11 +115,19 @@ class Peers : public std::enable_shared_from_this<Peers> {
     const auto add = [&](const std::optional<Name>& device, const TimeoutList& in, const TimeoutList& out) {
       TimeoutList both;
       std::ranges::merge(in, out, std::back_inserter(both), {}, place, place);
+      std::span rest(in);
       for (const TimeoutList& run : runs_of(both)) {
         Suspect suspect{&host, device};
-        for (const PeerTimeout* timeout : run)
-          (timeout->may_lead_to(host) ? suspect.inbound : suspect.outbound).push_back(timeout);
-        if (!(device ? suspect.outbound : suspect.inbound).empty()) suspects_.push_back(std::move(suspect));
+        std::size_t taken = 0;
+        for (const PeerTimeout* timeout : run) {
+          if (taken < rest.size() && rest[taken] == timeout) {
+            ++taken;
+          } else {
+            suspect.outbound.push_back(timeout);
+          }
+        }
+        suspect.inbound = std::exchange(rest, rest.subspan(taken)).first(taken);
+        if (device ? !suspect.outbound.empty() : taken > 0) suspects_.push_back(std::move(suspect));
       }
     };
     if (!inbound.empty()) add(std::nullopt, inbound, outbound);
@@ -134,7 +142,7 @@ class Peers : public std::enable_shared_from_this<Peers> {
         if (may_be_same(own, device)) lists.first.push_back(timeout);
       }
     }
-    for (const auto& [device, lists] : by_device) add(device, lists.first, lists.second);
+    for (const auto& [device, lists] : by_device) add(device, towards_ports_.emplace_back(lists.first), lists.second);
   }
 
   // Whether other hosts or rails cannot reach its peer either.
@@ -200,7 +208,7 @@ class Peers : public std::enable_shared_from_this<Peers> {
     const Nanos time = weighed.timeouts.front()->at().time;
     if (!suspect.device && weighed.witnesses.size() > 1 && suspect.host->was_up(time) &&
         !is_whole_host(suspect, weighed))
-      return weigh(with_one_witness(suspect));
+      return weigh_first_witness(suspect);
     weighed.support.preference = number(suspect.device                    ? Standing::port_fails_too
                                         : weighed.both_ways > 0           ? Standing::fails_too
                                         : suspect.host->fell_silent(time) ? Standing::fell_silent
@@ -220,10 +228,13 @@ class Peers : public std::enable_shared_from_this<Peers> {
            std::ranges::none_of(weighed.timeouts, &PeerTimeout::is_of_job);
   }
 
-  static Suspect with_one_witness(Suspect suspect) {
+  Weighing weigh_first_witness(Suspect suspect) const {
     const Host* first = (*std::ranges::find_if(suspect.inbound, &PeerTimeout::counts))->at().host;
-    std::erase_if(suspect.inbound, [&](const PeerTimeout* timeout) { return timeout->at().host != first; });
-    return suspect;
+    TimeoutList inbound;
+    std::ranges::copy_if(suspect.inbound, std::back_inserter(inbound),
+                         [&](const PeerTimeout* timeout) { return timeout->at().host == first; });
+    suspect.inbound = inbound;
+    return weigh(suspect);
   }
 
   // One host never convicts its own device on less than several peers, while another device works.
@@ -283,7 +294,8 @@ class Peers : public std::enable_shared_from_this<Peers> {
       const bool is_partner = weighed.both_ways > 0 && weighed.witnesses == std::set{host};
       const bool ties = host != suspect.host && !is_partner &&
                         (is_as_likely || std::ranges::any_of(by_host_[host->index], [&](Suspect* other) {
-                           const auto& list = host == first.at().host ? other->outbound : other->inbound;
+                           const std::span<const PeerTimeout* const> list =
+                               host == first.at().host ? other->outbound : other->inbound;
                            if (other->last.failures < least || std::ranges::find(list, &first) == list.end())
                              return false;
                            const Support theirs = other->last = weigh(*other).support;
@@ -325,7 +337,10 @@ class Peers : public std::enable_shared_from_this<Peers> {
         (!first.first()->owner.is_program && !suspect.host->is_absent))
       return false;
     const auto is_another_witness = [&](const PeerTimeout* other) { return other->at().host != first.at().host; };
-    if (!first.first()->owner.is_program && std::ranges::any_of(weighed.timeouts, is_another_witness)) return false;
+    // Where a job has several rails, a host that is gone is lost on more than one.
+    if (!first.first()->owner.is_program && first.at().host->devices.size() < 2 &&
+        std::ranges::any_of(weighed.timeouts, is_another_witness))
+      return false;
     const auto is_of_job = [&](const PeerTimeout& other) {
       return other.is_free() && other.at().job == first.at().job;
     };
@@ -508,6 +523,7 @@ class Peers : public std::enable_shared_from_this<Peers> {
 
   JudgeState& state_;
   std::shared_ptr<const Timeouts> timeouts_;
+  std::deque<TimeoutList> towards_ports_;
   std::vector<Suspect> suspects_;
   std::vector<std::vector<Suspect*>> by_host_;
 };

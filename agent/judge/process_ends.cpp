@@ -116,26 +116,26 @@ bool any_at(const JudgeState& state, const FactRef& failure, const Target& targe
       .any(is_timed ? waiting.earliest : -kLatestTime, is_timed ? failure->known + kLongestWait : kLatestTime, visit);
 }
 
-bool is_other_end(const FactRef& end, const Target& target) {
+bool is_other_end(const FactRef& end, const FactRef& failure, const Target& target) {
   const bool is_on_other_port = end->status == kOnlyClosedQps && !may_be_same(end->device, target.port->device);
-  return is_end(end) && !is_on_other_port &&
-         (target.process == nullptr || target.process == end.at.process || end->is_from_log());
+  const Process* paired = failure.at.process_at(target);
+  return is_end(end) && !is_on_other_port && (paired == nullptr || paired == end.at.process || end->is_from_log());
 }
 
 // Whether the QP's other end was gone, or in error, by the time that it began to wait.
 bool was_gone(const JudgeState& state, const FactRef& failure, const Target& target, const Waiting& waiting,
               bool job_had_failed) {
-  const bool shows_ends = target.port->host->saw(sight::kQps, waiting.since, waiting.since);
   const bool job_has_ends = !state.of_kind(FactKind::process_ended).empty();
   return any_at(state, failure, target, waiting, [&](const FactRef& theirs) {
-    if (is_end(theirs)) return is_other_end(theirs, target) && precedes(state, theirs, failure, waiting);
+    if (is_end(theirs)) return is_other_end(theirs, failure, target) && precedes(state, theirs, failure, waiting);
     if (theirs->lost_device() || &theirs == &failure || !may_be_same_job(theirs.at, failure.at)) return false;
     const bool leads_here = theirs.at.targets.size() == 1 && theirs.at.targets.front().port->host == failure.at.host;
     if (goes_by_order(theirs, failure)) return !leads_here && job_had_failed && &theirs < &failure;
     if (theirs.at.time == 0 || failure.at.time == 0) return !leads_here;
     // A rank may keep its QPs after an error, and then a log tells of no end.
-    const bool may_have_ended = !shows_ends && (!theirs->owner.is_program || job_has_ends);
-    return theirs->known <= waiting.since && (leads_here || may_have_ended);
+    return theirs->known <= waiting.since &&
+           (leads_here || ((!theirs->owner.is_program || job_has_ends) &&
+                           !target.port->host->saw(sight::kQps, waiting.since, waiting.since)));
   });
 }
 
@@ -185,7 +185,8 @@ FactRef* first_end(const JudgeState& state, const FactRef& failure) {
         return first != nullptr && end.at.time > first->at.time + kClockSkew;
       });
   for (const Target& target : first == nullptr ? std::span(failure.at.targets) : std::span<const Target>())
-    any_at(state, failure, target, waiting, [&](FactRef& end) { return is_other_end(end, target) && offer(end); });
+    any_at(state, failure, target, waiting,
+           [&](FactRef& end) { return is_other_end(end, failure, target) && offer(end); });
   return first;
 }
 

@@ -49,6 +49,12 @@ JudgeState::JudgeState(const Placed& input, Moment moment)
       ends_and_failures_(input.hosts().size()),
       by_job_(input.jobs()),
       towards_(input.hosts().size()) {
+  std::vector<bool> may_be_asked(towards_.size());
+  for (const PlacedFact& at : placed.facts()) {
+    const rules::Row* row = rules::row_for(at->kind);
+    if (row != nullptr && (row->scope == rules::Scope::device || row->cause == FaultCause::backlog_full))
+      may_be_asked[at.host->index] = true;
+  }
   facts_.reserve(placed.facts().size());
   for (const PlacedFact& at : placed.facts()) {
     FactRef& ref = facts_.emplace_back(FactRef{at});
@@ -60,7 +66,9 @@ JudgeState::JudgeState(const Placed& input, Moment moment)
     if (at.job != 0 && (kind == FactKind::process_ended || sort_of(kind) == FactSort::failure))
       by_job_[at.job].add(ref);
     if (rules::is_of_path(kind)) {
-      for (const Target& target : at.targets) towards_[target.port->host->index].add(ref);
+      for (const Target& target : at.targets) {
+        if (may_be_asked[target.host]) towards_[target.host].add(ref);
+      }
     }
     if (kind == FactKind::rejected_here) {
       symptoms_[{at.host->index, at->source}].push_back(&ref);

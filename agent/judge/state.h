@@ -86,6 +86,7 @@ class JudgeState {
   // A host's, and a job's, ends of processes and failures of QPs.
   const FactIndex& ends_and_failures(const Host& host) const { return ends_and_failures_[host.index]; }
   const FactIndex& of_job(std::size_t job) const { return by_job_[job]; }
+  // The timeouts that may lead to a host which has a fault of a device or a listener.
   const FactIndex& towards(const Host& host) const { return towards_[host.index]; }
   // The effects that a fault with that peer may have on the host. Those that name no peer are under none.
   FactRefs symptoms(const Host& host, const Address& peer) const;

@@ -50,12 +50,13 @@ Timeouts::Timeouts(const JudgeState& state, bool all_are_first)
   for (const PeerTimeout& timeout : all_) {
     const PlacedFact& at = timeout.at();
     for (const Target& target : at.targets) {
-      TimeoutList& list = towards_[target.port->host->index];
+      TimeoutList& list = towards_[target.host];
       if (list.empty() || list.back() != &timeout) list.push_back(&timeout);
     }
     seen_by_[at.host->index].push_back(&timeout);
     if (timeout.is_first) failing_devices_[at.host->index].insert(at->device);
   }
+  for (TimeoutList& list : towards_) list.shrink_to_fit();
 }
 
 Name Timeouts::device_at(const PeerTimeout& timeout, const Host& host) const {

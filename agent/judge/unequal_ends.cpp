@@ -28,10 +28,10 @@ void compare_ends(JudgeState& state, Property property, Found found) {
       if (!failure.is_free() || failure->age > rules::kLongestWait) continue;
       for (const Target& target : failure.at.targets) {
         const Host& peer = *target.port->host;
-        if (!peer.is_placed() || &peer == failure.at.host || (failure.at.is_ambiguous() && target.process == nullptr))
-          continue;
+        const Process* paired = failure.at.process_at(target);
+        if (!peer.is_placed() || &peer == failure.at.host || (failure.at.is_ambiguous() && paired == nullptr)) continue;
         const auto ours = setups_of(state, failure, *failure.at.host, failure.at.process, failure->peer);
-        const auto theirs = setups_of(state, failure, peer, target.process, failure->source);
+        const auto theirs = setups_of(state, failure, peer, paired, failure->source);
         const auto may_agree = [&](const Fact* a) {
           return std::ranges::any_of(theirs, [&](const Fact* b) {
             return property(*a) == 0 || property(*b) == 0 || property(*a) == property(*b);
