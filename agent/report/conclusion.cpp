@@ -153,9 +153,13 @@ JobEnding find_ending(const Placed& placed, const AnalysisOptions& options) {
         (ending.death == nullptr || rank(*end.fact) < rank(*ending.death->fact)))
       ending.death = &end;
   }
-  // A log gives the scheduler's reason before the lines of those that it killed.
-  if (ending.stop != nullptr && (*ending.stop)->reason && ending.death != nullptr && !(*ending.death)->reason)
-    ending.death = nullptr;
+  // A log gives the scheduler's reason before the lines of those that it killed. An agent knows who died earlier.
+  if (ending.stop != nullptr && (*ending.stop)->reason && ending.death != nullptr && !(*ending.death)->reason) {
+    const PlacedFact& death = *ending.death;
+    if (death->is_from_log() || !killed_by_signal(*death.fact) || death.time == 0 ||
+        death.time + rules::kClockSkew > ending.stop->time)
+      ending.death = nullptr;
+  }
   return ending;
 }
 
@@ -239,7 +243,8 @@ void conclude_without_fault(const Placed& placed, const JobEnding& ending, const
   conclusion.summary =
       is_clear ? "No RDMA fault was seen on " + counted(proof.hosts_seen, "host") + "." : describe_doubt(placed, proof);
   // Even a line that gives no reason is where to begin reading.
-  if (is_logged || (stop != nullptr && stop->is_from_log())) conclusion.first = {stop->last, "", stop->words.text()};
+  if (is_logged || (stop != nullptr && stop->is_from_log()))
+    conclusion.first = {stop->last, "", stop->words.empty() ? describe_first(*stop) : stop->words.text()};
   if (conclusion.reason) {
     const std::string ended = "The job " + describe_end({.reason = conclusion.reason});
     conclusion.summary = is_logged && proof.blind.empty() ? ended + ", and no RDMA fault is known to have come before."

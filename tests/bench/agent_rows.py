@@ -4,6 +4,8 @@ import os
 import statistics
 import subprocess
 import time
+import timeit
+import zlib
 from collections.abc import Iterator
 
 from harness import (EVENTS_PER_CONNECTION, Figure, cpu_seconds, idle_percent, load, losses, memory_mib, output,
@@ -11,6 +13,7 @@ from harness import (EVENTS_PER_CONNECTION, Figure, cpu_seconds, idle_percent, l
 from support import Agent
 
 POSSIBLE_CPUS = "/sys/devices/system/cpu/possible"
+ROTATION = 1  # seconds from one chunk of a busy host's recording to the next
 
 
 def wire_up(connections: int, duration: int, max_mib: int) -> Iterator[Figure]:
@@ -45,8 +48,9 @@ def latency() -> Iterator[Figure]:
             seen += [time.monotonic()] * (int(counted("rdma_cm_connects_total")) - len(seen))
         emitted = [int(line) / 1e9 for line in generator.communicate()[0].split()]
     delays = [end - start for start, end in zip(emitted, seen, strict=True)]
-    yield Figure("Event to /metrics from user space, p99", percentile(delays, 99), "s", at_most=2,
-                 detail=f"median {statistics.median(delays):.2f} s, polled every 0.1 s")
+    p99 = percentile(delays, 99)
+    yield Figure("A program to /metrics, p99, over a rotation", p99 / ROTATION, "x", at_most=2,
+                 detail=f"{p99:.2f} s; median {statistics.median(delays):.2f} s, polled every 0.1 s")
 
 
 def disk_bytes(agent: Agent) -> int:
@@ -89,9 +93,11 @@ def scrape() -> Iterator[Figure]:
         if 'peer="other"' not in page or 'owner="other"' not in page:
             raise RuntimeError("the load did not reach the label caps")
         size = f"{sum(not line.startswith('#') for line in page.splitlines())} series, {len(page) // 1024} KiB"
+        packing = min(timeit.repeat(lambda: zlib.compress(page.encode()), number=1))
         for encoding in ("identity", "gzip"):
             median = statistics.median(scrape_seconds(agent, encoding) for _ in range(50))
-            yield Figure(f"Scrape at every label cap, {encoding}", 1000 * median, "ms", at_most=20, detail=size)
+            yield Figure(f"Scrape at every cap, {encoding}, over zlib on its page", median / packing, "x", at_most=2,
+                         detail=f"{1000 * median:.1f} ms and {1000 * packing:.1f} ms; {size}")
 
 
 def soak() -> Iterator[Figure]:
@@ -118,3 +124,6 @@ def soak() -> Iterator[Figure]:
         first, last = statistics.median(samples[:15]), statistics.median(samples[-15:])
         yield Figure(f"Soak: growth of {name} from minute 5 to 20", last - first, unit, at_most=limit,
                      detail=f"{first:.4g} to {last:.4g}")
+    late = memory[len(memory) * 2 // 3:]
+    yield Figure("Soak: growth of RSS from minute 15, with a full store",
+                 statistics.median(late[-15:]) - statistics.median(late[:15]), "MiB", at_most=1)

@@ -5,12 +5,14 @@ import socket
 import statistics
 import struct
 import time
+import timeit
 from collections.abc import Iterator
 
 from harness import Figure, idle_percent, percentile, running_agent
 
 ADDRESS = "192.0.2.1"
 PORT = 7471
+HOLD_BACK = 20  # ms for which the probe waits for other CPUs' records
 RDMA_PS_TCP = 0x106
 
 
@@ -40,7 +42,8 @@ def kernel_latency() -> Iterator[Figure]:
                 if time.monotonic() - start > 15:
                     raise RuntimeError(f"reject {count} was never counted")
             delays.append(1000 * (time.monotonic() - start))
-        yield Figure("Event to /metrics from the kernel, p99 (emulated)", percentile(delays, 99), "ms", at_most=250,
-                     detail=f"median {statistics.median(delays):.0f} ms")
+        scrape, p99 = 1000 * timeit.timeit(agent.metrics, number=50) / 50, percentile(delays, 99)
+        yield Figure("Kernel to /metrics, p99, over hold-back and a scrape", p99 / (HOLD_BACK + scrape), "x", at_most=5,
+                     detail=f"{p99:.0f} ms, emulated; median {statistics.median(delays):.0f} ms")
         time.sleep(3)
         yield Figure("Idle with the kernel probe (emulated)", idle_percent(10), "% core")

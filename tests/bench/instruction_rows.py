@@ -116,7 +116,7 @@ def connection() -> Iterator[Figure]:
 
 
 def long_addresses() -> Iterator[Figure]:
-    """Unlike ADDRESS with a port, these are too long for a tracker to keep inside a std::string."""
+    """The recording has them as text, which LTTng copies a byte at a time."""
     addresses = "198.51.100.201", "2001:db8:1234:5678:9abc:def0:1234:5678"
     for address in addresses:
         output(["ip", "address", "add", address, "dev", "v0", *(["nodad"] if ":" in address else [])])

@@ -16,7 +16,9 @@ def call_cost() -> tuple[float, float, float]:
 
 
 def wrapped_call() -> Iterator[Figure]:
-    yield Figure("Added to a wrapped call, no session", call_cost()[0], "ns", at_most=50)
+    added, _, clock = call_cost()
+    yield Figure("Added to a call without a session, over a clock's", added / clock, "x", at_most=2,
+                 detail=f"{added:.0f} ns and {clock:.0f} ns")
     with running_agent() as agent:
         added, tracepoint, clock = call_cost()
         if losses(settled(agent, "rdma_cm_call_duration_seconds_count", EVENTS_OF_CALL_COST)):
@@ -27,5 +29,7 @@ def wrapped_call() -> Iterator[Figure]:
 
 def start_up() -> Iterator[Figure]:
     with running_agent():
-        added = [seconds(["/bin/true"], env=PRELOADED) - seconds(["/bin/true"], env=os.environ) for _ in range(500)]
-    yield Figure("Start-up added to a process that never uses the CM", 1000 * statistics.median(added), "ms", at_most=1)
+        times = [[seconds(["/bin/true"], env=each) for each in (PRELOADED, os.environ)] for _ in range(500)]
+    ours, bare = (statistics.median(column) for column in zip(*times))
+    yield Figure("A process that never uses the CM, preloaded over not", ours / bare, "x", at_most=2,
+                 detail=f"{1000 * (ours - bare):.2f} ms more")

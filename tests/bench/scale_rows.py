@@ -93,6 +93,7 @@ def fed_agent() -> Iterator[tuple[Agent, socket.socket]]:
 def held() -> Iterator[Figure]:
     """No guest could hold so many."""
     with fed_agent() as (agent, reader):
+        empty = statistics.median(scrape_seconds(agent, "identity") for _ in range(20))
         reader.sendall(numbered([each for number in range(HELD) for each in connection_frames(number)]))
 
         def holds_all(metrics: Metrics) -> bool:
@@ -103,4 +104,4 @@ def held() -> Iterator[Figure]:
         agent.wait_until(holds_all, 20)
         scrape = statistics.median(scrape_seconds(agent, "identity") for _ in range(20))
         yield Figure("200,000 ids and 200,000 QPs held: peak RSS", memory_mib(pid_of(agent), "VmHWM"), "MiB", 100)
-        yield Figure("200,000 ids and 200,000 QPs held: a scrape", 1000 * scrape, "ms", 20)
+        yield Figure("  a scrape, over one with none", scrape / empty, "x", 2, detail=f"{1000 * scrape:.2f} ms")

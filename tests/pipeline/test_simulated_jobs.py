@@ -24,6 +24,21 @@ def test_97_in_100_are_located_and_no_healthy_host_is_accused():
     assert len(missed) <= 0.03 * len(scores), missed
 
 
+@pytest.mark.parametrize("seed, source", [
+    pytest.param(1186, "events", id="a failure between two ports is either's"),
+    pytest.param(1261, "events", id="a port that lost one peer more than the others"),
+    pytest.param(784, "events", id="a ring that absent agents cut into parts"),
+    pytest.param(886, "events", id="a host behind a firewall, lost on one rail"),
+    pytest.param(669, "logs", id="a failure that a spine left over"),
+    pytest.param(773, "logs", id="a single line")])
+def test_weak_evidence_accuses_no_healthy_host(seed, source):
+    assert score(CMWATCH, seed, 64)[source].accused == set()
+
+
+def test_ranks_that_abort_before_their_counter_is_read_do_not_explain_their_own_failures():
+    assert score(CMWATCH, 632, 64)["events"].located
+
+
 @pytest.mark.parametrize("seed", range(len(KINDS)), ids=KINDS)
 def test_the_order_of_the_inputs_and_idle_hosts_change_no_verdict(seed, tmp_path):
     job = make_job(seed, 16)

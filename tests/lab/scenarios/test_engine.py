@@ -144,6 +144,8 @@ def test_destroy_timeout_storm(start_agent, flags, spawn, plug, port, kernel_tim
     agent.expect(STUCK, "cause", {})
     agent.expect(TIMEOUTS, "device cause", {(DEVICE, "kernel"): kernel_timeouts()})
     agent.expect(CONNECTS, "side outcome", {("active", "abandoned"): 80})
+    # The kernel tells of all that. The program's own last events come through LTTng, seconds later in a busy guest.
+    agent.wait_until(lambda metrics: metrics("rdma_cm_call_duration_seconds_count", call="destroy_id") == 80)
     assert_traced_run_replays(agent)
     printed = agent.findings("destroy_timeout")
     suppressed = sum(line["count"] for line in agent.findings("suppressed") if line["of"] == "destroy_timeout")
