@@ -6,11 +6,13 @@ import subprocess
 import pytest
 
 from conftest import CACHE
+from installed_fleet import assert_explains_a_killed_rank
 from lab.archive import apt_source
 from lab.guest import Guest
-from support import ROOT, Metrics
+from support import ROOT, VERSION, Metrics
 
 BUILT = ROOT / "build-portable"
+RELEASE = "edff338"
 JOB = (ROOT / "tests/slow/portable-job").read_text()
 CONFIG = '{"facts": {"open": true}}'
 TOOLS = "iproute2,rdmacm-utils,ibverbs-providers,curl,libstdc++6"
@@ -32,7 +34,7 @@ def build(architecture, cpu, directory):
     run(f"{cpu}-linux-gnu-g++", "-std=c++20", f"--sysroot={sysroot}", f"-I{ROOT}", "-o", programs / "qp_user",
         ROOT / "tests/lab/programs/qp_user.cpp", "-libverbs", "-lrdmacm",
         f"-Wl,-rpath-link,{sysroot}/usr/lib/{cpu}-linux-gnu:{sysroot}/lib/{cpu}-linux-gnu")
-    return {path.suffix: path for path in BUILT.glob(f"cmwatch-*-{cpu}.*")}, programs
+    return {path.suffix: path for path in BUILT.glob(f"cmwatch-{VERSION}-{cpu}.*")}, programs
 
 
 @pytest.fixture(scope="module")
@@ -100,6 +102,12 @@ def test_the_rpm_on_glibc_2_28(directory, x86):
     assert "run needs glibc" in seen["run"]
 
 
+def test_the_tarball_explains_a_killed_rank_across_four_hosts(directory, x86, monkeypatch):
+    (directory / "hosts").mkdir()
+    run("tar", "-C", directory / "hosts", "-xf", x86[0][".gz"])
+    assert_explains_a_killed_rank(directory / "hosts/cmwatch/bin/cmwatch", monkeypatch)
+
+
 def test_the_tarball_under_another_prefix(directory, x86):
     packages, programs = x86
     root = old_root(directory / "tarball")
@@ -108,7 +116,9 @@ def test_the_tarball_under_another_prefix(directory, x86):
     assert_names_the_faults(in_old_root(root, "/srv/tools/cmwatch/bin/cmwatch", programs))
 
 
-def test_the_deb_on_debian_13(directory, x86):
+@pytest.fixture(scope="module")
+def trixie(directory, x86):
+    """A Debian 13 whose guests leave it unchanged, with today's deb at /cmwatch.deb."""
     packages, programs = x86
     root = directory / "trixie"
     settings = run("apt-config", "dump", "Acquire::http", "Acquire::https", "Acquire::Check-Date",
@@ -118,22 +128,54 @@ def test_the_deb_on_debian_13(directory, x86):
     (root / "etc/hostname").write_text("lab\n")
     shutil.copy(packages[".deb"], root / "cmwatch.deb")
     shutil.copy(programs / "qp_user", root / "usr/bin")
-    seen = sections_of(Guest(system=root), f"""set -e
-        mkdir /etc/cmwatch && echo '{CONFIG}' >/etc/cmwatch/config.json
-        dpkg --install /cmwatch.deb""", JOB, """
-        echo "@@ upgrade"
-        dpkg --install /cmwatch.deb
-        eventually has_metric '^rdma_cm_faults_active.*port_down.* 1$'
-        echo "@@ upgraded"
-        cmwatch explain --agents 127.0.0.1 --format json
+    (root / "etc/cmwatch").mkdir()
+    (root / "etc/cmwatch/config.json").write_text(CONFIG)
+    return root
+
+
+def test_the_deb_on_debian_13(trixie):
+    seen = sections_of(Guest(system=trixie), "set -e; dpkg --install /cmwatch.deb", JOB, """
         echo "@@ removal"
         dpkg --remove cmwatch-portable
         echo "@@ left"
         cat /sys/kernel/tracing/kprobe_events; ls /sys/kernel/tracing/instances""")
     assert_names_the_faults(seen)
     assert Metrics(seen["metrics"])("rdma_cm_call_duration_seconds_count") > 0
-    before, after = ([fault["id"] for fault in json.loads(seen[name])["faults"]] for name in ("explain", "upgraded"))
-    assert set(before) <= set(after) and seen["left"] == ""
+    assert seen["left"] == ""
+
+
+@pytest.fixture(scope="module")
+def released():
+    """The last release's packages, by their suffix."""
+    source = CACHE / f"release-{RELEASE}"
+    if not list(source.glob("build-portable/*.deb")):
+        source.mkdir(parents=True, exist_ok=True)
+        run("sh", "-c", 'git -C "$0" archive "$1" | tar -xC "$2"', ROOT, RELEASE, source)
+        run(source / "packaging/build-portable", "amd64")
+    return {path.suffix: path for path in source.glob("build-portable/cmwatch-*")}
+
+
+def test_the_rpm_is_an_upgrade_of_the_last_release(directory, x86, released):
+    root = old_root(directory / "upgraded")
+    for package in released[".rpm"], x86[0][".rpm"]:
+        run("rpm", "--root", root, "--upgrade", "--nodeps", package)  # refused unless its version is later
+    assert run("rpm", "--root", root, "--query", "--queryformat", "%{VERSION}", "cmwatch") == VERSION
+
+
+def test_an_upgrade_from_the_last_release_keeps_its_state(trixie, released):
+    shutil.copy(released[".deb"], trixie / "released.deb")
+    seen = sections_of(Guest(system=trixie), "set -e; dpkg --install /released.deb", JOB, f"""
+        echo "@@ upgrade"
+        dpkg --install /cmwatch.deb
+        eventually has_metric '^cmwatch_build_info.*"{VERSION}"'
+        eventually has_metric '^rdma_cm_faults_active.*port_down.* 1$'
+        echo "@@ upgraded"
+        cmwatch explain --agents 127.0.0.1 --format json
+        echo "@@ ports"
+        ls /var/lib/cmwatch/run/ports""")
+    before, after = ({fault["id"] for fault in json.loads(seen[name])["faults"]} for name in ("explain", "upgraded"))
+    assert before <= after and json.loads(seen["upgraded"])["conclusion"]["drain"] == ["lab"]
+    assert seen["ports"].split() == ["rxe0.1"]
 
 
 def test_arm64(directory, x86):

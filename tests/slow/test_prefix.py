@@ -5,6 +5,7 @@ import subprocess
 
 import pytest
 
+from installed_fleet import assert_explains_a_killed_rank
 from lab.guest import Guest
 from support import ROOT, Metrics
 
@@ -48,7 +49,7 @@ def test_the_example_configuration_is_valid(prefix):
 @pytest.mark.parametrize("words, expected", [("cmwatch ker", "kernel-probe"), ("cmwatch pro", "prober"),
                                              ("cmwatch ping --cm", "--cm-retries"), ("cmwatch bun", "bundle"),
                                              ("cmwatch connections --j", "--job"), ("cmwatch status --w", "--watch"),
-                                             ("cmwatch analyze --format h", "html")])
+                                             ("cmwatch acc", "accept"), ("cmwatch analyze --format h", "html")])
 def test_completion(prefix, words, expected):
     script = f"""source {prefix}/share/bash-completion/completions/cmwatch
         COMP_WORDS=({words}) COMP_CWORD={words.count(" ")}
@@ -56,6 +57,10 @@ def test_completion(prefix, words, expected):
         echo "${{COMPREPLY[@]}}"
     """
     assert run("bash", "-c", script).split() == [expected]
+
+
+def test_it_explains_a_killed_rank_across_four_hosts(prefix, monkeypatch):
+    assert_explains_a_killed_rank(prefix / "bin/cmwatch", monkeypatch)
 
 
 def test_the_main_job_runs_from_the_prefix(directory, prefix, hello):
