@@ -101,8 +101,9 @@ bool precedes(const JudgeState& state, const FactRef& end, const FactRef& failur
     return !end.is_victim || !goes_by_order(end, failure) || &end < &failure;
   if (end->last < waiting.earliest) return false;
   if (end->begin <= waiting.since) return true;
-  if (end.is_victim || is_stopped(state, end)) return false;
-  if (!killed_by_signal(*end)) return failure->retry_time == 0 && end->begin <= failure->begin;
+  if (end.is_victim) return false;
+  if (!killed_by_signal(*end) || is_stopped(state, end))
+    return failure->retry_time == 0 && end->begin <= failure->begin;
   // No launcher sends the others, so they need not come before the end of the process that met the failure.
   const bool may_be_launchers = signal_of(*end) == SIGKILL && !end->is(KilledBy::oom_killer);
   return end->begin <= waiting.failed + (may_be_launchers ? 0 : kClockSkew) || may_have_fast_clock(state, end, failure);

@@ -1,4 +1,6 @@
-// A listener that serves a table of routes, with limits on size, time and connections.
+// A listener that serves a table of routes, with limits on size, time and connections. Alone, cpp-httplib bounds
+// neither a request's total time nor its headers. libmicrohttpd 0.9.75 never cuts off a client that trickles its
+// request.
 #pragma once
 
 #include <functional>

@@ -79,6 +79,7 @@ void DestroyWatch::check(Nanos now, const EventSink& sink) {
   }
 }
 
+// It is done twice after a gap, because a thread that is awake does not say where it is.
 void DestroyWatch::search(Nanos now, const EventSink& sink) {
   const Nanos began = monotonic_now();
   if (searches_due_ == kSearchesAfterAGap) waits_.clear();

@@ -87,6 +87,7 @@ void KernelLog::on_event(const std::string& /*host*/, const Event& event, std::u
   const bool is_glimpse =
       task != nullptr ? task->blocked == 0 : sign != nullptr && is_stack(sign->sign) && sign->status == 0;
   if (is_glimpse || event.origin != Origin::kmsg) return;
+  if (const auto* timeout = event.as<LoggedTimeout>()) has_prior_states_ = timeout->prior_state.has_value();
   Event named = event;
   if (!event.device.empty()) {
     const auto device = rdma_name_of(event.device);

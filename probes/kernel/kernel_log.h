@@ -25,6 +25,8 @@ class KernelLog final : dialect::LogReader::Listener {
   void drain();
   void learn_devices();
   std::string tail() const;
+  // False once a timeout's line shows that the kernel has the first form of that function, which takes no state.
+  bool has_prior_states() const { return has_prior_states_; }
 
  private:
   bool read_record(bool is_news);
@@ -41,6 +43,7 @@ class KernelLog final : dialect::LogReader::Listener {
   std::deque<std::string> tail_;
   std::optional<std::uint64_t> next_sequence_;
   std::optional<Nanos> flush_at_;
+  bool has_prior_states_ = true;
 };
 
 }  // namespace cmwatch::kernel

@@ -152,6 +152,7 @@ void KernelProbe::add_evidence(Event& event) {
   }
   // So that lines within the pause are not missed.
   tail_owed_ = tail_owed_ || troubled;
+  if (timeout != nullptr && !log_.has_prior_states()) timeout->prior_state.reset();
   if (timeout != nullptr && stacks_left_ > 0) {
     --stacks_left_;
     timeout->stack = kernel_stack_of(event.tid);

@@ -1,4 +1,5 @@
 // Our private tracefs instance and our kprobes. Nothing here touches another tracer's buffer, events or probes.
+// tracefs serves better than BPF programs, since its formats describe themselves and vendors' modules often lack BTF.
 #pragma once
 
 #include <map>

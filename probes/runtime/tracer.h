@@ -1,4 +1,5 @@
-// The process's way into LTTng. The first call loads it; without it, events are dropped.
+// The process's way into LTTng. The first call loads it; without it, events are dropped. Linking it would add threads,
+// and a wait for the session daemon, to every process, and would register the agent before it has dropped root.
 #pragma once
 
 #include "probes/runtime/provider.h"

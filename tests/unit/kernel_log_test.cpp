@@ -27,11 +27,20 @@ class LiveKernelLog : public testing::Test {
     log.drain();
     ::usleep(600'000);
     log.drain();
+    has_prior_states_ = log.has_prior_states();
     return events;
   }
 
   FileTree pci_;
+  bool has_prior_states_ = false;
 };
+
+TEST_F(LiveKernelLog, ATimeoutsWordingShowsWhetherItsFunctionTakesAState) {
+  events_from({{3, "cm_destroy_id_wait_timeout: cm_id=00000000ff6c6cc6 timed out. state 11 -> 0, refcnt=1"}});
+  EXPECT_TRUE(has_prior_states_);
+  events_from({{3, "cm_destroy_id_wait_timeout: cm_id=00000000ff6c6cc6 timed out. state=0 refcnt=1"}});
+  EXPECT_FALSE(has_prior_states_);
+}
 
 TEST_F(LiveKernelLog, AFirmwareFailureIsOneEventOnItsRdmaDevice) {
   pci_.write("bus/pci/devices/0000:3b:00.2/infiniband/mlx5_7/node_type", "1: CA");

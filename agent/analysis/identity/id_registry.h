@@ -1,5 +1,6 @@
 // Which of the kernel's ids an event is about. An id is its `cm.id` with its two addresses: numbers repeat across
-// devices, Lustre's and RTRS's ids share a pair, and AF_IB ids have no pair at all.
+// devices, Lustre's and RTRS's ids share a pair, and AF_IB ids have no pair at all. Its owner is the thread that
+// resolved its address or sent its message, its listener, or what netlink says; a kworker may be what destroys it.
 #pragma once
 
 #include <optional>

@@ -1,5 +1,6 @@
 // Takes finished chunks out of the spool: reads the applications' events, accounts for what was lost, and files
-// each chunk in the recording, or in quarantine if it is damaged.
+// each chunk in the recording, or in quarantine if it is damaged. A restarted agent counts what is still in the spool.
+// From the recording it only rebuilds the ids of processes that are alive.
 #pragma once
 
 #include <span>

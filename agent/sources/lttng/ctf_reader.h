@@ -1,5 +1,6 @@
 // Reads one CTF trace, a directory with a `metadata` file, through libbabeltrace2. Readers may run on different
-// threads at once.
+// threads at once. It merges the streams itself, because babeltrace2's muxer drops a whole chunk for one event from
+// another time namespace.
 #pragma once
 
 #include <memory>

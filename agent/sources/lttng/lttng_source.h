@@ -1,5 +1,8 @@
 // Keeps the agent's two sessions alive and reads the applications' one. It has a thread of its own, because a
 // session daemon that is stopped blocks its callers and must not hold up the kernel's events.
+// It rotates, because LTTng's live mode loses events silently when a reader attaches or restarts, and fails when a
+// second user appears. A rotation costs half a second and some files for each CPU, so it is done only when a file has
+// grown.
 #pragma once
 
 #include <atomic>
