@@ -68,6 +68,14 @@ Placed::Placed(Facts facts) {
     if (process != nullptr && (fact->kind == FactKind::connected_with || (is_end && fact->status == kOnlyClosedQps)))
       process->connections.push_back(fact);
     if (fact->qps) list_qps(*fact, host);
+    if ((fact->kind == FactKind::has_qps && fact->qps) ||
+        (fact->kind == FactKind::connected_with && !(fact->qps && fact->qps->is_whole)))
+      partly_listed_.insert(&host);
+    if (fact->kind == FactKind::connected_with) {
+      Nanos& first = first_connected_.try_emplace(fact->host.hash(), fact->begin).first->second;
+      first = std::min(first, fact->begin);
+    }
+    lacks_a_host_ = lacks_a_host_ || host.is_absent;
     if (sort_of(fact->kind) == FactSort::success) successes_.push_back(fact);
     if (sort_of(fact->kind) > FactSort::effect && !is_end) continue;
     facts_.push_back({fact, &host, process});
@@ -147,12 +155,16 @@ const Port* Placed::find(const Address& address, const Fact& about, const QpRef*
   if (known == ports_.end()) return nullptr;
   const bool is_of_one_subnet = lids_repeat_ && is_lid(address);
   const bool may_be_strangers = is_lid(address) && qp != nullptr && !about.owner.is_kernel();
-  if (known->second.size() == 1 && !is_of_one_subnet && !may_be_strangers) return &known->second.front();
+  const auto is_elsewhere = [&](const Port& port) { return qp != nullptr && lacks_end(port, about, *qp); };
+  if (known->second.size() == 1 && !is_of_one_subnet && !may_be_strangers)
+    return is_elsewhere(known->second.front()) ? nullptr : &known->second.front();
   std::vector<const Port*> ports;
-  for (const Port& port : known->second) ports.push_back(&port);
+  for (const Port& port : known->second) {
+    if (!is_elsewhere(port)) ports.push_back(&port);
+  }
   const auto is_paired = [&](const Port* port) { return qp != nullptr && end_at(*port, about, *qp) != nullptr; };
   const auto is_on_our_rail = [&](const Port* port) { return port->device == about.device; };
-  if (known->second.size() == 1 && is_paired(ports.front())) return ports.front();
+  if (ports.size() == 1 && is_paired(ports.front())) return ports.front();
   const std::size_t label = job_of(about.owner).hash();
   const auto is_of_job = [&](const Port* port) { return labels_on_hosts_.contains({port->host->index, label}); };
   prefer(ports, is_paired);
@@ -169,6 +181,19 @@ const Port* Placed::find(const Address& address, const Fact& about, const QpRef*
   prefer(ports, is_of_job);
   if (is_of_one_subnet) prefer(ports, is_on_our_rail);
   return ports.size() == 1 ? ports.front() : nullptr;
+}
+
+// Another fabric may use the address of a host that gave no facts. Its host there lists all its QPs, and not this one.
+bool Placed::lacks_end(const Port& port, const Fact& about, const QpRef& qp) const {
+  const Host& host = *port.host;
+  if (!lacks_a_host_ || about.owner.is_kernel() || qp.remote == 0 || host.name == about.host ||
+      partly_listed_.contains(&host) || !about.qps || about.qps->size() > kMaxPaired)
+    return false;
+  const auto own = first_connected_.find(about.host.hash());
+  if (own == first_connected_.end() || end_at(port, about, qp) != nullptr) return false;
+  const Name label = job_of(about.owner);
+  return host.saw(sight::kQps, own->second, about.begin) &&
+         !(names_one_job(label) && labels_on_hosts_.contains({host.index, label.hash()}));
 }
 
 const Placed::ListedQp* Placed::end_at(const Port& port, const Fact& about, const QpRef& qp) const {
@@ -207,11 +232,10 @@ void Placed::join_jobs() {
   };
   const auto join = [&](const Process& a, const Process& b) { parent[root(a.job)] = root(b.job); };
   // A host whose agent is absent may be all that joins two parts of a job.
-  const bool lacks_a_host = std::ranges::any_of(hosts_, [](const auto& host) { return host.second.is_absent; });
   std::vector<bool> may_lead_there(jobs());
   for (const ListedQp& ours : listed_) {
     const Port* port = ours.process->owner.is_kernel() ? nullptr : find(ours.qp->peer, *ours.fact, ours.qp);
-    if (lacks_a_host && (port == nullptr || port->host->is_absent)) may_lead_there[ours.process->job] = true;
+    if (lacks_a_host_ && (port == nullptr || port->host->is_absent)) may_lead_there[ours.process->job] = true;
     const ListedQp* theirs = port != nullptr ? end_at(*port, *ours.fact, *ours.qp) : nullptr;
     if (theirs == nullptr || theirs->process->owner.is_kernel()) continue;
     const Name &a = ours.process->label, &b = theirs->process->label;

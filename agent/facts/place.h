@@ -91,6 +91,7 @@ class Placed {
   // How the host connected QPs to that address, as release 0.1 stated it: with a peer, and no owner.
   std::vector<const Fact*> ownerless_connections(const Name& host, const Address& peer) const;
   bool shares_clock(const Fact& fact) const;
+  bool lacks_a_host() const { return lacks_a_host_; }
 
  private:
   Host& host_at(const Name& name, const Address& address = {});
@@ -98,6 +99,7 @@ class Placed {
   void add_address(const Fact& fact);
   Process* process_of(const Fact& fact, const Owner& owner);
   const ListedQp* end_at(const Port& port, const Fact& about, const QpRef& qp) const;
+  bool lacks_end(const Port& port, const Fact& about, const QpRef& qp) const;
   void join_jobs();
   void add_targets(PlacedFact& placed);
 
@@ -114,6 +116,9 @@ class Placed {
   std::multimap<std::pair<Name, Address>, const Fact*> ownerless_;
   std::vector<PlacedFact> facts_;
   std::vector<const Fact*> successes_;
+  std::set<const Host*> partly_listed_;                     // which have QPs that no fact lists
+  std::unordered_map<std::size_t, Nanos> first_connected_;  // by the hash of a host's name
+  bool lacks_a_host_ = false;                               // whose agent was asked in vain
   bool lids_repeat_ = false;
   bool one_clock_ = true;
   bool goes_by_order_ = false;

@@ -317,7 +317,8 @@ class Peers : public std::enable_shared_from_this<Peers> {
     }
     if (const auto device = suspect.device ? suspect.device : only_port(suspect, weighed))
       return blame_port(verdict, *suspect.host, *device, weighed);
-    const bool is_weak = rests_on_one_port(suspect, weighed) || may_be_aftermath(weighed);
+    const bool is_weak =
+        rests_on_one_port(suspect, weighed) || may_be_aftermath(weighed) || may_be_a_witness(suspect, weighed);
     blame_hosts(verdict, *suspect.host, weighed.timeouts);
     const bool is_one_host = verdict.culprits.size() == 1 && suspect.host->is_placed();
     if (is_one_host && weighed.witnesses.size() == 1 && !weighed.witnesses.contains(suspect.host))
@@ -333,36 +334,57 @@ class Peers : public std::enable_shared_from_this<Peers> {
   // Whether one port alone tells of a host that no agent saw, though the job had other hosts that could have.
   bool rests_on_one_port(const Suspect& suspect, const Weighing& weighed) const {
     const PeerTimeout& first = *weighed.timeouts.front();
-    if (weighed.witnesses.size() != 1 || !first.is_of_job() ||
-        (!first.first()->owner.is_program && !suspect.host->is_absent))
-      return false;
-    const auto is_another_witness = [&](const PeerTimeout* other) { return other->at().host != first.at().host; };
-    // Where a job has several rails, a host that is gone is lost on more than one.
-    if (!first.first()->owner.is_program && first.at().host->devices.size() < 2 &&
-        std::ranges::any_of(weighed.timeouts, is_another_witness))
-      return false;
+    if (weighed.witnesses.size() != 1 || !first.is_of_job()) return false;
     const auto is_of_job = [&](const PeerTimeout& other) {
       return other.is_free() && other.at().job == first.at().job;
     };
-    const bool others_failed = std::ranges::any_of(timeouts_->all(), [&](const PeerTimeout& other) {
-      return is_of_job(other) && !weighed.witnesses.contains(other.at().host) && !other.may_lead_to(*suspect.host);
-    });
     const bool is_one_port =
         std::ranges::none_of(timeouts_->seen_by(**weighed.witnesses.begin()), [&](const PeerTimeout* other) {
           return is_of_job(*other) && other->is_first && other->first()->device != first.first()->device;
         });
-    return (others_failed && !suspect.host->is_placed()) ||
-           (is_one_port && (first.first()->owner.is_program || state_.placed.hosts().size() > kSeveral));
+    if (first.first()->owner.is_program) {
+      const auto is_elsewhere = [&](const PeerTimeout& other) {
+        return is_of_job(other) && !weighed.witnesses.contains(other.at().host) && !other.may_lead_to(*suspect.host);
+      };
+      return is_one_port || (!suspect.host->is_placed() && std::ranges::any_of(timeouts_->all(), is_elsewhere));
+    }
+    if (!is_one_port || state_.placed.hosts().size() <= kSeveral) return false;
+    // Where a job has several rails, a host that is gone is lost on more than one.
+    if (first.at().host->devices.size() > 1) return suspect.host->is_placed() || state_.placed.lacks_a_host();
+    return suspect.host->is_absent && std::ranges::all_of(weighed.timeouts, [&](const PeerTimeout* other) {
+             return other->at().host == first.at().host;
+           });
   }
 
   // A log does not show every end of a rank, so what is left over in a job that has a cause may follow from that.
   bool may_be_aftermath(const Weighing& weighed) const {
     const PeerTimeout& first = *weighed.timeouts.front();
-    return first.first()->owner.is_program && std::ranges::any_of(state_.all(), [&](const FactRef& ref) {
+    const bool is_logged = first.first()->owner.is_program;
+    return first.is_of_job() && std::ranges::any_of(state_.all(), [&](const FactRef& ref) {
              return ref.verdict != nullptr && rules::is_data_plane(ref->kind) && ref.at.job == first.at().job &&
                     (ref.at.time == 0 || std::abs(ref.at.time - first.at().time) < rules::kLongestHang) &&
-                    (weighed.witnesses.size() == 1 || blame_of(ref.verdict->cause) >= Blame::path);
+                    (is_logged ? weighed.witnesses.size() == 1 || blame_of(ref.verdict->cause) >= Blame::path
+                               : blame_of(ref.verdict->cause) == Blame::path);
            });
+  }
+
+  // A log seldom says whose an address is. Hosts that each lose one port, and not the same peer, may have lost each
+  // other.
+  bool may_be_a_witness(const Suspect& suspect, const Weighing& weighed) const {
+    const PeerTimeout& first = *weighed.timeouts.front();
+    if (!first.first()->owner.is_program || suspect.host->is_placed()) return false;
+    std::set<const Host*> peers;
+    std::map<const Host*, std::set<Name>> rails;
+    for (const PeerTimeout& other : timeouts_->all()) {
+      const PlacedFact& at = other.at();
+      if (!other.counts() || at.job != first.at().job || at.targets.size() != 1 ||
+          std::abs(at.time - first.at().time) > rules::kSpread)
+        continue;
+      peers.insert(at.targets.front().port->host);
+      rails[at.host].insert(at->device);
+    }
+    return rails.size() > 1 && peers.size() > 1 &&
+           std::ranges::all_of(rails, [](const auto& host) { return host.second.size() == 1; });
   }
 
   static void name_no_culprit(Verdict& verdict) {

@@ -24,6 +24,13 @@ bool goes_by_order(const FactRef& a, const FactRef& b) {
 }
 
 bool is_stopped(const JudgeState& state, const FactRef& end) {
+  // A program that catches its launcher's signal exits as if it had failed.
+  const auto is_earlier_stop = [&](const FactRef& other) {
+    return is_end(other) && other->is_from_log() && other->is(KilledBy::launcher) && other->order < end->order;
+  };
+  if (end->is_from_log() && !end->reason && signal_of(*end) == 0 &&
+      state.of_job(end.at.job).any(end->last - rules::kUnnamedDevice, end->last + kStopsTogether, is_earlier_stop))
+    return true;
   return was_stopped(*end, [&](const auto& test) {
     return state.of_job(end.at.job)
         .any(end->last - kStopsTogether, end->last + kStopsTogether,
@@ -41,7 +48,9 @@ bool had_failed(const JudgeState& state, const FactRef& end) {
             if (is_end(own) || own->owner.is_kernel() || !may_be_same_job(own.at, end.at)) return false;
             if (!is_timed || own.at.time == 0 || (own->is_from_log() && end->is_from_log() && own->known == end->known))
               return !own->is_from_log() || !end->is_from_log() || own->order < end->order;
-            if (own->begin > end->last) return false;
+            // A launcher's line has its own host's time.
+            const bool may_be_early = end->is_from_log() && own->is_from_log() && !killed_by_signal(*end);
+            if (own->begin > end->last + (may_be_early ? kStopsTogether : 0)) return false;
             if (!own->lost_device()) return own.at.process == end.at.process || own->last >= end->begin - kLongestWait;
             // A job rides out a short loss of its link.
             return std::ranges::any_of(state.on_host(*end.at.host, own->known - kSecond, own->known),
