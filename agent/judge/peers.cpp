@@ -368,7 +368,7 @@ class Peers : public std::enable_shared_from_this<Peers> {
            });
   }
 
-  // A log seldom says whose an address is. Hosts that each lose one port, and not the same peer, may have lost each
+  // A log seldom says whose an address is. Hosts that each lose one port, and not all this peer, may have lost each
   // other.
   bool may_be_a_witness(const Suspect& suspect, const Weighing& weighed) const {
     const PeerTimeout& first = *weighed.timeouts.front();
@@ -383,7 +383,7 @@ class Peers : public std::enable_shared_from_this<Peers> {
       peers.insert(at.targets.front().port->host);
       rails[at.host].insert(at->device);
     }
-    return rails.size() > 1 && peers.size() > 1 &&
+    return rails.size() > weighed.witnesses.size() && peers.size() > 1 &&
            std::ranges::all_of(rails, [](const auto& host) { return host.second.size() == 1; });
   }
 
@@ -415,7 +415,10 @@ class Peers : public std::enable_shared_from_this<Peers> {
       if (!host->was_up(weighed.timeouts.front()->at().time)) unseen.insert(host->text());
     }
     verdict.target = "one of " + list_of(verdict.candidates);
-    if (weighed.witnesses.size() == 1 && weighed.both_ways == 0 && unseen.empty()) {
+    const auto is_first_elsewhere = [&](const PeerTimeout* timeout) {
+      return timeout->is_first && !weighed.witnesses.contains(timeout->at().host);
+    };
+    if (weighed.witnesses.size() == 1 && unseen.empty() && std::ranges::none_of(weighed.timeouts, is_first_elsewhere)) {
       verdict.cause = FaultCause::path_cut;
       verdict.target = "between " + (*weighed.witnesses.begin())->text() + " and " + verdict.target;
     }

@@ -29,6 +29,11 @@ def test_97_in_100_are_located_and_no_healthy_host_is_accused():
     pytest.param(1261, "events", id="a port that lost one peer more than the others"),
     pytest.param(784, "events", id="a ring that absent agents cut into parts"),
     pytest.param(886, "events", id="a host behind a firewall, lost on one rail"),
+    pytest.param(1418, "events", id="a dead host's address on another fabric"),
+    pytest.param(2436, "events", id="hosts without agents on a dead rail"),
+    pytest.param(2804, "logs", id="hosts that lost each other, by their addresses"),
+    pytest.param(1560, "logs", id="a launcher's clock that is a little slow"),
+    pytest.param(1615, "logs", id="ranks that exit with 1 when they are cancelled"),
     pytest.param(669, "logs", id="a failure that a spine left over"),
     pytest.param(773, "logs", id="a single line")])
 def test_weak_evidence_accuses_no_healthy_host(seed, source):
