@@ -269,7 +269,7 @@ void take_symptoms(JudgeState& state, Verdict& verdict) {
     }
     for (const Address& peer : {fact.peer, Address()}) {
       if (row->scope == Scope::device || !peers.emplace(&host, peer).second) continue;
-      for (FactRef* ref : state.symptoms(host, peer)) {
+      for (FactRef* ref : state.symptoms(host, peer, verdict.begin - rules::kLostLately)) {
         if ((*ref)->begin - kSpread > until(verdict)) break;
         if (ref->verdict != nullptr || !explains_with_peer(state, verdict, *evidence, *ref)) continue;
         state.take_effect(verdict, *ref);

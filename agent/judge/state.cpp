@@ -71,11 +71,11 @@ JudgeState::JudgeState(const Placed& input, Moment moment)
       }
     }
     if (kind == FactKind::rejected_here) {
-      symptoms_[{at.host->index, at->source}].push_back(&ref);
+      symptoms_[{at.host->index, at->source}].add(ref);
     } else if (kind == FactKind::mra_arrived || at->finding == FindingKind::retry_storm) {
-      symptoms_[{at.host->index, {}}].push_back(&ref);
+      symptoms_[{at.host->index, {}}].add(ref);
     } else if (kind == FactKind::peer_symptom || kind == FactKind::connection_ended || kind == FactKind::unanswered) {
-      symptoms_[{at.host->index, at->peer}].push_back(&ref);
+      symptoms_[{at.host->index, at->peer}].add(ref);
     }
   }
   for (const Fact* fact : placed.successes()) successes_[success_key(fact->kind, *fact)].push_back(fact);
@@ -90,9 +90,16 @@ FactRefs JudgeState::on_host(const Host& host, Nanos from, Nanos until) const {
   return {first, std::ranges::upper_bound(first, facts.end(), until, {}, time)};
 }
 
-FactRefs JudgeState::symptoms(const Host& host, const Address& peer) const {
+void JudgeState::Symptoms::add(FactRef& ref) {
+  facts.push_back(&ref);
+  latest.push_back(latest.empty() ? ref->last : std::max(latest.back(), ref->last));
+}
+
+FactRefs JudgeState::symptoms(const Host& host, const Address& peer, Nanos from) const {
   const auto known = symptoms_.find({host.index, peer});
-  return known != symptoms_.end() ? known->second : FactRefs();
+  if (known == symptoms_.end()) return {};
+  const auto& [facts, latest] = known->second;
+  return {facts.begin() + (std::ranges::lower_bound(latest, from) - latest.begin()), facts.end()};
 }
 
 JudgeState::SuccessKey JudgeState::success_key(FactKind kind, const Fact& fact) {

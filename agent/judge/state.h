@@ -89,7 +89,8 @@ class JudgeState {
   // The timeouts that may lead to a host which has a fault of a device or a listener.
   const FactIndex& towards(const Host& host) const { return towards_[host.index]; }
   // The effects that a fault with that peer may have on the host. Those that name no peer are under none.
-  FactRefs symptoms(const Host& host, const Address& peer) const;
+  // It begins at the first that went on until `from`.
+  FactRefs symptoms(const Host& host, const Address& peer, Nanos from) const;
 
   // The first success of that kind with the fact's peer or device that goes on after `time`.
   const Fact* success(FactKind kind, const Fact& about, Nanos time, std::uint64_t order = 0) const;
@@ -112,6 +113,12 @@ class JudgeState {
  private:
   using SuccessKey = std::tuple<FactKind, Name, Address, std::uint16_t>;
   static SuccessKey success_key(FactKind kind, const Fact& fact);
+  struct Symptoms {
+    std::vector<FactRef*> facts;
+    std::vector<Nanos> latest;  // the last time of each, or of any before it
+
+    void add(FactRef& ref);
+  };
 
   Moment moment_;
   std::vector<FactRef> facts_;
@@ -120,7 +127,7 @@ class JudgeState {
   std::vector<FactIndex> ends_and_failures_;
   std::vector<FactIndex> by_job_;
   std::vector<FactIndex> towards_;
-  std::map<std::pair<std::size_t, Address>, std::vector<FactRef*>> symptoms_;
+  std::map<std::pair<std::size_t, Address>, Symptoms> symptoms_;
   std::map<SuccessKey, std::vector<const Fact*>> successes_;  // by their last time
 };
 

@@ -88,12 +88,13 @@ void add_tiles(Facts facts, std::span<const Verdict* const> selected, Report& re
   for (const Culprit& culprit : worst.culprits)
     mark(culprit.host.empty() && !culprit.address.empty() ? Name(culprit.address.text()) : culprit.host, culprit.device,
          Role::culprit);
-  std::multimap<Nanos, HostTile*> in_order;
-  for (const auto& [host, time] : failed) in_order.emplace(time, &tiles[host]);
+  std::multimap<Nanos, HostTile*> by_time;
+  for (const auto& [host, time] : failed) by_time.emplace(time, &tiles[host]);
   std::size_t place = 0;
-  for (const auto& [time, tile] : in_order)
+  for (const auto& [time, tile] : by_time)
     std::tie(tile->failed, tile->place) = std::pair(time, time == 0 ? 0 : ++place);
   for (const std::string& host : report.conclusion.blind) tiles[host].is_blind = true;
+  report.tiles.reserve(tiles.size());
   for (auto& [host, tile] : tiles) {
     tile.name = host.text();
     if (!host.empty()) report.tiles.push_back(std::move(tile));
@@ -111,6 +112,17 @@ void put_first_failure_first(std::vector<std::size_t>& order, const std::vector<
       first = other;
   }
   if (first != order.end()) std::rotate(order.begin(), first, first + 1);
+}
+
+// In place, since a fault is large and there may be one for each host.
+std::vector<Fault> in_order(std::vector<Fault> faults, std::vector<std::size_t> order) {
+  for (std::size_t place = 0; place < order.size(); ++place) {
+    std::size_t& from = order[place];
+    while (from < place) from = order[from];  // an earlier swap has moved it
+    if (from != place) std::swap(faults[place], faults[from]);
+  }
+  faults.resize(order.size());
+  return faults;
 }
 
 }  // namespace
@@ -137,9 +149,10 @@ void add_verdicts(Facts facts, const AnalysisOptions& options, const Inquiry& in
   std::vector<const Verdict*> selected;
   for (const std::size_t index : order) {
     selected.push_back(&verdicts[index]);
-    report.faults.push_back(std::move(all[index]));
+
     if (!verdicts[index].caveat.empty()) report.warnings.push_back(verdicts[index].caveat);
   }
+  report.faults = in_order(std::move(all), order);
   Proof proof = gather_proof(facts, placed, verdicts, selected, options, inquiry);
   report.conclusion = conclude(placed, selected, report.faults, proof, options, inquiry);
   add_progress(placed, options, inquiry, report);
