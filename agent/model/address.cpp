@@ -19,7 +19,9 @@ SocketAddress::Bytes Address::gid() const {
 }
 
 Address Address::of(std::string_view endpoint) {
-  const std::string_view host = host_of(endpoint);
+  // As text() spells it, an IPv6 address has no brackets.
+  const bool is_bare_ipv6 = !endpoint.starts_with('[') && endpoint.find(':') != endpoint.rfind(':');
+  const std::string_view host = is_bare_ipv6 ? endpoint : host_of(endpoint);
   AddressText text{};
   host.copy(text.data(), text.size() - 1);
   SocketAddress::Bytes gid{0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0xff, 0xff};

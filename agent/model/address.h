@@ -9,7 +9,7 @@ namespace cmwatch {
 class Address {
  public:
   Address() = default;
-  // Without the endpoint's port.
+  // Without the endpoint's port. It reads what text() gives.
   static Address of(std::string_view endpoint);
 
   bool empty() const { return !is_ip() && label_.empty(); }

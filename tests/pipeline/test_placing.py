@@ -1,4 +1,5 @@
 """Who is blamed among many hosts, where a name, an address or a clock misleads."""
+import re
 import tarfile
 
 import pytest
@@ -42,6 +43,12 @@ def test_written_facts(name):
     report = analyze(PLACING / f"{name}.facts")
     assert told(report) == WRITTEN[name]
     assert ["clock" in warning for warning in report["warnings"]] == [True] * (name == "clock-2min")
+
+
+@pytest.mark.parametrize("name", WRITTEN)
+def test_the_same_facts_with_ipv6_addresses(name):
+    facts = re.sub(r"(\d+)\.(\d+)\.(\d+)\.(\d+)", r"fd00::\1:\2:\3:\4", (PLACING / f"{name}.facts").read_text())
+    assert told(analyze("-", input=facts)) == WRITTEN[name]
 
 
 def test_an_abort_alone_points_at_the_rank_that_did_not_abort():

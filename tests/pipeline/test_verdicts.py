@@ -157,10 +157,12 @@ def test_a_last_message_to_a_rank_that_has_left_is_no_fault_if_all_exit_well(sur
 
 
 @pytest.mark.parametrize("flags", [[], ["--job", "4711"], ["--pid", "298"]])
-def test_a_lost_link_killed_the_job_with_any_filter(flags):
+def test_the_first_outage_of_a_link_that_went_on_to_flap_killed_the_job_with_any_filter(flags):
     report = recorded("link-down", *flags)
     assert (blames(report), report["conclusion"]["drain"]) == ([(DEVICE, "flapping")], ["nodeb"])
     assert "is down" not in str(report["faults"])
+    assert report["conclusion"]["first"]["time"] < min(
+        each["first"] for each in report["findings"] if each["kind"] == "qp_failed" and each["first"])
 
 
 def test_a_rank_that_aborts_at_a_cut_path_is_a_victim():

@@ -3,6 +3,7 @@
 
 #include <set>
 
+#include "agent/model/address.h"
 #include "probes/events/event.h"
 
 namespace cmwatch {
@@ -25,6 +26,31 @@ TEST(TextId, WhatIsReadSurvivesAFloodAndWhatIsNotNeverReadsAsAnother) {
   EXPECT_EQ(held.as<Coverage>()->why_down, TextId("because"));
   EXPECT_EQ(dropped.text(), "");
   EXPECT_LT(places.size(), 100'000U);
+}
+
+TEST(Name, LivesAsLongAsItsLastHolderAndSortsByItsText) {
+  std::optional<Name> first("held twice");
+  const Name copy = *first;
+  first.reset();
+  std::set<std::size_t> numbers;
+  for (int i = 0; i < 10'000; ++i) numbers.insert(Name("passing-" + std::to_string(i)).hash());
+  EXPECT_EQ(numbers.size(), 1U);
+  EXPECT_EQ(copy.text(), "held twice");
+  EXPECT_EQ(copy, Name("held twice"));
+  EXPECT_LT(Name("a later name"), copy);
+}
+
+TEST(Endpoint, ReadsAsItWasSpeltAndKnowsItsHostAndPort) {
+  for (const auto& [text, host, port] : {std::tuple("192.0.2.1:7471", "192.0.2.1", 7471),
+                                         {"[2001:db8::1]:20049", "2001:db8::1", 20049},
+                                         {"lid-12", "lid-12", 0},
+                                         {"storage-3:4420", "storage-3", 4420}}) {
+    const Endpoint endpoint(text);
+    EXPECT_EQ(endpoint.text(), text);
+    EXPECT_EQ(endpoint.host(), Address::of(host));
+    EXPECT_EQ(endpoint.port(), port);
+    EXPECT_EQ(Endpoint(endpoint.host(), endpoint.port()), endpoint);
+  }
 }
 
 TEST(TextId, AnUnsharedTextGoesAlone) {
