@@ -1,8 +1,8 @@
 #include "agent/facts/place.h"
 
 #include <algorithm>
-#include <numeric>
 
+#include "agent/facts/disjoint_sets.h"
 #include "probes/events/time_text.h"
 
 namespace cmwatch {
@@ -224,13 +224,8 @@ const Placed::ListedQp* Placed::other_end(const Fact& about, const QpRef& qp) co
 }
 
 void Placed::join_jobs() {
-  std::vector<std::size_t> parent(jobs());
-  std::iota(parent.begin(), parent.end(), 0);
-  const auto root = [&](std::size_t job) {
-    while (parent[job] != job) job = parent[job] = parent[parent[job]];
-    return job;
-  };
-  const auto join = [&](const Process& a, const Process& b) { parent[root(a.job)] = root(b.job); };
+  DisjointSets sets;
+  const auto join = [&](const Process& a, const Process& b) { sets.join(a.job, b.job); };
   // A host whose agent is absent may be all that joins two parts of a job.
   std::vector<bool> may_lead_there(jobs());
   for (const ListedQp& ours : listed_) {
@@ -266,7 +261,7 @@ void Placed::join_jobs() {
     }
   }
   if (unnamed != nullptr && by_label.size() == 1) join(*unnamed, *by_label.begin()->second);
-  for (Process& process : processes_) process.job = root(process.job);
+  for (Process& process : processes_) process.job = sets.set_of(process.job);
 }
 
 void Placed::add_targets(PlacedFact& placed) {

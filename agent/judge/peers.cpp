@@ -292,17 +292,16 @@ class Peers : public std::enable_shared_from_this<Peers> {
     for (const Target& target : first.at().targets) hosts.push_back(target.port->host);
     for (const Host* host : hosts) {
       const bool is_partner = weighed.both_ways > 0 && weighed.witnesses == std::set{host};
+      const auto is_as_good = [&](Suspect* other) {
+        const std::span<const PeerTimeout* const> list = host == first.at().host ? other->outbound : other->inbound;
+        if (other->last.failures < least || std::ranges::find(list, &first) == list.end()) return false;
+        const Support theirs = other->last = weigh(*other).support;
+        const bool is_less_likely = standing(theirs) == number(Standing::only_a_target) &&
+                                    standing(weighed.support) == number(Standing::fails_too);
+        return theirs.failures >= least && !is_less_likely;
+      };
       const bool ties = host != suspect.host && !is_partner &&
-                        (is_as_likely || std::ranges::any_of(by_host_[host->index], [&](Suspect* other) {
-                           const std::span<const PeerTimeout* const> list =
-                               host == first.at().host ? other->outbound : other->inbound;
-                           if (other->last.failures < least || std::ranges::find(list, &first) == list.end())
-                             return false;
-                           const Support theirs = other->last = weigh(*other).support;
-                           const bool is_less_likely = standing(theirs) == number(Standing::only_a_target) &&
-                                                       standing(weighed.support) == number(Standing::fails_too);
-                           return theirs.failures >= least && !is_less_likely;
-                         }));
+                        (is_as_likely || std::ranges::any_of(by_host_[host->index], is_as_good));
       if (ties) rivals.push_back(host);
     }
     return rivals;
@@ -356,20 +355,21 @@ class Peers : public std::enable_shared_from_this<Peers> {
            });
   }
 
-  // A log does not show every end of a rank, so what is left over in a job that has a cause may follow from that.
+  // What is left over in a job that has a cause may follow from that, by a path or an end of a rank that nobody saw.
   bool may_be_aftermath(const Weighing& weighed) const {
     const PeerTimeout& first = *weighed.timeouts.front();
-    const bool is_logged = first.first()->owner.is_program;
-    return first.is_of_job() && std::ranges::any_of(state_.all(), [&](const FactRef& ref) {
-             return ref.verdict != nullptr && rules::is_data_plane(ref->kind) && ref.at.job == first.at().job &&
-                    (ref.at.time == 0 || std::abs(ref.at.time - first.at().time) < rules::kLongestHang) &&
-                    (is_logged ? weighed.witnesses.size() == 1 || blame_of(ref.verdict->cause) >= Blame::path
-                               : blame_of(ref.verdict->cause) == Blame::path);
-           });
+    const auto has_cause = [&](const FactRef& ref) {
+      if (ref.verdict == nullptr || !rules::is_data_plane(ref->kind)) return false;
+      const Blame blame = blame_of(ref.verdict->cause);
+      return first.first()->owner.is_program ? weighed.witnesses.size() == 1 || blame >= Blame::path
+                                             : blame == Blame::path;
+    };
+    const Nanos time = first.at().time;
+    return first.is_of_job() &&
+           state_.of_job(first.at().job).any(time - rules::kLongestHang, time + rules::kLongestHang, has_cause);
   }
 
-  // A log seldom says whose an address is. Hosts that each lose one port, and not all this peer, may have lost each
-  // other.
+  // A log seldom says whose an address is. Hosts that each lose a port, but not the same, may have lost each other.
   bool may_be_a_witness(const Suspect& suspect, const Weighing& weighed) const {
     const PeerTimeout& first = *weighed.timeouts.front();
     if (!first.first()->owner.is_program || suspect.host->is_placed()) return false;

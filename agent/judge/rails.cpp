@@ -1,6 +1,7 @@
 // Dead hosts are blamed by many and say nothing themselves. On a dead rail or spine, the hosts blame each other.
 #include <climits>
 
+#include "agent/facts/disjoint_sets.h"
 #include "agent/judge/timeouts.h"
 #include "probes/events/text.h"
 
@@ -14,20 +15,15 @@ class RailFinder {
  public:
   void join(const PortKey& a, const PortKey& b) {
     const std::size_t from = rail_of(a);
-    const std::size_t to = rail_of(b);
-    parents_[from] = to;
+    sets_.join(from, rail_of(b));
   }
   std::size_t rail_of(const PortKey& port) {
-    const auto [known, fresh] = numbers_.try_emplace({port.first, port.second.hash()}, parents_.size());
-    if (fresh) parents_.push_back(known->second);
-    std::size_t at = known->second;
-    while (parents_[at] != at) at = parents_[at] = parents_[parents_[at]];
-    return at;
+    return sets_.set_of(numbers_.try_emplace({port.first, port.second.hash()}, numbers_.size()).first->second);
   }
 
  private:
   std::map<std::pair<const Host*, std::size_t>, std::size_t> numbers_;
-  std::vector<std::size_t> parents_;
+  DisjointSets sets_;
 };
 
 struct RailEvidence {

@@ -56,7 +56,7 @@ struct Fault {
   std::string next_check() const;
   // Each keeps a bounded number.
   void add_evidence(std::string sentence);
-  void add_owner(const Owner& owner, std::uint64_t count);
+  void add_owner(const Owner& who, std::uint64_t count);
 };
 
 // A device that has such a fault works on, slowly.

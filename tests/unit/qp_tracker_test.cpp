@@ -257,6 +257,7 @@ TEST(QpPairs, EqualNumbersAloneJoinNothing) {
   };
   const auto other_hosts = [&] {
     std::vector<const Fact*> all;
+    all.reserve(facts.size());
     for (const Fact& fact : facts) all.push_back(&fact);
     std::vector<std::string> hosts;
     for (const JoinedQps& pair : failed_qp_pairs(Placed(all), {})) hosts.push_back(pair.other.host);
