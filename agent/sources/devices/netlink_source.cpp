@@ -2,6 +2,7 @@
 
 #include <infiniband/verbs.h>
 #include <rdma/rdma_cma.h>
+#include <algorithm>
 
 #include "agent/sources/qps/driver_counters.h"
 #include "probes/common/clock.h"

@@ -2,6 +2,7 @@
 
 #include <infiniband/verbs.h>
 #include <net/if.h>
+#include <algorithm>
 
 #include "probes/common/clock.h"
 #include "probes/common/files.h"
