@@ -22,7 +22,7 @@ SubjectFilter::SubjectFilter(const std::string& peer, std::string device, std::o
   if (peer.empty()) return;
   peer_ = Address::of("[" + peer + "]");
   if (peer_.is_ip()) return;
-  peer_ = Address::of(peer);
+  peer_ = Address::of(host_of(peer));
   port_ = leading_number<std::uint16_t>(port_of(peer));
   if (!is_ip_or_lid(peer_) || (!port_ && !port_of(peer).empty()))
     throw UsageError("--peer " + peer + ": expected an IP address, with or without a port");

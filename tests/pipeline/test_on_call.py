@@ -37,7 +37,7 @@ def test_connections_lists_what_lives_and_says_what_it_cannot_see(agent, start_e
     assert all(0 < c["seconds"] < PATIENCE for c in listed["connections"])
     for flags, count in [(["--peer", "2001:DB8:0::2"], 1), (["--peer", "192.0.2.2:7471"], 2),
                          (["--peer", "192.0.2.2:1"], 0), (["--device", "mlx5_0"], 2), (["--pid", odd.process.pid], 1),
-                         (["--job", "slurm:1"], 0), (["--job", "app"], 2),
+                         (["--job", "slurm:1"], 0), (["--job", "app"], 2), (["--peer", "::ffff:192.0.2.2:7471"], 2),
                          (["--device", "mlx5_0", "--pid", odd.process.pid], 0)]:
         assert len(connections(agent, *flags)["connections"]) == count, flags
 
