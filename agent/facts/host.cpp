@@ -15,6 +15,9 @@ constexpr Nanos kUsualReboot = 900 * kSecond;
 
 void Host::add(const Fact& fact) {
   using enum FactKind;
+  if (fact.kind == connected_with) first_connected = std::min(first_connected.value_or(fact.begin), fact.begin);
+  if ((fact.kind == has_qps && fact.qps) || (fact.kind == connected_with && !(fact.qps && fact.qps->is_whole)))
+    has_unlisted_qps = true;
   if (fact.kind == watched || fact.kind == unwatched || fact.kind == booted) {
     context.push_back(&fact);
     if (fact.kind == booted) last_boot = std::max(last_boot, fact.begin);

@@ -1,6 +1,7 @@
 // What the context among the facts says of one host: when it was watched, and whether it was up.
 #pragma once
 
+#include <optional>
 #include <set>
 #include <vector>
 
@@ -17,10 +18,12 @@ struct Host {
   std::vector<const Fact*> context{};  // of the kinds watched, unwatched and booted
   std::vector<Nanos> spoke{};          // the times of its other facts, in order
   Nanos last_boot = -kLatestTime;
+  std::optional<Nanos> first_connected{};
   bool is_absent = false;       // its agent was asked in vain
   bool is_unreachable = false;  // and not even its kernel answered
   bool is_lost_by_scheduler = false;
   bool has_checked_clock = false;
+  bool has_unlisted_qps = false;
 
   bool is_placed() const { return address.empty(); }
   std::string text() const { return !is_placed() ? address.text() : name.empty() ? "this host" : name.text(); }

@@ -68,13 +68,6 @@ Placed::Placed(Facts facts) {
     if (process != nullptr && (fact->kind == FactKind::connected_with || (is_end && fact->status == kOnlyClosedQps)))
       process->connections.push_back(fact);
     if (fact->qps) list_qps(*fact, host);
-    if ((fact->kind == FactKind::has_qps && fact->qps) ||
-        (fact->kind == FactKind::connected_with && !(fact->qps && fact->qps->is_whole)))
-      partly_listed_.insert(&host);
-    if (fact->kind == FactKind::connected_with) {
-      Nanos& first = first_connected_.try_emplace(fact->host.hash(), fact->begin).first->second;
-      first = std::min(first, fact->begin);
-    }
     lacks_a_host_ = lacks_a_host_ || host.is_absent;
     if (sort_of(fact->kind) == FactSort::success) successes_.push_back(fact);
     if (sort_of(fact->kind) > FactSort::effect && !is_end) continue;
@@ -186,13 +179,14 @@ const Port* Placed::find(const Address& address, const Fact& about, const QpRef*
 // Another fabric may use the address of a host that gave no facts. Its host there lists all its QPs, and not this one.
 bool Placed::lacks_end(const Port& port, const Fact& about, const QpRef& qp) const {
   const Host& host = *port.host;
-  if (!lacks_a_host_ || about.owner.is_kernel() || qp.remote == 0 || host.name == about.host ||
-      partly_listed_.contains(&host) || !about.qps || about.qps->size() > kMaxPaired)
+  if (!lacks_a_host_ || about.owner.is_kernel() || qp.remote == 0 || host.name == about.host || host.has_unlisted_qps ||
+      !about.qps || about.qps->size() > kMaxPaired)
     return false;
-  const auto own = first_connected_.find(about.host.hash());
-  if (own == first_connected_.end() || end_at(port, about, qp) != nullptr) return false;
+  const auto own = named_.find(about.host.hash());
+  const std::optional<Nanos> since = own != named_.end() ? own->second->first_connected : std::nullopt;
+  if (!since || end_at(port, about, qp) != nullptr) return false;
   const Name label = job_of(about.owner);
-  return host.saw(sight::kQps, own->second, about.begin) &&
+  return host.saw(sight::kQps, *since, about.begin) &&
          !(names_one_job(label) && labels_on_hosts_.contains({host.index, label.hash()}));
 }
 

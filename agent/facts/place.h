@@ -116,9 +116,7 @@ class Placed {
   std::multimap<std::pair<Name, Address>, const Fact*> ownerless_;
   std::vector<PlacedFact> facts_;
   std::vector<const Fact*> successes_;
-  std::set<const Host*> partly_listed_;                     // which have QPs that no fact lists
-  std::unordered_map<std::size_t, Nanos> first_connected_;  // by the hash of a host's name
-  bool lacks_a_host_ = false;                               // whose agent was asked in vain
+  bool lacks_a_host_ = false;  // whose agent was asked in vain
   bool lids_repeat_ = false;
   bool one_clock_ = true;
   bool goes_by_order_ = false;

@@ -138,9 +138,7 @@ std::optional<Stall> find_stall(JudgeState& state, const JobProgress& job, std::
   if (!job.is_still() || job.idle_for < kShortestStall || job.any(&ProgressSample::failed_qps)) return std::nullopt;
   if (auto stall = stuck_data(job)) return stall;
   if (auto stall = unready_receivers(job)) return stall;
-  has_lost_a_peer = has_lost_a_peer ||
-                    std::ranges::any_of(state.placed.hosts(), [](const auto& host) { return host.second.is_absent; });
-  return has_lost_a_peer ? std::nullopt : retrying_ports(job);
+  return has_lost_a_peer || state.placed.lacks_a_host() ? std::nullopt : retrying_ports(job);
 }
 
 void conclude(JudgeState& state, const JobProgress& job, const Stall& stall, Verdict& verdict) {

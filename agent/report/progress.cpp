@@ -94,8 +94,7 @@ void add_progress(const Placed& placed, const AnalysisOptions& options, const In
           : " The job has passed no more than keepalives for at least " + in_seconds(job.idle_for) + ".";
   if (is_explained) return;
 
-  const bool lacks_a_host = inquiry.lacks_samples ||
-                            std::ranges::any_of(placed.hosts(), [](const auto& host) { return host.second.is_absent; });
+  const bool lacks_a_host = inquiry.lacks_samples || placed.lacks_a_host();
   if (const std::string doubt = doubt_of(job, lacks_a_host); !doubt.empty()) {
     conclusion.summary += " RDMA is not cleared of that, since " + doubt + ".";
     if (conclusion.outcome == Answer::no_rdma_fault) conclusion.outcome = Answer::unknown;

@@ -149,7 +149,6 @@ void add_verdicts(Facts facts, const AnalysisOptions& options, const Inquiry& in
   std::vector<const Verdict*> selected;
   for (const std::size_t index : order) {
     selected.push_back(&verdicts[index]);
-
     if (!verdicts[index].caveat.empty()) report.warnings.push_back(verdicts[index].caveat);
   }
   report.faults = in_order(std::move(all), order);
