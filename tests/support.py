@@ -17,10 +17,15 @@ DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 PATIENCE = int(os.environ.get("CMWATCH_PATIENCE", 60))  # seconds that a condition may take
 
 
+def blocks(page, language):
+    """The blocks of code in that language on a page, by its path in the project."""
+    fenced = re.findall(r"^```(\w*)\n(.*?)^```", (ROOT / page).read_text(), re.M | re.S)
+    return [text for its_language, text in fenced if its_language == language]
+
+
 def documented(page, start):
     """The shell commands of that page of the manual which begin so."""
-    blocks = (ROOT / "docs" / page).read_text().split("```sh\n")
-    return next(block for block in blocks if block.startswith(start)).partition("```")[0]
+    return next(block for block in blocks(f"docs/{page}", "sh") if block.startswith(start))
 
 
 def wait_for(condition, timeout=PATIENCE, describe=lambda: ""):

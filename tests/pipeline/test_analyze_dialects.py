@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 import pytest
 from reports import analyze, findings, save
-from support import DATA, ROOT, cmwatch
+from support import DATA, cmwatch
 
 CASES = DATA / "logs"
 NOISE = "[    1.000000] eth0: link is up, and nothing else is of any interest here\n"
@@ -257,12 +257,6 @@ def test_one_dead_peer_on_every_rail_is_one_fault():
              for host, peer, status in [(1, 47, 12), (2, 47, 12), (3, 1, 5), (4, 3, 5)] for rail in range(8)]
     assert verdicts(analyze("-", input="\n".join(lines))) == [(FAR, "192.0.2.47", None)]
     assert len(cmwatch("analyze", "-", input="\n".join(lines)).stdout.split("cmwatch report:")[1].splitlines()) < 80
-
-
-def test_the_readme_s_verdict():
-    log, verdict = re.search(r"analyze - <<EOF\n(.*?)EOF\n(.*?)```", (ROOT / "README.md").read_text(), re.S).groups()
-    printed = cmwatch("analyze", "-", input=log).stdout.splitlines()
-    assert [line for line in verdict.splitlines() if line not in printed] == []
 
 
 @pytest.mark.parametrize("lines", [

@@ -8,14 +8,9 @@ import subprocess
 import pytest
 import yaml
 
-from support import CMWATCH, ROOT, cmwatch, documented
+from support import CMWATCH, ROOT, blocks, cmwatch, documented
 
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *ROOT.glob("docs/*.md"), *ROOT.glob("dashboards/runbooks/*.md")]
-
-
-def blocks(page, language):
-    fenced = re.findall(r"^```(\w*)\n(.*?)^```", (ROOT / page).read_text(), re.M | re.S)
-    return [text for its_language, text in fenced if its_language == language]
 
 
 def shell(script, **variables):
