@@ -20,6 +20,10 @@ class HostSources {
   bool poll(int other);
   // `probe_ends` says that the kernel's events stop with the agent, which the recording has to know.
   void finish(bool probe_ends);
+  // From any thread.
+  void save_position() const {
+    if (kernel_ != nullptr) kernel_->save_cursor();
+  }
   const DevicePollers& devices() const { return static_cast<const DevicePollers&>(*sources_.back()); }
 
  private:

@@ -81,8 +81,11 @@ class LiveAgent {
     return Error{"root's lttng-sessiond cannot be reached; start it, and put this user in the group `tracing`"};
   }
 
-  std::string metrics_page() const {
+  std::string metrics_page() {
     Snapshot snapshot = monitor_.snapshot();
+    // After a SIGKILL, the next run must not count again what this page shows.
+    host_.save_position();
+    lttng_.save_position();
     snapshot.metrics.set(Metric::chunks_pruned, {}, static_cast<double>(recording_.pruned()));
     return render_prometheus(snapshot.metrics);
   }

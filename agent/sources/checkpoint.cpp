@@ -10,6 +10,7 @@ namespace cmwatch {
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(ProbeCursor, instance, sequence)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(StreamPosition, discarded, next_packet)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(LttngCheckpoint, recording, processes, positions)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(ChunkCheckpoint, chunk, events)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(ConnectionsCheckpoint, established)
 
 namespace {
@@ -17,6 +18,7 @@ namespace {
 constexpr int kVersion = 1;
 constexpr const char* kProbeFile = "/checkpoint-kernel.json";
 constexpr const char* kLttngFile = "/checkpoint-lttng.json";
+constexpr const char* kChunkFile = "/checkpoint-chunk.json";
 constexpr const char* kConnectionsFile = "/checkpoint-connections.json";
 constexpr const char* kQpFile = "/checkpoint-qps.json";
 
@@ -46,6 +48,9 @@ Result<ProbeCursor> load_probe_checkpoint(const std::string& directory) {
 Result<LttngCheckpoint> load_lttng_checkpoint(const std::string& directory) {
   return load<LttngCheckpoint>(directory + kLttngFile);
 }
+Result<ChunkCheckpoint> load_chunk_checkpoint(const std::string& directory) {
+  return load<ChunkCheckpoint>(directory + kChunkFile);
+}
 Result<ConnectionsCheckpoint> load_connections_checkpoint(const std::string& directory) {
   return load<ConnectionsCheckpoint>(directory + kConnectionsFile);
 }
@@ -53,6 +58,9 @@ Result<QpCheckpoint> load_qp_checkpoint(const std::string& directory) {
   return load<QpCheckpoint>(directory + kQpFile);
 }
 
+void save_checkpoint(const std::string& directory, const ChunkCheckpoint& checkpoint) {
+  save(directory + kChunkFile, checkpoint);
+}
 void save_checkpoint(const std::string& directory, const ConnectionsCheckpoint& checkpoint) {
   save(directory + kConnectionsFile, checkpoint);
 }

@@ -19,6 +19,12 @@ struct LttngCheckpoint {
   ChunkLosses::Positions positions;
 };
 
+// How many events of a chunk that is still in the spool have been counted.
+struct ChunkCheckpoint {
+  std::string chunk;
+  std::uint64_t events = 0;
+};
+
 // Netlink shows a connection without a QP as pending, established and failed alike. These were established.
 struct ConnectionsCheckpoint {
   std::set<std::size_t> established;
@@ -34,11 +40,13 @@ using QpCheckpoint = std::map<std::uint32_t, std::uint32_t>;
 // A file that is missing or from another boot gives the default value; one that is damaged gives an error.
 Result<ProbeCursor> load_probe_checkpoint(const std::string& directory);
 Result<LttngCheckpoint> load_lttng_checkpoint(const std::string& directory);
+Result<ChunkCheckpoint> load_chunk_checkpoint(const std::string& directory);
 Result<ConnectionsCheckpoint> load_connections_checkpoint(const std::string& directory);
 Result<QpCheckpoint> load_qp_checkpoint(const std::string& directory);
 // Best effort: a full disk must not stop the counting.
 void save_checkpoint(const std::string& directory, const ProbeCursor& cursor);
 void save_checkpoint(const std::string& directory, const LttngCheckpoint& checkpoint);
+void save_checkpoint(const std::string& directory, const ChunkCheckpoint& checkpoint);
 void save_checkpoint(const std::string& directory, const ConnectionsCheckpoint& checkpoint);
 void save_checkpoint(const std::string& directory, const QpCheckpoint& checkpoint);
 // After a stop that was meant, so that the next start reports no gap.

@@ -50,6 +50,22 @@ def test_agent_killed(agent, start_emitter, during_rotation):
     assert agent.start().expect(CONNECTS, "outcome", expected)(GAPS) == 0
 
 
+def test_agent_killed_inside_a_chunk_counts_nothing_again_that_it_has_shown(start_agent, start_emitter):
+    agent, total = start_agent(config={"recording": {"buffer_kib": 65536}}), 200_000
+    app = start_emitter()
+    agent.process.send_signal(signal.SIGSTOP)
+    app.emit("connect", code=REJECTED, status=8, count=total)
+    agent.process.send_signal(signal.SIGCONT)
+    deadline = time.monotonic() + PATIENCE
+    while not (shown := agent.metrics()(CONNECTS)):
+        assert time.monotonic() < deadline
+    agent.process.kill()
+    agent.process.wait()
+    app.connect()
+    after = agent.start().wait_until(lambda metrics: metrics(CONNECTS, outcome="established"))
+    assert shown + after(CONNECTS, outcome="rejected") <= total
+
+
 def test_daemon_killed(agent, start_emitter):
     start_emitter().connect()
     agent.expect(CONNECTS, "outcome", {"established": 1})

@@ -18,6 +18,7 @@ ProbeCursor KernelSource::load_cursor(const EventSink& sink) {
 }
 
 void KernelSource::read(const EventSink& sink) {
+  const std::lock_guard lock(mutex_);
   probe_.poll([&](const Event& event) {
     caught_up_ = caught_up_ || event.is<Tick>();
     if (event.time >= counted_from_) return sink(event);
@@ -38,7 +39,9 @@ void KernelSource::catch_up(const EventSink& sink) {
 
 void KernelSource::poll(Nanos now, const EventSink& sink) {
   read(sink);
-  if (now - last_save_ >= 250 * kMillisecond) save_cursor();
+  if (now - last_save_ < 250 * kMillisecond) return;
+  last_save_ = now;
+  save_cursor();
 }
 
 void KernelSource::finish(const EventSink& sink) {
@@ -47,10 +50,10 @@ void KernelSource::finish(const EventSink& sink) {
 }
 
 void KernelSource::save_cursor() {
+  const std::lock_guard lock(mutex_);
   if (probe_.cursor().sequence == saved_.sequence && probe_.cursor().instance == saved_.instance) return;
   saved_ = probe_.cursor();
   save_checkpoint(run_directory_, saved_);
-  last_save_ = monotonic_now();
 }
 
 }  // namespace cmwatch

@@ -1,6 +1,8 @@
 // The kernel probe's events, with the checkpoint that keeps a restarted agent from counting one twice.
 #pragma once
 
+#include <mutex>
+
 #include "agent/sources/host_source.h"
 #include "agent/sources/kernel/probe_client.h"
 
@@ -15,14 +17,16 @@ class KernelSource final : public HostSource {
   void poll(Nanos now, const EventSink& sink) override;
   int descriptor() const override { return probe_.fd(); }
   void finish(const EventSink& sink) override;
+  // From any thread. No later run counts what has been passed on so far.
+  void save_cursor();
 
  private:
   ProbeCursor load_cursor(const EventSink& sink);
   void read(const EventSink& sink);
-  void save_cursor();
 
   const std::string run_directory_;
   Nanos counted_from_ = 0;
+  std::mutex mutex_;  // for the next two
   ProbeCursor saved_;
   ProbeClient probe_;
   bool caught_up_ = false;

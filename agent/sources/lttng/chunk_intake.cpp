@@ -124,12 +124,16 @@ bool ChunkIntake::read_applications(const SpooledSession& session, Nanos earlies
   bool sound = true;
   for (const std::string& chunk : session.finished_chunks()) {
     const Nanos latest = monotonic_now();
+    const std::uint64_t counted = counted_before_.chunk == chunk ? counted_before_.events : 0;
+    std::uint64_t events = 0;
     const Reading reading = read(chunk, [&](std::vector<Event>& batch) {
       std::erase_if(batch, [](const Event& event) { return !event.from_application(); });
       for (Event& event : batch) {
         event.time = std::clamp(event.time, earliest, latest);
+        event.replayed = ++events <= counted;
         processes_.saw(event);
       }
+      set_position({chunk, std::max(events, counted)});
       sinks_.applications(batch);
     });
     const bool lost_events = account_losses(chunk);
@@ -138,6 +142,7 @@ bool ChunkIntake::read_applications(const SpooledSession& session, Nanos earlies
       sinks_.host(loss_event(monotonic_now(), Source::lttng, 0, reading.damage));
     }
     file(chunk, "apps", reading, lost_events);
+    set_position({});
   }
   if (session.remove_ended_sessions() && !session.is_open()) losses_.positions().clear();
   save(session.is_open());
@@ -153,6 +158,16 @@ void ChunkIntake::file_host_chunks(const SpooledSession& session) {
     file(chunk, "host", reading, false);
   }
   session.remove_ended_sessions();
+}
+
+void ChunkIntake::set_position(ChunkCheckpoint position) {
+  const std::lock_guard lock(position_mutex_);
+  position_ = std::move(position);
+}
+
+void ChunkIntake::save_position() {
+  const std::lock_guard lock(position_mutex_);
+  if (position_.events > 0) save_checkpoint(run_directory_, position_);
 }
 
 void ChunkIntake::save(bool recording) {

@@ -3,8 +3,10 @@
 // From the recording it only rebuilds the ids of processes that are alive.
 #pragma once
 
+#include <mutex>
 #include <span>
 
+#include "agent/sources/checkpoint.h"
 #include "agent/sources/lttng/process_watch.h"
 #include "agent/sources/lttng/recording.h"
 #include "agent/sources/lttng/spooled_session.h"
@@ -32,6 +34,8 @@ class ChunkIntake {
   bool read_applications(const SpooledSession& session, Nanos earliest);
   void file_host_chunks(const SpooledSession& session);
   void save(bool recording);
+  // From any thread. No later run counts what has been passed on so far.
+  void save_position();
   ProcessWatch& processes() { return processes_; }
 
  private:
@@ -43,6 +47,7 @@ class ChunkIntake {
 
   Reading read(const std::string& chunk, const std::function<void(std::vector<Event>&)>& deliver,
                Depth depth = Depth::whole);
+  void set_position(ChunkCheckpoint position);
   bool account_losses(const std::string& chunk);
   void file(const std::string& chunk, const char* kind, const Reading& reading, bool keep_if_empty);
 
@@ -52,6 +57,9 @@ class ChunkIntake {
   ChunkLosses losses_;
   ProcessWatch processes_;
   bool positions_known_ = true;
+  const ChunkCheckpoint counted_before_ = load_chunk_checkpoint(run_directory_).value_or({});
+  std::mutex position_mutex_;
+  ChunkCheckpoint position_;  // in the chunk that is being read
 };
 
 }  // namespace cmwatch

@@ -38,6 +38,7 @@ class LttngSource {
   // Asks for all events so far to be read and filed. flushed() tells when they are.
   std::uint64_t request_flush();
   bool flushed(std::uint64_t request) const { return flushes_done_ >= request; }
+  void save_position() { intake_.save_position(); }
   // Reports the source as down while its thread is blocked. Call it regularly from another.
   bool check_stalled();
   // Leaves the applications' session recording. False if the thread is still blocked.

@@ -141,6 +141,13 @@ def test_a_probe_of_its_own_bridges_a_restart_and_counts_its_overruns(start_agen
     watching(agent.start()).expect(CONNECTIONS, "state", {"established": 10, "listening": 1})
     agent.expect(CONNECTS, "device side outcome", established(3))
 
+    connect(spawn, port, 1)
+    agent.expect(CONNECTS, "device side outcome", established(4))
+    agent.process.kill()
+    agent.process.wait()
+    metrics = watching(agent.start()).expect(CONNECTIONS, "state", {"established": 12, "listening": 1})
+    assert metrics(CONNECTS) == 0
+
     probe.send_signal(signal.SIGSTOP)
     connect(spawn, port, 200)
     stats = (path.read_text() for path in rig.TRACEFS.glob("instances/cmwatch/per_cpu/*/stats"))
@@ -149,7 +156,7 @@ def test_a_probe_of_its_own_bridges_a_restart_and_counts_its_overruns(start_agen
     probe.send_signal(signal.SIGCONT)
     assert overwritten > 0
     agent.expect("cmwatch_events_lost_total", "source", {"tracefs": overwritten})
-    agent.expect(CONNECTIONS, "state", {"established": 410, "listening": 1})
+    agent.expect(CONNECTIONS, "state", {"established": 412, "listening": 1})
 
     agent.stop()
     probe.kill()
