@@ -183,12 +183,11 @@ void sample_traffic(const SampledDevice& device, const SampledProcess& process, 
   if (sample.traffic != Traffic::data && !qps_tell)
     sample.traffic = of_device == Traffic::data && (device.is_shared || retries) ? Traffic::unknown : of_device;
   if (sample.traffic == Traffic::data || sample.traffic == Traffic::unknown) return;
-  // mlx5 counts only the reads and writes that arrive, which says nothing of a job that has made none.
-  const bool has_history = history.levels.sent || history.heard > process.newest;
-  const auto since = [&](Nanos time) { return has_history ? history.read - std::max(time, process.newest) : 0; };
+  const auto since = [&](Nanos time) { return history.read - std::max(time, process.newest); };
   if (sample.traffic == Traffic::none)
     sample.silent_for = std::max(length, of_device == Traffic::none ? since(history.heard) : 0);
-  const Nanos busy = sample.sends_rnr || sample.gets_rnr ? history.busy_without_rnr : history.busy;
+  const Nanos busy =
+      std::max(history.port_busy, sample.sends_rnr || sample.gets_rnr ? history.busy_without_rnr : history.busy);
   sample.idle_for = std::max(length, retries || of_device != Traffic::data ? since(busy) : 0);
 }
 

@@ -78,6 +78,25 @@ TEST(Mlx5, AQpCarriesDataOnceItsPsnsKeepAdvancingWithoutTimeouts) {
   EXPECT_THAT(proofs({1000}, {{"local_ack_timeout_err", 1}}), IsEmpty()) << "retries";
 }
 
+TEST(Mlx5, SendsThatFollowTheLastWriteAreNoQuietTime) {
+  // Writes, and then a minute in which only the port counts anything.
+  const auto quiet_time = [](std::optional<std::uint32_t> packets, std::uint32_t sends) {
+    WrittenDevice device(kMlx5New);
+    device.add_qps(1, IBV_QPS_RTS);
+    device.sent = packets;
+    device.look({{"rx_write_requests", 100'000}});
+    for (int look = 0; look < 31; ++look) device.look();
+    EXPECT_EQ(device.queries[Query::counters], 1U + 32U + 1U) << "the port is read once, when the writes stop";
+    if (packets) device.sent = *packets + sends;
+    const DeviceActivity activity = device.watcher.read_activity().value_or(DeviceActivity{});
+    return activity.read - std::max(activity.busy, activity.port_busy);
+  };
+  EXPECT_EQ(quiet_time(7, 0), 60 * kSecond);
+  EXPECT_EQ(quiet_time(7, 6), 60 * kSecond) << "keepalives";
+  EXPECT_EQ(quiet_time(7, 100), 0);
+  EXPECT_EQ(quiet_time(std::nullopt, 0), 0);
+}
+
 TEST(Mlx5, ClosingAndRetransmittingAreNoFailuresAndCostNoDump) {
   WrittenDevice device(kMlx5New);
   EXPECT_THAT(device.look({{"req_cqe_error", 500},

@@ -103,9 +103,8 @@ DeviceReading DeviceWorker::answer(DeviceWatcher& watcher, const Request& reques
   std::unique_lock lock(mutex_);
   const std::string port = port_directory(name_, 1);
   lock.unlock();
-  const auto& sent = activity->levels.sent;
-  DeviceReading reading{*activity, sent ? *sent : packets_sent().value_or(0), read_link(port)};
-  spend(Query::port, reading.link.counters.empty() ? 2 : kCounterQueries);
+  DeviceReading reading{*activity, activity->levels.sent.value_or(activity->port_packets.value_or(0)), read_link(port)};
+  spend(Query::port, reading.link.counters.empty() ? 1 : kCounterQueries);
   for (std::span rest(request.numbers); !rest.empty() && activity->levels.has_live_psns;) {
     const auto batch = rest.first(std::min(rest.size(), kBatch));
     if (!may_ask(batch.size())) break;

@@ -16,6 +16,9 @@ struct DeviceActivity {
   Nanos busy = 0;  // with more than keepalives and duplicates
   Nanos busy_without_rnr = 0;
   Nanos timed_out = 0;
+  std::optional<std::uint32_t> port_packets{};  // sent; read only where `levels` omit sends
+  Nanos port_read = 0;
+  Nanos port_busy = 0;  // it may have sent more than keepalives, be it only retries
 
   static constexpr std::size_t kKeepaliveQps = 128;  // as many as UCX tests in one round
   // A packet and its acknowledgement each second, on each QP.
@@ -34,6 +37,19 @@ struct DeviceActivity {
     if (now.ack_timeouts != levels.ack_timeouts) timed_out = time;
     levels = now;
     read = time;
+  }
+
+  // Sends may go on when reads and writes stop. Only a later reading of the port can show that none did.
+  bool needs_port_packets() const { return levels.omits_sends && busy != read && busy > port_read; }
+
+  void note_port_packets(std::optional<std::uint32_t> packets, std::size_t qps) {
+    constexpr Nanos kLongestAverage = 15 * kSecond;  // over a longer time, a burst would pass for keepalives
+    const bool is_known = packets && port_packets && busy <= port_read;
+    if (!is_known || packets != port_packets) heard = read;
+    if (!is_known || *packets - *port_packets > keepalive_packets(qps, std::min(read - port_read, kLongestAverage)))
+      port_busy = read;
+    port_packets = packets;
+    port_read = read;
   }
 };
 

@@ -84,8 +84,16 @@ Result<std::optional<ErrorLevels>> DeviceWatcher::read_levels() {
 std::optional<DeviceActivity> DeviceWatcher::read_activity() {
   const auto levels = levels_ ? read_levels().value_or({}) : std::nullopt;
   if (!levels) return std::nullopt;
-  activity_.note(*levels, device_.now(), device_.known_qps(DeviceActivity::kKeepaliveQps).size());
+  note_activity(*levels, device_.now(), levels->omits_sends);
   return activity_;
+}
+
+void DeviceWatcher::note_activity(const ErrorLevels& levels, Nanos time, bool reads_port) {
+  const std::size_t qps = device_.known_qps(DeviceActivity::kKeepaliveQps).size();
+  activity_.note(levels, time, qps);
+  if (!reads_port && (qps == 0 || !activity_.needs_port_packets())) return;
+  activity_.note_port_packets(device_.packets_sent(), qps);
+  device_.pay(Query::counters, 1, 0);
 }
 
 // True if anything rose that a dump could explain.
@@ -98,7 +106,7 @@ Result<bool> DeviceWatcher::count_errors() {
   driver_unknown_ = !known;
   if (!known) return false;
   ErrorLevels now = *known;
-  activity_.note(now, began, device_.known_qps(DeviceActivity::kKeepaliveQps).size());
+  note_activity(now, began, false);
   const ErrorLevels before = levels_.value_or(now);
   if (now.other != before.other) {  // it is a difference of counters
     const auto again = read_levels();

@@ -28,6 +28,7 @@ class DeviceWatcher {
  private:
   Result<> try_look();
   Result<std::optional<ErrorLevels>> read_levels();
+  void note_activity(const ErrorLevels& levels, Nanos time, bool reads_port);
   Result<bool> count_errors();
   bool follows_ack_timeouts(const ErrorLevels& before, const ErrorLevels& now, Nanos since);
   Nanos lasting_timeouts(const ErrorLevels& before, const ErrorLevels& now);

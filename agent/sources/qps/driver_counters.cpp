@@ -25,6 +25,7 @@ struct Driver {
   std::string_view sent{};
   std::string_view rnr_sent{};
   std::string_view rnr_received{};
+  bool omits_sends = false;
   bool has_live_psns = false;
   bool hides_qps = false;
 };
@@ -44,6 +45,7 @@ constexpr std::array kDrivers{
            .gaps = "out_of_sequence duplicate_request",
            .rnr_sent = "out_of_buffer",
            .rnr_received = "rnr_nak_retry_err",
+           .omits_sends = true,
            .has_live_psns = true,
            .hides_qps = true},
     // bnxt_re
@@ -100,6 +102,7 @@ std::optional<ErrorLevels> error_levels(const PortCounters& counters) {
                        .sent = driver.sent.empty() ? std::nullopt : std::optional(sum(counters, driver.sent)),
                        .rnr_sent = sum(counters, driver.rnr_sent),
                        .rnr_received = sum(counters, driver.rnr_received),
+                       .omits_sends = driver.omits_sends,
                        .has_live_psns = driver.has_live_psns,
                        .sight = (counters.contains(driver.retry_exceeded) ? QpWatch::kRetries : 0U) |
                                 (counters.contains(driver.rnr_retry_exceeded) ? QpWatch::kRnrRetries : 0U) |

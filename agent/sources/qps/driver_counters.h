@@ -24,6 +24,7 @@ struct ErrorLevels {
   std::optional<std::uint32_t> sent{};  // packets, where these counters have them
   std::uint32_t rnr_sent = 0;           // a receiver here had nothing posted
   std::uint32_t rnr_received = 0;
+  bool omits_sends = false;    // `traffic` has only the reads, writes and atomics that arrive
   bool has_live_psns = false;  // a query of a QP gives its PSNs as they are now
   std::uint32_t sight = 0;     // the bits of QpWatch::sight that the driver earns
 };
