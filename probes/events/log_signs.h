@@ -77,9 +77,7 @@ inline constexpr std::string_view kFactsMark = R"("cmwatch_facts":)";
 namespace completion {
 inline constexpr int kLocalProtection = 4;
 inline constexpr int kFlushed = 5;
-inline constexpr int kRemoteAccess = 10;
 inline constexpr int kRetryExceeded = 12;
-inline constexpr int kRnrRetryExceeded = 13;
 }  // namespace completion
 
 // The text that goes with a sign. A stored event has room for one string, so each part is a line of it.

@@ -53,7 +53,7 @@
   X(bad_resp_err) X(loc_access_err) X(rem_inv_req_err) X(rem_access_err) X(rem_op_err) X(retry_exc_err) \
   X(rnr_retry_exc_err) X(loc_rdd_viol_err) X(rem_inv_rd_req_err) X(rem_abort_err) X(inv_eecn_err) \
   X(inv_eec_state_err) X(fatal_err) X(resp_timeout_err) X(general_err)
-#define CMWATCH_REFUSALS(X) X(reject_issued) X(no_listener) X(stale_reply) X(dreq_sent)
+#define CMWATCH_REFUSALS(X) X(reject_issued) X(no_listener) X(stale_reply) X(dreq_sent) X(sidr_reject)
 #define CMWATCH_QP_STATES(X) X(reset) X(init) X(rtr) X(rts) X(sqd) X(sqe) X(err)
 /* `ack_timeouts`: a first error while ACK timeouts rose, on a device that does not count exceeded retries. */
 #define CMWATCH_QP_FAILURES(X) X(setup) X(retry_exceeded) X(rnr_retry_exceeded) X(other) X(ack_timeouts)

@@ -82,6 +82,13 @@ void refusal(const Fields& /*fields*/, Hit& hit) {
   hit.event.payload = RefusalStep{kStep};
 }
 
+// The tracepoint that follows is the same for a reply that accepts. Saved text may have been taken without our filter.
+void sidr_replied(const Fields& fields, Hit& hit) {
+  constexpr int kSidrReject = 2;
+  hit.event.payload = RefusalStep{Refusal::sidr_reject};
+  hit.wanted = fields.int32({.name = "status", .optional = true}) == kSidrReject;
+}
+
 // "192.0.2.1:666 -> 192.0.2.2:20049 neg send/recv=4096/4096, ..."
 void inline_sizes(const Fields& fields, Hit& hit) {
   hit.event.source = fields.address({"srcaddr", "^"});
@@ -249,8 +256,9 @@ std::span<const Signal> tracepoints() {
       icm("icm_issue_rej", refusal<Refusal::reject_issued>),
       icm("icm_no_listener_err", refusal<Refusal::no_listener>),
       icm("icm_staleconn_err", refusal<Refusal::stale_reply>),
-      // Only the one that a worker sends for a stale request matters.
+      // Only the one that a worker sends for a stale request matters. It is skipped unless the old id is established.
       icm("icm_send_dreq", refusal<Refusal::dreq_sent>, R"(comm ~ "kworker*")"),
+      icm("icm_dreq_skipped", refusal<Refusal::dreq_sent>, R"(comm ~ "kworker*")"),
       icm("icm_mad_send_err", given_up),
       // Completions first: posts without them would look like a stall.
       mad("ib_mad_send_done_handler", mad_completed, ability::kSendCompletions),
@@ -289,6 +297,14 @@ std::span<const Signal> kprobes() {
        .probe_type = "p",
        .function = "cm_destroy_id",
        .arguments = {""}},
+      {.module = "rdma_cm",
+       .name = "cmwatch_sidr_reject",
+       .read = sidr_replied,
+       .optional = true,
+       .filter = "status == 2",
+       .probe_type = "p",
+       .function = "cma_send_sidr_rep",
+       .arguments = {"status=" + argument(2) + ":s32"}},
       {.module = "ib_uverbs",
        .name = "cmwatch_qp_event",
        .read = user_qp_event,

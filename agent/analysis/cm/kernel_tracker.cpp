@@ -258,6 +258,9 @@ KernelId* KernelTracker::on_send(const Event& event, const MessageSent& sent) {
     id->answered = id->side == Side::active;
     threads_.of(event).last = IdRegistry::ref_of(*id);
     threads_.of(event).destroys_request = true;
+  } else if (message == Message::sidr_rep && threads_.of(event).refusal_step == Refusal::sidr_reject) {
+    threads_.of(event).refusal_step.reset();
+    lifecycle_.end_attempt(*id, Outcome::rejected, number(RejectReason::consumer_defined));
   } else if (message != Message::rep) {  // neither a user-space client nor a UD server gets ESTABLISHED
     ids_.confirm(*id);
     lifecycle_.end_attempt(*id, Outcome::established, 0);

@@ -32,17 +32,19 @@ void Refusals::on_reject_sent(const Event& event, const RejectSent& reject) {
 }
 
 // "No listener" also fires for duplicate and stale requests. It means what it says only straight after a reject; a
-// stale request has the old connection's disconnect in between.
+// stale request has the try at disconnecting the old id in between.
 void Refusals::on_refusal_step(const Event& event, Refusal step) {
   auto& last = threads_.of(event).refusal_step;
   const auto before = std::exchange(last, step);
   if (step == Refusal::dreq_sent && before != Refusal::reject_issued) last.reset();
   const Subject subject{.device = ledger_.known_devices().sole_device()};
   if (step == Refusal::stale_reply || (step == Refusal::no_listener && before == Refusal::dreq_sent)) {
-    ledger_.notify(subject,
-                   {.kind = FindingKind::stale_connection,
-                    .cause = "stale_conn",
-                    .reason = "it used a QP number that an older connection still had, which the kernel now ends"});
+    ledger_.notify(
+        subject,
+        {.kind = FindingKind::stale_connection,
+         .cause = "stale_conn",
+         .reason =
+             "it used a QP number that an older connection still had, which the kernel ends if it is established"});
   } else if (step == Refusal::no_listener && before == Refusal::reject_issued) {
     // It shows no sender, so a client whose requests seem lost may be this one.
     ledger_.writer().note(FactKind::request_heard, subject);

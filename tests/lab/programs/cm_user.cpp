@@ -43,6 +43,41 @@ void crowd(const Target& target) {
   }
 }
 
+// A UD server rejects two requests and accepts the third.
+void picky_ud(const Target& target) {
+  rdma_event_channel *server = new_channel(), *client = new_channel();
+  listening(server, target, RDMA_PS_UDP);
+  for (const bool accepts : {false, false, true}) {
+    rdma_conn_param parameters{};
+    parameters.qp_num = 100;
+    rdma_cm_id* id = resolved(client, target, RDMA_PS_UDP);
+    CHECK(rdma_connect(id, &parameters) == 0);
+    rdma_cm_id* request = expect(server, RDMA_CM_EVENT_CONNECT_REQUEST);
+    CHECK((accepts ? rdma_accept(request, &parameters) : rdma_reject(request, nullptr, 0)) == 0);
+    expect(client, accepts ? RDMA_CM_EVENT_ESTABLISHED : RDMA_CM_EVENT_UNREACHABLE);
+    destroy(request);
+    destroy(id);
+  }
+}
+
+// Uses a QP number again while the server has not yet answered the first request with it.
+void stale_while_pending(const Target& target) {
+  rdma_event_channel *server = new_channel(), *client = new_channel();
+  listening(server, target);
+  rdma_conn_param parameters{};
+  parameters.qp_num = 100;
+  rdma_cm_id *first = resolved(client, target), *second = resolved(client, target);
+  CHECK(rdma_connect(first, &parameters) == 0);
+  rdma_cm_id* request = expect(server, RDMA_CM_EVENT_CONNECT_REQUEST);
+  CHECK(rdma_connect(second, &parameters) == 0);
+  CHECK(expect(client, RDMA_CM_EVENT_REJECTED) == second);
+  parameters.qp_num = 101;
+  CHECK(rdma_accept(request, &parameters) == 0);
+  expect(client, RDMA_CM_EVENT_CONNECT_RESPONSE);
+  CHECK(rdma_establish(first) == 0);
+  expect(server, RDMA_CM_EVENT_ESTABLISHED);
+}
+
 // Hangs until its input is closed.
 void unacked(const Target& target) {
   rdma_event_channel* channel = new_channel();
@@ -215,6 +250,8 @@ int main(int argc, char** argv) {
   return scenario::run(argc, argv,
                        {{"knock", knock},
                         {"crowd", crowd},
+                        {"picky-ud", picky_ud},
+                        {"stale-while-pending", stale_while_pending},
                         {"unacked", unacked},
                         {"abandon", abandon},
                         {"failed-qp", failed_qp},

@@ -38,9 +38,9 @@ inline rdma_event_channel* new_channel() {
   return channel;
 }
 
-inline rdma_cm_id* new_id(rdma_event_channel* channel) {
+inline rdma_cm_id* new_id(rdma_event_channel* channel, rdma_port_space space = RDMA_PS_TCP) {
   rdma_cm_id* id = nullptr;
-  CHECK(rdma_create_id(channel, &id, nullptr, RDMA_PS_TCP) == 0);
+  CHECK(rdma_create_id(channel, &id, nullptr, space) == 0);
   return id;
 }
 
@@ -54,23 +54,26 @@ inline rdma_cm_id* expect(rdma_event_channel* channel, rdma_cm_event_type type) 
   return id;
 }
 
-inline rdma_cm_id* resolving(rdma_event_channel* channel, const scenario::Target& target) {
-  rdma_cm_id* id = new_id(channel);
+inline rdma_cm_id* resolving(rdma_event_channel* channel, const scenario::Target& target,
+                             rdma_port_space space = RDMA_PS_TCP) {
+  rdma_cm_id* id = new_id(channel, space);
   sockaddr_storage address = any_address_of(target);
   CHECK(rdma_resolve_addr(id, nullptr, reinterpret_cast<sockaddr*>(&address), 5000) == 0);
   return id;
 }
 
-inline rdma_cm_id* resolved(rdma_event_channel* channel, const scenario::Target& target) {
-  rdma_cm_id* id = resolving(channel, target);
+inline rdma_cm_id* resolved(rdma_event_channel* channel, const scenario::Target& target,
+                            rdma_port_space space = RDMA_PS_TCP) {
+  rdma_cm_id* id = resolving(channel, target, space);
   expect(channel, RDMA_CM_EVENT_ADDR_RESOLVED);
   CHECK(rdma_resolve_route(id, 5000) == 0);
   expect(channel, RDMA_CM_EVENT_ROUTE_RESOLVED);
   return id;
 }
 
-inline rdma_cm_id* listening(rdma_event_channel* channel, const scenario::Target& target) {
-  rdma_cm_id* id = new_id(channel);
+inline rdma_cm_id* listening(rdma_event_channel* channel, const scenario::Target& target,
+                             rdma_port_space space = RDMA_PS_TCP) {
+  rdma_cm_id* id = new_id(channel, space);
   sockaddr_storage address = any_address_of(target);
   CHECK(rdma_bind_addr(id, reinterpret_cast<sockaddr*>(&address)) == 0);
   CHECK(rdma_listen(id, 16) == 0);
