@@ -1,5 +1,12 @@
 #!/usr/bin/python3
-"""Runs a command as root in a stock Debian kernel that has one Soft-RoCE device. See docs/testing.md."""
+"""Runs a command as root in a stock Debian kernel that has one Soft-RoCE device. See docs/testing.md.
+
+The device is rxe0 on v0, with 192.0.2.1 and 2001:db8::1. In a pair, v1 is bridged to the cable of guest B, which has
+192.0.2.2 and 2001:db8::2. 192.0.2.9 resolves and never answers, and 192.0.2.77 does not resolve. There is no way out
+of that network.
+
+/usr, /etc, the source and the build are the host's, read-only and at their own paths. All else is in memory.
+"""
 import argparse
 import contextlib
 import os
@@ -285,7 +292,7 @@ def port_pair(text: str) -> tuple[int, int]:
 
 
 def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--kernel", choices=KERNELS, default=KERNELS[0])
     parser.add_argument("--read", type=Path, action="append", default=[], metavar="DIR", help="share, read-only")
     parser.add_argument("--write", type=Path, action="append", default=[], metavar="DIR", help="share, writable")
