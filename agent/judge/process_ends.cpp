@@ -294,6 +294,7 @@ void mark_what_follows(JudgeState& state) {
   for (FactRef* end : state.of_kind(FactKind::process_ended)) end->is_victim = had_failed(state, *end);
   std::map<std::size_t, std::pair<Nanos, Nanos>> troubled;  // each job's latest run of failures and bad ends
   std::set<std::size_t> ending;                             // the jobs of which a log has told an end
+  std::map<const Process*, Nanos> first_failures;
   UnplacedPeers unplaced(state);
   for (FactRef& ref : state.all()) {
     if (!is_of_process(ref) && !(is_end(ref) && ended_badly(*ref))) continue;
@@ -307,7 +308,11 @@ void mark_what_follows(JudgeState& state) {
     const auto is_down = [&](const Target& target) { return proof_of_outage(ref.at, target) != nullptr; };
     if (is_end(ref) || std::ranges::any_of(ref.at.targets, is_down)) continue;
     const Waiting waiting = waiting_of(state, ref);
-    const bool job_had_failed = ref.at.time != 0 ? first != 0 && first <= waiting.since : ending.contains(ref.at.job);
+    // A program that connects again after a failure of its own does not abort at one, so nor do its peers.
+    const bool goes_on = ref.at.process != nullptr && ref->age != 0 &&
+                         first_failures.try_emplace(ref.at.process, ref->known).first->second < connected_at(ref.at);
+    const bool job_had_failed =
+        !goes_on && (ref.at.time != 0 ? first != 0 && first <= waiting.since : ending.contains(ref.at.job));
     ref.follows = std::ranges::any_of(ref.at.targets, [&](const Target& target) {
       // Where we cannot see, a rank may have aborted.
       const Host& host = *target.port->host;

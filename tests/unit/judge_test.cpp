@@ -212,6 +212,37 @@ TEST(Judge, LidsForAddressesChangeNoVerdict) { expect_same_verdicts({.has_lids =
 TEST(Judge, TheOrderOfTheFactsChangesNoVerdict) { expect_same_verdicts({.is_shuffled = true}); }
 TEST(Judge, BystandersAndHealedFaultsChangeNoVerdict) { expect_same_verdicts({.has_bystanders = true}); }
 
+TEST(Judge, ALaterFailureFollowsFromTheFirstUnlessItsProcessConnectedInBetween) {
+  const auto lost_peers = [](Nanos second_connected) {
+    FleetFacts fleet;
+    const auto lose = [&](const char* peer, Nanos connected, Nanos time) {
+      fleet.add_stored({.kind = FactKind::retries_exceeded,
+                        .grade = Grade::counted,
+                        .host = "a",
+                        .device = "mlx5_0",
+                        .peer = Address::of(peer),
+                        .owner = {.pid = 7, .process = "server", .workload = "slurm:7"},
+                        .begin = time,
+                        .known = time,
+                        .last = time,
+                        .age = time - connected,
+                        .retry_time = kRetries,
+                        .finding = FindingKind::qp_failed});
+    };
+    lose("10.0.0.2", kConnected, kOnset);
+    lose("10.0.0.3", second_connected, kOnset + 60 * kSecond);
+    const std::vector<const Fact*> prepared = fleet.prepare([](const Fact& /*end*/) { return false; });
+    const Placed placed(prepared);
+    std::set<Address> peers;
+    for (const Verdict& verdict : judge(placed, {kAsked, true}).verdicts) {
+      for (const Culprit& culprit : verdict.culprits) peers.insert(culprit.address);
+    }
+    return peers;
+  };
+  EXPECT_EQ(lost_peers(kConnected), std::set{Address::of("10.0.0.2")});
+  EXPECT_EQ(lost_peers(kOnset + 30 * kSecond), (std::set{Address::of("10.0.0.2"), Address::of("10.0.0.3")}));
+}
+
 TEST(Judge, OneHostsClockChangesNoVerdict) {
   for (const Nanos ahead : {-7200 * kSecond, -40 * kSecond, 300 * kSecond})
     expect_same_verdicts({.first_clock_ahead = ahead});

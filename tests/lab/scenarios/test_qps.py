@@ -264,6 +264,7 @@ def test_several_peers_failing_beside_a_device_that_works_make_this_host_a_suspe
     agent, job = watching(start_agent()), QpUser(spawn)
     for index, peer in enumerate(peers):
         assert (job("connect", peer, 1), job("send", index)) == (0, jobs.RETRY_EXCEEDED)
+        agent.expect(FAILURES, "cause", {"retry_exceeded": index + 1})  # or the next could be a rank that aborted
     # An idle device proves nothing.
     agent.expect("rdma_cm_peer_silent", "peer", dict.fromkeys(peers, 1))
     assert agent.metrics().by("rdma_cm_faults_active", "cause") == {"retry_exceeded": 1}
