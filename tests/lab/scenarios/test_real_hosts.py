@@ -93,8 +93,8 @@ def test_without_the_fix_there_is_one_dump_and_failures_are_still_named(without_
 
 
 @pytest.mark.kernel_dependent
-def test_no_qp_is_asked_for_across_a_link_flap_and_a_removal(agent, spawn, port, device, faults):
-    watching(agent)
+def test_no_qp_is_asked_for_across_a_link_flap_and_a_removal(start_agent, spawn, port, device, faults):
+    agent = watching(start_agent(config={"ports": {"expect": [rig.DEVICE]}}))  # though nothing has used it
     faults.callback(rig.restore_link)
     with Witness(query=("p", "ib_query_qp")) as witness:
         rig.ip("link set v1 down")
