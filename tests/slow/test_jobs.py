@@ -47,13 +47,13 @@ def test_ping_of_a_jobs_hosts_finds_a_black_hole(cluster):
 
     number = cluster.controller.run("sbatch", "--parsable", "-N4", "-o", "/dev/null", "--wrap", "sleep 300").strip()
     cluster.controller.run("sh", "-c", f"until squeue -hj {number} -t RUNNING | grep -q .; do sleep 0.3; done")
-    well = {f"192.0.2.{host}:7471": [] for host in cluster.hosts}
+    well = {form.format(host): [] for host in cluster.hosts for form in ("192.0.2.{}:7471", "[2001:db8::{}]:7471")}
     assert failures("--job", number, status=0) == well
-    cluster.fabric.loss[3] = 1
+    cluster.fabric.loss[3] = 1  # of IPv4 alone
     found = failures("--job", number, status=1)
     said = cluster.controller.run("cmwatch", "ping", "--agents", "n[1-4],n2:9", "--timeout", "3s", status=1)
     print(said)
     cluster.fabric.loss.clear()
     cluster.controller.run("scancel", number)
     assert found.pop("192.0.2.3:7471") in (["no_answer"], ["no_neighbour"]) and found.items() < well.items()
-    assert "n3 rxe0: " in said and "not tested: n2:9" in said and "3 of 4 RDMA addresses answered" in said
+    assert "n3 rxe0: " in said and "not tested: n2:9" in said and "7 of 8 RDMA addresses answered" in said
