@@ -2,14 +2,15 @@
 
 #include <algorithm>
 #include <array>
+#include <tuple>
 
-#include "agent/sources/logs/wrapper_prefix.h"
 #include "probes/events/text.h"
 
 namespace cmwatch {
 namespace {
 
 constexpr std::string_view kDigits = "0123456789";
+constexpr std::size_t kLongestPrefix = 400;
 
 bool is_number(std::string_view text) {
   return !text.empty() && text.find_first_not_of(kDigits) == std::string_view::npos;
@@ -99,7 +100,65 @@ bool could_be_host(std::string_view word) {
          word.find_first_not_of("abcdefghijklmnopqrstuvwxyz0123456789.-") == word.npos;
 }
 
+bool is_rank(std::string_view text) { return text.size() <= 6 && is_number(text); }
+
+bool strip_wrapper(LogLine& line, std::size_t length, std::string_view rank, bool is_global = true) {
+  line.message.remove_prefix(length);
+  if (!rank.empty()) std::tie(line.rank, line.rank_is_global) = std::pair(rank, is_global);
+  line.has_prefix = true;
+  return true;
+}
+
+// "[1,3]<stdout>:", "[prterun-node7-4711@1,3]<stderr>:" or "[1,3][node7:4711]<stdout>:"
+bool take_mpirun_tag(LogLine& line, std::string_view inside, std::string_view rest) {
+  std::string_view host;
+  if (rest.starts_with('[')) {
+    host = until_any(rest.substr(1), ":]");
+    rest = after(rest, "]");
+  }
+  const auto rank = inside.substr(inside.rfind(',') + 1);
+  if (!rest.starts_with("<std") || !is_rank(rank) || !contains(rest.substr(0, 12), ">:")) return false;
+  if (!host.empty()) line.host = host;
+  return strip_wrapper(line, static_cast<std::size_t>(rest.data() - line.message.data()) + rest.find(">:") + 2, rank);
+}
+
+bool take_bracketed_wrapper(LogLine& line) {
+  const auto end = line.message.substr(0, kLongestPrefix).find(']');
+  if (end == std::string_view::npos) return false;
+  const auto inside = line.message.substr(1, end - 1);
+  const auto rest = line.message.substr(end + 1);
+  // kubectl logs --prefix: "[pod/NAME/CONTAINER] "
+  if (inside.starts_with("pod/")) {
+    line.host = line.pod = until_any(inside.substr(4), "/");
+    return strip_wrapper(line, end + 1, {});
+  }
+  // MPICH's -prepend-rank: "[3] "
+  if (is_rank(inside) && line.stamp.clock == Clock::none) return strip_wrapper(line, end + 1, inside);
+  // torchrun's "[default3]:" and PyTorch's "[rank3]:"
+  if (rest.starts_with(':')) {
+    const auto name = inside.substr(0, inside.find_last_not_of(kDigits) + 1);
+    const auto rank = inside.substr(name.size());
+    return is_rank(rank) && !name.empty() && name.find_first_of(" :.") == name.npos &&
+           strip_wrapper(line, end + 2, rank, name == "rank");
+  }
+  return !rest.starts_with(' ') && take_mpirun_tag(line, inside, rest);
+}
+
 }  // namespace
+
+bool take_wrapper(LogLine& line) {
+  const auto text = line.message;
+  if (text.starts_with('[')) return take_bracketed_wrapper(line);
+  if (line.stamp.clock == Clock::boot) return false;
+  // A container runtime's own file, after its time.
+  if (line.stamp.clock == Clock::utc && (text.starts_with("stdout F ") || text.starts_with("stderr F "))) {
+    return strip_wrapper(line, std::string_view("stdout F ").size(), {});
+  }
+  // srun -l: "3: ". One task may start several ranks.
+  const auto rank = text.substr(0, text.find_first_not_of(kDigits));
+  const auto rest = text.substr(rank.size());
+  return is_rank(rank) && (rest.starts_with(": ") || rest == ":") && strip_wrapper(line, rank.size() + 1, rank, false);
+}
 
 // After a time: "[ZONE] [HOST] [kern.err] kernel: ", or another program's "HOST NAME[PID]: ".
 bool LogLineParser::take_sender(LogLine& line) {
@@ -173,11 +232,9 @@ LogLine LogLineParser::parse_prefixes(std::string_view text) {
 }
 
 bool LogLineParser::take_bare_time(LogLine& line) const {
-  if (const auto date = take_date(line.message, written_)) {
-    set_stamp(line, *date);
-    return true;
-  }
-  if (const auto date = take_glog_date(line.message, written_)) {
+  auto date = take_date(line.message, written_);
+  if (!date) date = take_glog_date(line.message, written_);
+  if (date) {
     set_stamp(line, *date);
     return true;
   }

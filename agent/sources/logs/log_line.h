@@ -24,6 +24,9 @@ struct LogLine {
   std::string_view label{};  // "NAME: " before a line with no other prefix: pdsh's host, or the line's own first word
 };
 
+// Takes off the message one prefix of a job launcher or a container runtime, and keeps the rank or the pod it names.
+bool take_wrapper(LogLine& line);
+
 class LogLineParser {
  public:
   // `written` dates the lines that have no year.

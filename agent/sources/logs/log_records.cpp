@@ -5,7 +5,6 @@
 #include <nlohmann/json.hpp>
 #include <utility>
 
-#include "agent/sources/logs/wrapper_prefix.h"
 #include "agent/sources/saved/line_reader.h"
 #include "probes/events/text.h"
 
@@ -75,11 +74,8 @@ void LogRecordParser::finish_object() {
   const std::string text = std::exchange(object_, {});
   if (contains(text, kFactsMark)) return facts_(text);
   const auto object = nlohmann::json::parse(text, nullptr, false);
-  if (!object.is_object()) {
-    ++damaged_;
-    return;
-  }
-  read_value(object, 0);
+  if (object.is_object()) return read_value(object, 0);
+  ++damaged_;
 }
 
 // An object with a message is a record. In any other, each string may be a program's output.

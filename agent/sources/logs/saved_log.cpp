@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 
+#include <array>
 #include <utility>
 
 #include "probes/events/text.h"
@@ -18,20 +19,11 @@ constexpr unsigned kClockBits = 3;
 constexpr unsigned kDepthBits = 8;
 constexpr unsigned kDeepest = (1U << kDepthBits) - 1;
 
-std::string_view caveat_of(Clock clock) {
-  switch (clock) {
-    case Clock::none:
-      return "Some lines have no time; each takes that of a dated line near it, or 0.";
-    case Clock::boot:
-      return kBootTimeCaveat;
-    case Clock::no_year:
-      return "The log's times have no year and no zone: they are shown as written, in the year before the file's date.";
-    case Clock::no_zone:
-      return "The log's times have no zone: they are shown as written, as if they were UTC.";
-    default:
-      return {};
-  }
-}
+// By clock. Times in UTC need none.
+constexpr std::array<std::string_view, number(Clock::utc)> kCaveats{
+    "Some lines have no time; each takes that of a dated line near it, or 0.", kBootTimeCaveat,
+    "The log's times have no year and no zone: they are shown as written, in the year before the file's date.",
+    "The log's times have no zone: they are shown as written, as if they were UTC."};
 
 // Slurm's default: "slurm-4711.out".
 std::string job_of_file(std::string_view name) {
@@ -171,8 +163,8 @@ void SavedLog::on_event(const std::string& host, const Event& event, std::uint64
   ++events_;
   const JobLog::Position position = tag >> (kClockBits + kDepthBits);
   const auto clock = static_cast<Clock>(tag & ((1U << kClockBits) - 1));
-  const bool first_use = !std::exchange(clocks_used_[static_cast<std::size_t>(clock)], true);
-  if (first_use && clock != Clock::utc) log_.notes.add(std::string(caveat_of(clock)));
+  const bool first_use = !std::exchange(clocks_used_[number(clock)], true);
+  if (first_use && clock != Clock::utc) log_.notes.add(std::string(kCaveats[number(clock)]));
   // A job's log would not show a destroy timeout.
   if (event.origin == Origin::kmsg && kernel_hosts_.insert(&host).second) {
     job_log_.add(host, coverage_event(event.time, Source::kmsg, true, ability::kTimeouts), -1, position, true);
@@ -187,8 +179,6 @@ void SavedLog::on_unread(std::string_view line) {
   has_unread_ = true;
   log_.unread.add(line);
 }
-
-void SavedLog::on_hint(std::string_view line) { hints_.add(line); }
 
 // Times since boot say nothing of another host's.
 void SavedLog::catch_up() {

@@ -57,7 +57,7 @@ class SavedLog final : dialect::LogReader::Listener {
   void on_event(const std::string& host, const Event& event, std::uint64_t tag) override;
   void on_job_line(dialect::Statement& statement, const dialect::LogEntry& entry) override;
   void on_unread(std::string_view line) override;
-  void on_hint(std::string_view line) override;
+  void on_hint(std::string_view line) override { hints_.add(line); }
 
   std::string name_;
   std::string job_;  // from the file's name

@@ -19,7 +19,6 @@ saved_text = declare_dependency(
     'text_scan.cpp',
     'text_stream.cpp',
     'unpacker.cpp',
-    '../logs/wrapper_prefix.cpp',
     dependencies: saved_text_dependencies))
 
 saved_input = declare_dependency(
