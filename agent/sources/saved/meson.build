@@ -15,7 +15,6 @@ saved_text = declare_dependency(
     '../logs/log_time.cpp',
     '../logs/saved_log.cpp',
     '../logs/site_dialects.cpp',
-    'text_parser.cpp',
     'text_scan.cpp',
     'text_stream.cpp',
     'unpacker.cpp',
