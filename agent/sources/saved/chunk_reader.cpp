@@ -20,18 +20,9 @@ std::vector<Event> SpareBatches::take() {
 ChunkReader::ChunkReader(Chunk chunk, std::size_t batches_ahead, SpareBatches& spares)
     : chunk_(std::move(chunk)), batches_ahead_(batches_ahead), spares_(spares) {
   try {
-    if (batches_ahead_ > 0) thread_ = std::thread([this] { read_ahead(); });
+    if (batches_ahead_ > 0) thread_ = std::jthread([this](const std::stop_token& stop) { read_ahead(stop); });
   } catch (const std::system_error&) {  // next() reads in place
   }
-}
-
-ChunkReader::~ChunkReader() {
-  {
-    const std::lock_guard lock(mutex_);
-    stopping_ = true;
-  }
-  changed_.notify_one();
-  if (thread_.joinable()) thread_.join();
 }
 
 Batch ChunkReader::read() {
@@ -53,16 +44,15 @@ Batch ChunkReader::read() {
   return batch;
 }
 
-void ChunkReader::read_ahead() noexcept {
+void ChunkReader::read_ahead(const std::stop_token& stop) noexcept {
   try {
-    for (bool finished = false; !finished;) {
+    for (bool finished = false; !finished && !stop.stop_requested();) {
       Batch batch = read();
       finished = batch.finished.has_value();
       std::unique_lock lock(mutex_);
       ready_.push_back(std::move(batch));
       changed_.notify_one();
-      changed_.wait(lock, [&] { return finished || stopping_ || ready_.size() < batches_ahead_; });
-      if (stopping_) return;
+      changed_.wait(lock, stop, [&] { return finished || ready_.size() < batches_ahead_; });
     }
   } catch (...) {
     const std::lock_guard lock(mutex_);

@@ -40,16 +40,13 @@ class ChunkReader {
 
   // With no batches ahead, or if no thread can be started, next() does the reading.
   ChunkReader(Chunk chunk, std::size_t batches_ahead, SpareBatches& spares);
-  ChunkReader(const ChunkReader&) = delete;
-  ChunkReader& operator=(const ChunkReader&) = delete;
-  ~ChunkReader();
 
   // Not to be called after a batch that is `finished`.
   Batch next();
 
  private:
   Batch read();
-  void read_ahead() noexcept;
+  void read_ahead(const std::stop_token& stop) noexcept;
 
   const Chunk chunk_;
   const std::size_t batches_ahead_;
@@ -57,11 +54,10 @@ class ChunkReader {
   std::optional<CtfReader> reader_;
 
   std::mutex mutex_;
-  std::condition_variable changed_;
+  std::condition_variable_any changed_;
   std::deque<Batch> ready_;
   std::exception_ptr failure_;
-  bool stopping_ = false;
-  std::thread thread_;
+  std::jthread thread_;  // last, so that it ends before the rest goes
 };
 
 }  // namespace cmwatch

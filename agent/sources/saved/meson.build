@@ -29,5 +29,4 @@ saved_input = declare_dependency(
     'inputs.cpp',
     'merged_stream.cpp',
     'recording_streams.cpp',
-    'series_reader.cpp',
     dependencies: [saved_text, sources, threads]))

@@ -1,19 +1,48 @@
 #include "agent/sources/saved/recording_streams.h"
 
+#include <sched.h>
+
 #include <algorithm>
 #include <set>
 
 #include "agent/sources/lttng/chunk_losses.h"
+#include "agent/sources/saved/chunk_reader.h"
 #include "agent/sources/saved/replay_order.h"
-#include "agent/sources/saved/series_reader.h"
 #include "probes/events/text.h"
 
 namespace cmwatch {
 namespace {
 
+struct ReadAhead {
+  std::size_t chunks = 1;
+  std::size_t batches = 0;  // of each chunk
+};
+
+// A batch job or a container may have few of the machine's.
+std::size_t usable_processors() {
+  cpu_set_t allowed;
+  if (sched_getaffinity(0, sizeof allowed, &allowed) != 0) return std::thread::hardware_concurrency();
+  return static_cast<std::size_t>(CPU_COUNT(&allowed));
+}
+
+// Shares the processors, and a fixed amount of memory, among so many series.
+ReadAhead read_ahead_for_each_of(std::size_t series) {
+  constexpr std::size_t kEventsInFlight = 131'072;
+  constexpr std::size_t kMaxThreads = 64;
+  series = std::max<std::size_t>(series, 1);
+  const std::size_t processors = std::min<std::size_t>(usable_processors(), 8);
+  const std::size_t chunks = std::max<std::size_t>(processors / series, 2);
+  if (processors < 2 || series * chunks > kMaxThreads) return {};
+  return {chunks, kEventsInFlight / ChunkReader::kBatchSize / (series * chunks)};
+}
+
+// Other threads open and decode the chunks that come next.
 class SeriesStream final : public EventStream {
  public:
-  SeriesStream(ChunkSeries chunks, ReadAhead ahead, ReadLog& log) : reader_(std::move(chunks), ahead), log_(log) {}
+  SeriesStream(ChunkSeries chunks, ReadAhead ahead, ReadLog& log)
+      : chunks_(std::move(chunks)), ahead_(ahead), log_(log) {
+    open_more();
+  }
 
   // Reads up to the first event, which tells whose series this is.
   void start() { read_batch(); }
@@ -64,20 +93,30 @@ class SeriesStream final : public EventStream {
     return {host_, &handed_out_, due(handed_out_)};
   }
 
+  void open_more() {
+    while (open_.size() < ahead_.chunks && next_chunk_ < chunks_.size()) {
+      open_.emplace_back(std::move(chunks_[next_chunk_++]), ahead_.batches, spares_);
+    }
+  }
+
   void read_batch() {
     position_ = 0;
     do {
-      auto batch = reader_.next(std::exchange(events_, {}));
-      if (!batch) return;
-      events_ = std::move(batch->events);
-      if (!events_.empty()) host_ = batch->host;
-      has_host_events_ = has_host_events_ || batch->has_host_events;
-      readable_ = readable_ || batch->readable;
-      if (batch->finished) finish_chunk(*batch->finished, *batch);
+      std::vector<Event> used = std::exchange(events_, {});
+      if (open_.empty()) return;
+      spares_.put(std::move(used));
+      Batch batch = open_.front().next();
+      events_ = std::move(batch.events);
+      if (!events_.empty()) host_ = batch.host;
+      has_host_events_ = has_host_events_ || batch.has_host_events;
+      readable_ = readable_ || batch.readable;
+      if (batch.finished) finish_chunk(*batch.finished, batch);
     } while (events_.empty());
   }
 
   void finish_chunk(const Chunk& chunk, const Batch& last) {
+    open_.pop_front();
+    open_more();
     for (const auto& warning : last.warnings) log_.warnings.add(last.readable ? warning : "skipped: " + warning);
     if (!last.readable) failure_ = last.warnings.front();
     const Losses losses = losses_.account(chunk.path, false);
@@ -96,7 +135,11 @@ class SeriesStream final : public EventStream {
     return loss_event(time_, Source::lttng, 0, "the trace lacks " + counted(packets, "packet"));
   }
 
-  SeriesReader reader_;
+  ChunkSeries chunks_;
+  ReadAhead ahead_;
+  std::size_t next_chunk_ = 0;
+  SpareBatches spares_;
+  std::deque<ChunkReader> open_;
   ReadLog& log_;
   ChunkLosses losses_;
   std::vector<Event> events_;
@@ -117,7 +160,7 @@ class SeriesStream final : public EventStream {
 
 std::vector<std::unique_ptr<EventStream>> open_recordings(const std::vector<std::string>& traces, ReadLog& log) {
   auto all_series = sort_into_series(traces);
-  const auto ahead = ReadAhead::for_each_of(all_series.size());
+  const auto ahead = read_ahead_for_each_of(all_series.size());
   std::vector<std::unique_ptr<SeriesStream>> streams;
   for (auto& series : all_series) {
     for (const Chunk& chunk : series) log.bytes_in_all += chunk.bytes;
