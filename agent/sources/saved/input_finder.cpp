@@ -29,11 +29,10 @@ std::optional<std::string> version_in(const std::string& manifest) {
   };
   try {
     const Json top = Json::parse(manifest, keep, false);
-    if (top.is_object() && top.contains("version")) return top["version"].dump();
+    return top.contains("version") ? std::optional(top["version"].dump()) : std::nullopt;
   } catch (const TooDeep&) {
     return std::nullopt;
   }
-  return std::nullopt;
 }
 
 // With its slash; empty at the top.
@@ -50,12 +49,17 @@ FileTree take_below(FileTree& tree, const std::string& top) {
   return below;
 }
 
-void list_files(const fs::path& top, const std::string& directory, FileTree& tree) {
-  for (const std::string& file : list_directory(top / directory)) {
-    std::error_code error;
-    const fs::path path = top / directory / file;
-    if (fs::is_regular_file(path, error)) tree[directory + file] = {path, path};
+// The directories of a sosreport that hold logs.
+FileTree sosreport_files(const fs::path& top) {
+  FileTree tree;
+  for (const char* directory : {"sos_commands/logs/", "sos_commands/kernel/", "var/log/"}) {
+    for (const std::string& file : list_directory(top / directory)) {
+      std::error_code error;
+      const fs::path path = top / directory / file;
+      if (fs::is_regular_file(path, error)) tree[directory + file] = {path, path};
+    }
   }
+  return tree;
 }
 
 // Hidden directories are left out, and links to directories are not followed.
@@ -142,13 +146,7 @@ void InputFinder::add_file(const InputFile& file, bool named) {
 void InputFinder::add_directory(const std::string& path) {
   if (::access(path.c_str(), R_OK | X_OK) != 0) throw InputError(errno_error("cannot read " + path).message);
   const fs::path top(path);
-  FileTree files;
-  if (path_exists(top / "sos_commands")) {
-    for (const char* directory : {"sos_commands/logs/", "sos_commands/kernel/", "var/log/"}) {
-      list_files(top, directory, files);
-    }
-    return add_sosreport(files, path);
-  }
+  if (path_exists(top / "sos_commands")) return add_sosreport(sosreport_files(top), path);
   const std::size_t known = found();
   add_tree(files_below(top, log_), path);
   if (found() == known) throw InputError(path + " holds no CTF trace (a directory with a `metadata` file) and no log");
@@ -201,13 +199,7 @@ bool InputFinder::add_traces(const FileTree& tree) {
 }
 
 void InputFinder::add_bundle(const FileTree& bundle, const std::string& name) {
-  check_bundle(bundle.at(kManifest));
-  if (add_traces(bundle)) return log_.inputs.push_back({printable(name, 1024), "bundle"});
-  if (const auto messages = bundle.find(kBundleLog); messages != bundle.end()) return add_file(messages->second, true);
-  log_.warnings.add("skipped " + name + ", which has neither traces nor " + kBundleLog);
-}
-
-void InputFinder::check_bundle(const InputFile& manifest) {
+  const InputFile& manifest = bundle.at(kManifest);
   const auto version = version_in(read_file(manifest.path, std::size_t{64} << 20).value_or(""));
   if (!version) {
     log_.warnings.add("skipped " + manifest.name + ", which is damaged");
@@ -215,6 +207,9 @@ void InputFinder::check_bundle(const InputFile& manifest) {
     throw InputError(manifest.name + " has version " + printable(*version, 64) + "; this cmwatch reads version " +
                      std::to_string(kBundleVersion));
   }
+  if (add_traces(bundle)) return log_.inputs.push_back({printable(name, 1024), "bundle"});
+  if (const auto messages = bundle.find(kBundleLog); messages != bundle.end()) return add_file(messages->second, true);
+  log_.warnings.add("skipped " + name + ", which has neither traces nor " + kBundleLog);
 }
 
 void InputFinder::add_sosreport(const FileTree& report, const std::string& name) {

@@ -40,7 +40,6 @@ class InputFinder {
   void add_sosreport(const FileTree& report, const std::string& name);
   void pass_over_logs(const FileTree& tree);
   bool add_traces(const FileTree& tree);
-  void check_bundle(const InputFile& manifest);
 
   Unpacker& unpacker_;
   ReadLog& log_;

@@ -76,9 +76,7 @@ class SosreportStream final : public EventStream {
 // Keeps what was unpacked for as long as it is read.
 class AllInputs final : public EventStream {
  public:
-  explicit AllInputs(ReadLog& log) : run_{log} {}
-
-  void open(const std::vector<std::string>& paths) {
+  AllInputs(const std::vector<std::string>& paths, ReadLog& log) : run_{log} {
     InputFinder found(unpacker_, run_.log);
     for (const std::string& path : paths) found.add(path);
     Streams streams;
@@ -90,9 +88,9 @@ class AllInputs final : public EventStream {
     run_.inputs_left = streams.size() + found.logs.size() + found.sosreports.size();
     // Two files that name no host may come from two machines.
     const auto host = [alone = run_.inputs_left == 1](const std::string& name) { return alone ? "" : name; };
-    for (FoundLog& log : found.logs) {
-      const std::string name = host(log.file.path == "-" ? "-" : log.file.name);
-      streams.push_back(std::make_unique<LogStream>(std::move(log), name, run_));
+    for (FoundLog& one : found.logs) {
+      const std::string name = host(one.file.path == "-" ? "-" : one.file.name);
+      streams.push_back(std::make_unique<LogStream>(std::move(one), name, run_));
     }
     for (const Sosreport& report : found.sosreports) {
       streams.push_back(std::make_unique<SosreportStream>(report, host(report.name), run_));
@@ -117,9 +115,7 @@ class AllInputs final : public EventStream {
 }  // namespace
 
 std::unique_ptr<EventStream> open_inputs(const std::vector<std::string>& paths, ReadLog& log) {
-  auto inputs = std::make_unique<AllInputs>(log);
-  inputs->open(paths);
-  return inputs;
+  return std::make_unique<AllInputs>(paths, log);
 }
 
 }  // namespace cmwatch

@@ -1,6 +1,5 @@
 #include "agent/sources/saved/merged_stream.h"
 
-#include <algorithm>
 #include <numeric>
 #include <utility>
 
@@ -30,29 +29,20 @@ MergedStream::MergedStream(std::vector<std::unique_ptr<EventStream>> streams)
   std::iota(to_refill_.begin(), to_refill_.end(), 0);
 }
 
-bool MergedStream::is_later(const Head& a, const Head& b) {
-  return std::pair(a.saved.due, a.stream) > std::pair(b.saved.due, b.stream);
-}
-
-void MergedStream::refill(std::size_t stream) {
-  const SavedEvent saved = streams_[stream]->next();
-  if (saved.event == nullptr) {
-    streams_[stream].reset();
-    return;
-  }
-  heap_.push_back({saved, stream});
-  std::push_heap(heap_.begin(), heap_.end(), is_later);
-}
-
 SavedEvent MergedStream::next() {
   for (;;) {
     // Only now: reading on would have ended the life of the last result.
-    for (const std::size_t stream : to_refill_) refill(stream);
+    for (const std::size_t stream : to_refill_) {
+      if (const SavedEvent saved = streams_[stream]->next(); saved.event != nullptr) {
+        heads_.push({saved, stream});
+      } else {
+        streams_[stream].reset();
+      }
+    }
     to_refill_.clear();
-    if (heap_.empty()) return {};
-    std::pop_heap(heap_.begin(), heap_.end(), is_later);
-    const Head head = heap_.back();
-    heap_.pop_back();
+    if (heads_.empty()) return {};
+    const Head head = heads_.top();
+    heads_.pop();
     to_refill_.push_back(head.stream);
     if (!is_repeat(head.saved)) return head.saved;
   }
