@@ -3,7 +3,7 @@
 #include <babeltrace2/babeltrace.h>
 
 #include <algorithm>
-#include <unordered_map>
+#include <array>
 #include <vector>
 
 #include "probes/common/handle.h"
@@ -13,41 +13,115 @@
 namespace cmwatch {
 namespace {
 
-enum class Target : std::uint8_t {
-  source,
-  destination,
-  device,
-  process,
-  workload,
-  text,
-  unacked_event,  // strings
-  version,
-  kind,
-  origin,
-  time,
-  pid,
-  tid,
-  pid_namespace,
-  id,
-  code,
-  detail,
-  status,
-  value,
-  extra,
+using v1::Record;
+
+struct VersionedRecord : Record {
+  std::int64_t version = 0;
 };
 
-// In the order of their slots.
-using v1::Record;
-constexpr std::array kTexts{&Record::source,  &Record::destination, &Record::device,
-                            &Record::process, &Record::workload,    &Record::text};
+template <auto kMember, std::size_t kLongest = 256>
+void store_text(VersionedRecord& record, std::string_view text) {
+  if (text != runtime::kNoText) record.*kMember = text.substr(0, kLongest);
+}
+
+void store_event_name(VersionedRecord& record, std::string_view text) {
+  const auto type = from_name<CmEvent>(text);
+  record.status = type ? number(*type) : -1;
+}
+
+template <auto kMember, std::int64_t kLeast = INT64_MIN, std::int64_t kMost = INT64_MAX>
+void store_number(VersionedRecord& record, std::int64_t value) {
+  record.*kMember = static_cast<std::remove_reference_t<decltype(record.*kMember)>>(std::clamp(value, kLeast, kMost));
+}
+
+template <auto kMember, auto kIfUnknown>
+void store_enum(VersionedRecord& record, std::int64_t value) {
+  record.*kMember = static_cast<std::uint8_t>(to_enum<decltype(kIfUnknown)>(value).value_or(kIfUnknown));
+}
+
+// Where the fields of these names go. Each takes either strings or integers.
+struct Target {
+  std::string_view names;
+  void (*text)(VersionedRecord&, std::string_view) = nullptr;
+  void (*integer)(VersionedRecord&, std::int64_t) = nullptr;
+  bool host_only = false;
+};
+
+constexpr std::array kTargets{
+    Target{.names = "src", .text = store_text<&Record::source>},
+    Target{.names = "dst", .text = store_text<&Record::destination>},
+    Target{.names = "device", .text = store_text<&Record::device>},
+    Target{.names = "process", .text = store_text<&Record::process>},
+    Target{.names = "workload", .text = store_text<&Record::workload>},
+    Target{.names = "text", .text = store_text<&Record::text, 65536>, .host_only = true},
+    Target{.names = "unacked_event", .text = store_event_name},
+    Target{.names = "version", .integer = store_number<&VersionedRecord::version>},
+    Target{.names = "kind", .integer = store_enum<&Record::kind, Kind::tick>, .host_only = true},
+    Target{.names = "origin", .integer = store_enum<&Record::origin, Origin::agent>},
+    Target{.names = "time_ns", .integer = store_number<&Record::time, 0, kLatestTime / 2>, .host_only = true},
+    Target{.names = "pid", .integer = store_number<&Record::pid>},
+    Target{.names = "tid", .integer = store_number<&Record::tid>},
+    Target{.names = "pid_ns", .integer = store_number<&Record::pid_namespace>},
+    Target{.names = "id", .integer = store_number<&Record::id>},
+    Target{.names = "code step outcome event call state", .integer = store_number<&Record::code>},
+    Target{.names = "detail side cause callers", .integer = store_number<&Record::detail>},
+    Target{.names = "status error", .integer = store_number<&Record::status>},
+    Target{.names = "value duration_ns waited_ns qp_num port owner inline_send",
+           .integer = store_number<&Record::value, -1, kLongestDuration>},
+    Target{.names = "extra datagram inline_recv cpu_ns fetched_by",
+           .integer = store_number<&Record::extra, -1, kLongestDuration>},
+};
 
 struct Binding {
   std::uint64_t index;
-  Target slot;
+  const Target* target;
   bool is_signed;
 };
 
-struct Plan {
+const Target* target_of(std::string_view field) {
+  for (const Target& target : kTargets) {
+    for (std::string_view names = target.names; !names.empty();) {
+      if (take_until(names, ' ') == field) return &target;
+    }
+  }
+  return nullptr;
+}
+
+std::vector<Binding> bind(const bt_field_class* structure, Kind kind) {
+  std::vector<Binding> bindings;
+  if (structure == nullptr) return bindings;
+  for (std::uint64_t i = 0; i < bt_field_class_structure_get_member_count(structure); ++i) {
+    const auto* member = bt_field_class_structure_borrow_member_by_index_const(structure, i);
+    const Target* target = target_of(bt_field_class_structure_member_get_name(member));
+    if (target == nullptr || (target->host_only && kind != Kind::tick)) continue;
+    const auto type = bt_field_class_get_type(bt_field_class_structure_member_borrow_field_class_const(member));
+    const auto wanted = target->text != nullptr ? BT_FIELD_CLASS_TYPE_STRING : BT_FIELD_CLASS_TYPE_INTEGER;
+    if (bt_field_class_type_is(type, wanted) != 0) {
+      bindings.push_back({i, target, bt_field_class_type_is(type, BT_FIELD_CLASS_TYPE_SIGNED_INTEGER) != 0});
+    }
+  }
+  return bindings;
+}
+
+void store(VersionedRecord& record, const bt_field* structure, const std::vector<Binding>& bindings) {
+  for (const auto& [index, target, is_signed] : bindings) {
+    const bt_field* field = bt_field_structure_borrow_member_field_by_index_const(structure, index);
+    if (target->text != nullptr) {
+      // By length: for version 1's empty strings, babeltrace 2.0.4 returns an earlier event's value.
+      target->text(record, {bt_field_string_get_value(field), bt_field_string_get_length(field)});
+    } else {
+      target->integer(record, is_signed ? bt_field_integer_signed_get_value(field)
+                                        : static_cast<std::int64_t>(bt_field_integer_unsigned_get_value(field)));
+    }
+  }
+}
+
+}  // namespace
+
+// How to decode the events of one class.
+struct CtfDecoder::Plan {
+  explicit Plan(const bt_event* event);
+
   Handle<const bt_event_class, bt_event_class_put_ref> owner;  // keeps the key from being reused
   std::optional<Kind> kind;
   bool host = false;
@@ -57,193 +131,41 @@ struct Plan {
   std::uint32_t uid = kUnknownUser;
 };
 
-std::optional<Target> slot_of(std::string_view field, Kind kind) {
-  static const std::unordered_map<std::string_view, Target> kSlots{{"src", Target::source},
-                                                                   {"dst", Target::destination},
-                                                                   {"device", Target::device},
-                                                                   {"process", Target::process},
-                                                                   {"workload", Target::workload},
-                                                                   {"text", Target::text},
-                                                                   {"unacked_event", Target::unacked_event},
-                                                                   {"version", Target::version},
-                                                                   {"kind", Target::kind},
-                                                                   {"origin", Target::origin},
-                                                                   {"time_ns", Target::time},
-                                                                   {"pid", Target::pid},
-                                                                   {"tid", Target::tid},
-                                                                   {"pid_ns", Target::pid_namespace},
-                                                                   {"id", Target::id},
-                                                                   {"code", Target::code},
-                                                                   {"step", Target::code},
-                                                                   {"outcome", Target::code},
-                                                                   {"event", Target::code},
-                                                                   {"call", Target::code},
-                                                                   {"state", Target::code},
-                                                                   {"detail", Target::detail},
-                                                                   {"side", Target::detail},
-                                                                   {"cause", Target::detail},
-                                                                   {"callers", Target::detail},
-                                                                   {"status", Target::status},
-                                                                   {"error", Target::status},
-                                                                   {"value", Target::value},
-                                                                   {"duration_ns", Target::value},
-                                                                   {"waited_ns", Target::value},
-                                                                   {"qp_num", Target::value},
-                                                                   {"port", Target::value},
-                                                                   {"owner", Target::value},
-                                                                   {"inline_send", Target::value},
-                                                                   {"extra", Target::extra},
-                                                                   {"datagram", Target::extra},
-                                                                   {"inline_recv", Target::extra},
-                                                                   {"cpu_ns", Target::extra},
-                                                                   {"fetched_by", Target::extra}};
-  const auto known = kSlots.find(field);
-  if (known == kSlots.end()) return std::nullopt;
-  const bool host_only =
-      known->second == Target::kind || known->second == Target::time || known->second == Target::text;
-  return host_only && kind != Kind::tick ? std::nullopt : std::optional(known->second);
-}
-
-std::vector<Binding> bind(const bt_field_class* structure, Kind kind) {
-  std::vector<Binding> bindings;
-  if (structure == nullptr) return bindings;
-  for (std::uint64_t i = 0; i < bt_field_class_structure_get_member_count(structure); ++i) {
-    const auto* member = bt_field_class_structure_borrow_member_by_index_const(structure, i);
-    const auto slot = slot_of(bt_field_class_structure_member_get_name(member), kind);
-    const auto type = bt_field_class_get_type(bt_field_class_structure_member_borrow_field_class_const(member));
-    const auto wanted = slot < Target::version ? BT_FIELD_CLASS_TYPE_STRING : BT_FIELD_CLASS_TYPE_INTEGER;
-    if (slot && bt_field_class_type_is(type, wanted) != 0) {
-      bindings.push_back({i, *slot, bt_field_class_type_is(type, BT_FIELD_CLASS_TYPE_SIGNED_INTEGER) != 0});
-    }
-  }
-  return bindings;
-}
-
-Plan plan_for(const bt_event* event) {
-  const bt_event_class* event_class = bt_event_borrow_class_const(event);
-  bt_event_class_get_ref(event_class);
-  Plan plan;
-  plan.owner.reset(event_class);
-  const char* full_name = bt_event_class_get_name(event_class);
+CtfDecoder::Plan::Plan(const bt_event* event) : owner(bt_event_borrow_class_const(event)) {
+  bt_event_class_get_ref(owner.get());
+  const char* full_name = bt_event_class_get_name(owner.get());
   const std::string_view event_name = full_name != nullptr ? full_name : "";
-  plan.host = event_name == "cmwatch:host_event";
-  if (plan.host) plan.kind = Kind::tick;  // its payload says which
-  if (event_name.starts_with("rdma_cm:")) plan.kind = from_name<Kind>(after(event_name, ":"));
-  if (!plan.host && plan.kind && (topics_of(*plan.kind) & topic::application) == 0) plan.kind.reset();
-  if (!plan.kind) return plan;
+  host = event_name == "cmwatch:host_event";
+  if (host) kind = Kind::tick;  // its payload says which
+  if (event_name.starts_with("rdma_cm:")) kind = from_name<Kind>(after(event_name, ":"));
+  if (!host && kind && (topics_of(*kind) & topic::application) == 0) kind.reset();
+  if (!kind) return;
 
-  plan.payload = bind(bt_event_class_borrow_payload_field_class_const(event_class), *plan.kind);
-  const auto* stream_class = bt_event_class_borrow_stream_class_const(event_class);
-  if (!plan.host)
-    plan.context = bind(bt_stream_class_borrow_event_common_context_field_class_const(stream_class), *plan.kind);
-  std::erase_if(plan.context, [](const Binding& binding) { return binding.slot != Target::pid_namespace; });
-  if (bt_stream_class_borrow_default_clock_class_const(stream_class) == nullptr) plan.kind.reset();
+  payload = bind(bt_event_class_borrow_payload_field_class_const(owner.get()), *kind);
+  const auto* stream_class = bt_event_class_borrow_stream_class_const(owner.get());
+  if (!host) context = bind(bt_stream_class_borrow_event_common_context_field_class_const(stream_class), *kind);
+  std::erase_if(context, [](const Binding& binding) { return binding.target->names != "pid_ns"; });
+  if (bt_stream_class_borrow_default_clock_class_const(stream_class) == nullptr) kind.reset();
   const bt_trace* trace = bt_stream_borrow_trace_const(bt_event_borrow_stream_const(event));
-  const bt_value* host = bt_trace_borrow_environment_entry_value_by_name_const(trace, "hostname");
-  if (host != nullptr && bt_value_is_string(host) != 0) plan.hostname = printable(bt_value_string_get(host));
+  const bt_value* machine = bt_trace_borrow_environment_entry_value_by_name_const(trace, "hostname");
+  if (machine != nullptr && bt_value_is_string(machine) != 0) hostname = printable(bt_value_string_get(machine));
   // LTTng gives each user buffers of their own, and names that user itself.
   const bt_value* user = bt_trace_borrow_environment_entry_value_by_name_const(trace, "tracer_buffering_id");
   if (user != nullptr && bt_value_is_signed_integer(user) != 0)
-    plan.uid = static_cast<std::uint32_t>(bt_value_integer_signed_get(user));
-  return plan;
+    uid = static_cast<std::uint32_t>(bt_value_integer_signed_get(user));
 }
 
-void store_text(Record& event, Target slot, std::string_view text) {
-  if (slot == Target::unacked_event) {
-    const auto type = from_name<CmEvent>(text);
-    event.status = type ? number(*type) : -1;
-  } else if (text != runtime::kNoText) {
-    event.*kTexts[static_cast<std::size_t>(slot)] = text.substr(0, slot == Target::text ? 65536 : 256);
-  }
-}
-
-// False if the event cannot be understood.
-bool store_number(Record& event, Target slot, std::int64_t value) {
-  const auto narrow = static_cast<std::int32_t>(value);
-  switch (slot) {
-    case Target::version:
-      return value <= runtime::kRecordingVersion;
-    case Target::kind:
-      event.kind = static_cast<std::uint8_t>(to_enum<Kind>(value).value_or(Kind::tick));
-      break;
-    case Target::origin:
-      event.origin = static_cast<std::uint8_t>(to_enum<Origin>(value).value_or(Origin::agent));
-      break;
-    case Target::time:
-      event.time = std::clamp<Nanos>(value, 0, kLatestTime / 2);
-      break;
-    case Target::pid:
-      event.pid = static_cast<std::uint32_t>(value);
-      break;
-    case Target::tid:
-      event.tid = static_cast<std::uint32_t>(value);
-      break;
-    case Target::pid_namespace:
-      event.pid_namespace = static_cast<std::uint64_t>(value);
-      break;
-    case Target::id:
-      event.id = static_cast<std::uint64_t>(value);
-      break;
-    case Target::code:
-      event.code = narrow;
-      break;
-    case Target::detail:
-      event.detail = narrow;
-      break;
-    case Target::status:
-      event.status = narrow;
-      break;
-    case Target::value:
-      event.value = std::clamp<std::int64_t>(value, -1, kLongestDuration);
-      break;
-    case Target::extra:
-      event.extra = std::clamp<std::int64_t>(value, -1, kLongestDuration);
-      break;
-    default:
-      break;
-  }
-  return true;
-}
-
-bool store(Record& event, const bt_field* structure, const std::vector<Binding>& bindings) {
-  for (const auto& [index, slot, is_signed] : bindings) {
-    const bt_field* field = bt_field_structure_borrow_member_field_by_index_const(structure, index);
-    if (slot < Target::version) {
-      // By length: for version 1's empty strings, babeltrace 2.0.4 returns an earlier event's value.
-      store_text(event, slot, {bt_field_string_get_value(field), bt_field_string_get_length(field)});
-    } else if (!store_number(event, slot,
-                             is_signed ? bt_field_integer_signed_get_value(field)
-                                       : static_cast<std::int64_t>(bt_field_integer_unsigned_get_value(field)))) {
-      return false;
-    }
-  }
-  return true;
-}
-
-}  // namespace
-
-struct CtfDecoder::State {
-  TraceClock clock = TraceClock::wall;
-  std::unordered_map<const bt_event_class*, Plan> plans;
-  Plan none;
-  const Plan* last = &none;
-  Nanos recorded_at = 0;
-  std::uint64_t too_new = 0;
-};
-
-CtfDecoder::CtfDecoder(TraceClock clock) : state_(std::make_unique<State>()) { state_->clock = clock; }
+CtfDecoder::CtfDecoder(TraceClock clock) : clock_(clock) {}
 CtfDecoder::~CtfDecoder() = default;
-Nanos CtfDecoder::recorded_at() const { return state_->recorded_at; }
-const std::string& CtfDecoder::hostname() const { return state_->last->hostname; }
-bool CtfDecoder::was_host_event() const { return state_->last->host; }
-std::uint64_t CtfDecoder::too_new() const { return state_->too_new; }
+const std::string& CtfDecoder::hostname() const { return last_->hostname; }
+bool CtfDecoder::was_host_event() const { return last_->host; }
 
 bool CtfDecoder::decode(const bt_message* message, Event& event) {
   if (bt_message_get_type(message) != BT_MESSAGE_TYPE_EVENT) return false;
   const bt_event* raw = bt_message_event_borrow_event_const(message);
-  const auto [known, fresh] = state_->plans.try_emplace(bt_event_borrow_class_const(raw));
-  if (fresh) known->second = plan_for(raw);
-  const Plan& plan = known->second;
+  auto& known = plans_[bt_event_borrow_class_const(raw)];
+  if (!known) known = std::make_unique<Plan>(raw);
+  const Plan& plan = *known;
   if (!plan.kind) return false;
 
   // LTTng's clock counts CLOCK_MONOTONIC nanoseconds, and its offset makes wall time of them.
@@ -251,16 +173,18 @@ bool CtfDecoder::decode(const bt_message* message, Event& event) {
   const auto monotonic =
       static_cast<Nanos>(std::min<std::uint64_t>(bt_clock_snapshot_get_value(snapshot), kLatestTime / 2));
   Nanos recorded = monotonic;
-  if (state_->clock == TraceClock::wall &&
+  if (clock_ == TraceClock::wall &&
       bt_clock_snapshot_get_ns_from_origin(snapshot, &recorded) != BT_CLOCK_SNAPSHOT_GET_NS_FROM_ORIGIN_STATUS_OK) {
     bt_current_thread_clear_error();
     recorded = monotonic;
   }
   recorded = std::clamp<Nanos>(recorded, 0, kLatestTime);
 
-  Record record{.time = monotonic, .kind = static_cast<std::uint8_t>(*plan.kind), .origin = number(Origin::agent)};
-  if (!store(record, bt_event_borrow_payload_field_const(raw), plan.payload)) {
-    ++state_->too_new;
+  VersionedRecord record{
+      {.time = monotonic, .kind = static_cast<std::uint8_t>(*plan.kind), .origin = number(Origin::agent)}};
+  store(record, bt_event_borrow_payload_field_const(raw), plan.payload);
+  if (record.version > runtime::kRecordingVersion) {
+    ++too_new_;
     return false;
   }
   store(record, bt_event_borrow_common_context_field_const(raw), plan.context);
@@ -268,8 +192,8 @@ bool CtfDecoder::decode(const bt_message* message, Event& event) {
   if (!plan.host && record.origin != number(Origin::engine)) record.origin = number(Origin::preload);
   if (!v1::lift(record, event)) return false;
   if (!plan.host) event.uid = plan.uid;
-  state_->last = &plan;
-  state_->recorded_at = recorded;
+  last_ = &plan;
+  recorded_at_ = recorded;
   return true;
 }
 
