@@ -6,6 +6,7 @@
 #include <filesystem>
 #include <mutex>
 #include <optional>
+#include <queue>
 
 #include "agent/sources/lttng/ctf_salvage.h"
 #include "agent/sources/scratch_directory.h"
@@ -48,8 +49,7 @@ const bt_component_class_source* find_ctf_source() {
 // on a whole trace for one event from another time namespace, or for one damaged stream.
 class CtfReader::Graph {
  public:
-  Graph(std::string trace, TraceClock clock)
-      : trace_(std::move(trace)), decoder_(std::make_unique<CtfDecoder>(clock)) {}
+  Graph(std::string trace, TraceClock clock) : trace_(std::move(trace)), decoder_(clock) {}
   Graph(const Graph&) = delete;
   Graph& operator=(const Graph&) = delete;
   ~Graph() {
@@ -222,9 +222,8 @@ class CtfReader::Graph {
         continue;
       }
       streams_[i].iterator.reset(iterator);
-      if (refill(i)) heap_.emplace_back(streams_[i].events[0].first, i);
+      if (refill(i)) heap_.emplace(streams_[i].events[0].first, i);
     }
-    std::make_heap(heap_.begin(), heap_.end(), std::greater{});
   }
 
   // Into the batch's old events, whose strings have room already.
@@ -239,20 +238,16 @@ class CtfReader::Graph {
   void consume(bt_self_component_sink* self) {
     if (!std::exchange(started_, true)) start(self);
     while (!heap_.empty() && filled_ < limit_) {
-      std::pop_heap(heap_.begin(), heap_.end(), std::greater{});
-      Head& head = heap_.back();
+      Head head = heap_.top();
+      heap_.pop();
       Stream& stream = streams_[head.second];
       bool more = true;
       do {  // a CPU's events come in runs
         decode_next(stream);
         more = stream.next < stream.events.size() || refill(head.second);
         if (more) head.first = stream.events[stream.next].first;
-      } while (more && filled_ < limit_ && head <= heap_.front());
-      if (more) {
-        std::push_heap(heap_.begin(), heap_.end(), std::greater{});
-      } else {
-        heap_.pop_back();
-      }
+      } while (more && filled_ < limit_ && (heap_.empty() || head <= heap_.top()));
+      if (more) heap_.push(head);
     }
     ended_ = heap_.empty();
     if (ended_ && decoder_->too_new() > 0) {
@@ -263,9 +258,9 @@ class CtfReader::Graph {
   std::string trace_;
   std::optional<ScratchDirectory> salvaged_;
   Handle<bt_graph, bt_graph_put_ref> graph_;
-  std::unique_ptr<CtfDecoder> decoder_;
+  std::optional<CtfDecoder> decoder_;
   std::vector<Stream> streams_;
-  std::vector<Head> heap_;
+  std::priority_queue<Head, std::vector<Head>, std::greater<>> heap_;
   std::vector<Event>* batch_ = nullptr;
   std::size_t limit_ = 0;
   std::size_t filled_ = 0;

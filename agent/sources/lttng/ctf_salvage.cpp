@@ -47,32 +47,30 @@ std::string copy_sound_packets(const std::string& from, const std::string& to) {
   return skipped == 0 ? "" : "has " + std::to_string(skipped) + " damaged bytes, which were skipped";
 }
 
-}  // namespace
-
-std::uint64_t leading_empty_bytes(const std::string& stream) {
+// The size of the sound packets at the start of a stream file, up to one whose content is larger than `most_bits`.
+std::uint64_t leading_packet_bytes(const std::string& stream, std::uint64_t most_bits = UINT64_MAX) {
   const UniqueFd file{open(stream.c_str(), O_RDONLY | O_CLOEXEC | O_NOFOLLOW)};
   std::uint64_t offset = 0;
   PacketHeader header{};
   while (pread(file.get(), &header, sizeof header, static_cast<off_t>(offset)) == sizeof header && header.sound() &&
-         header.content_bits == 8 * sizeof header) {
+         header.content_bits <= most_bits) {
     offset += header.packet_bits / 8;
   }
   return offset;
 }
 
+}  // namespace
+
+std::uint64_t leading_empty_bytes(const std::string& stream) {
+  return leading_packet_bytes(stream, 8 * sizeof(PacketHeader));
+}
+
 bool has_whole_packets(const std::string& trace) {
-  const auto files = list_directory(trace);
-  return std::all_of(files.begin(), files.end(), [&](const std::string& name) {
+  return std::ranges::all_of(list_directory(trace), [&](const std::string& name) {
     const std::string path = trace + "/" + name;
     std::error_code error;
     const std::uint64_t size = std::filesystem::file_size(path, error);
-    if (error || name == "metadata" || name.starts_with('.')) return true;
-    const UniqueFd file{open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NOFOLLOW)};
-    std::uint64_t offset = 0;
-    PacketHeader header{};
-    while (pread(file.get(), &header, sizeof header, static_cast<off_t>(offset)) == sizeof header && header.sound())
-      offset += header.packet_bits / 8;
-    return offset == size;
+    return error || name == "metadata" || name.starts_with('.') || leading_packet_bytes(path) == size;
   });
 }
 
