@@ -54,20 +54,9 @@ bool daemon_answers() {
 
 }  // namespace
 
-OwnRecording::OwnRecording(const std::optional<std::string>& output)
-    : scratch_(ScratchDirectory::create().or_throw()),
-      path_(output ? prepare_output(*output) : scratch_.path() + "/trace") {
-  try {
-    start();
-  } catch (...) {
-    clean_up();
-    throw;
-  }
-}
-
-OwnRecording::~OwnRecording() { clean_up(); }
-
-void OwnRecording::start() {
+// It delegates, so that the destructor stops the daemon if a later step throws.
+OwnRecording::OwnRecording(const std::optional<std::string>& output) : OwnRecording() {
+  path_ = output ? prepare_output(*output) : scratch_.path() + "/trace";
   const UniqueFd turn = take_turn();
   if (!session_daemon_reachable()) {
     private_daemon_ = getuid() != 0;
@@ -100,7 +89,7 @@ void OwnRecording::finish() {
 
 bool OwnRecording::empty() const { return !path_exists(path_ + "/ust/uid"); }
 
-void OwnRecording::clean_up() {
+OwnRecording::~OwnRecording() {
   finish();
   if (private_daemon_) stop_own_session_daemon();
 }

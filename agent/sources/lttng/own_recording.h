@@ -23,8 +23,7 @@ class OwnRecording {
   bool empty() const;
 
  private:
-  void start();
-  void clean_up();
+  OwnRecording() : scratch_(ScratchDirectory::create().or_throw()) {}
 
   ScratchDirectory scratch_;
   std::string path_;

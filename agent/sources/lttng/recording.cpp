@@ -17,8 +17,6 @@ namespace {
 // LTTng does not notice a full disk, and writes chunks that cannot be read.
 constexpr std::uint64_t kHeadroom = std::uint64_t{32} << 20;
 
-}  // namespace
-
 std::uint64_t tree_size(const std::string& path) {
   struct stat info {};
   if (lstat(path.c_str(), &info) != 0) return 0;
@@ -28,6 +26,8 @@ std::uint64_t tree_size(const std::string& path) {
   for (const std::string& entry : list_directory(path)) bytes += tree_size(prefix + entry);
   return bytes;
 }
+
+}  // namespace
 
 std::uint64_t free_bytes(const std::string& path) {
   struct statvfs disk {};

@@ -11,7 +11,6 @@
 
 namespace cmwatch {
 
-std::uint64_t tree_size(const std::string& path);
 std::uint64_t free_bytes(const std::string& path);
 // Deletes all but the last `keep` entries, by name.
 void keep_newest(const std::string& directory, std::size_t keep);
