@@ -1,7 +1,6 @@
 #include "agent/sources/devices/sysfs_source.h"
 
 #include <algorithm>
-#include <set>
 #include <utility>
 
 #include "probes/common/clock.h"
@@ -18,8 +17,6 @@ Event device_event(Nanos now, const std::string& device, DeviceSeen seen) {
 
 }  // namespace
 
-SysfsSource::SysfsSource(std::string root) : root_(std::move(root)) {}
-
 void SysfsSource::poll(const EventSink& sink, bool force) {
   const Nanos now = monotonic_now();
   const std::string directory = root_ + "/infiniband/";
@@ -31,19 +28,17 @@ void SysfsSource::poll(const EventSink& sink, bool force) {
     if (gone) sink(device_event(now, known.first, {false, known.second.firmware}));
     return gone;
   });
-  std::set<std::string> added;
   for (const std::string& device_name : present) {
     if (devices_.contains(device_name)) continue;
     const std::string path = directory + device_name;
     devices_[device_name] = {.firmware = std::string(trim(read_line(path + "/fw_ver"))),
                              .is_virtual = path_exists(path + "/device/physfn") || path_exists(path + "/device/sfnum")};
-    added.insert(device_name);
   }
   // Physical functions first, since labels go to the first that come.
   for (const bool is_virtual : {false, true}) {
     for (auto& [device_name, device] : devices_) {
       if (device.is_virtual != is_virtual) continue;
-      if (force || added.contains(device_name))
+      if (std::exchange(device.is_new, false) || force)
         sink(device_event(now, device_name, {true, device.firmware, is_virtual}));
       read_counters(device_name, device, now, sink, force);
       if (!std::exchange(device.knows_gids, true)) read_gids(device_name, device, now, sink);

@@ -12,7 +12,7 @@ namespace cmwatch {
 
 class SysfsSource {
  public:
-  explicit SysfsSource(std::string root = "/sys/class");
+  explicit SysfsSource(std::string root = "/sys/class") : root_(std::move(root)) {}
   // Yields what changed since the last call, or everything if `force` is set.
   void poll(const EventSink& sink, bool force);
   // A table of GIDs is long, so it is read again only when it may have changed.
@@ -22,6 +22,7 @@ class SysfsSource {
   struct Device {
     std::string firmware{};
     bool is_virtual = false;
+    bool is_new = true;
     bool knows_gids = false;
     std::map<std::uint8_t, std::string> gids{};
     std::map<std::tuple<std::uint32_t, CounterGroup, Message>, std::int64_t> counters{};
