@@ -9,19 +9,23 @@
 
 namespace cmwatch {
 
-HostSources::HostSources(const Config& config, std::string run_directory, Monitor& monitor, LogWriter& log)
-    : run_directory_(std::move(run_directory)), monitor_(monitor), sink_([this, &monitor](const Event& event) {
+HostSources::HostSources(const Config& config, std::string run_directory, DiskWorker& disk, Monitor& monitor,
+                         LogWriter& log)
+    : run_directory_(std::move(run_directory)),
+      disk_(disk),
+      monitor_(monitor),
+      sink_([this, &monitor](const Event& event) {
         for (const auto& source : sources_) source->notice(event);
         monitor.consume_host_event(event);
       }) {
   sources_.push_back(std::make_unique<SysfsSchedule>(config.kernel));
-  auto history = std::make_unique<PortHistory>(run_directory_ + "/ports", config.ports);
+  auto history = std::make_unique<PortHistory>(disk, run_directory_ + "/ports", config.ports);
   for (const std::string& file : history->damaged())
     log.note(Severity::warning,
              file + " is damaged, so the best rate of that port is forgotten; the port still counts as needed");
   sources_.push_back(std::move(history));
   if (config.kernel) {
-    auto kernel = std::make_unique<KernelSource>(config.kernel_socket, run_directory_, sink_);
+    auto kernel = std::make_unique<KernelSource>(config.kernel_socket, run_directory_, disk, sink_);
     kernel_ = kernel.get();
     sources_.push_back(std::move(kernel));
   }
@@ -44,7 +48,7 @@ HostSources::HostSources(const Config& config, std::string run_directory, Monito
               [&monitor](const std::string& device, Delay why, double seconds) {
                 monitor.count(Metric::device_query_delay, {device, why}, seconds);
               }},
-      gates));
+      disk, gates));
 }
 
 void HostSources::catch_up() {
@@ -70,7 +74,7 @@ void HostSources::finish(bool probe_ends) {
       connections.established.insert(
           ConnectionsCheckpoint::key_of(row.subject.source.text(), row.subject.destination.text()));
   });
-  save_checkpoint(run_directory_, connections);
+  save_checkpoint(disk_, run_directory_, connections);
   if (!probe_ends) return;
   for (const Source source : {Source::tracefs, Source::kprobe, Source::kmsg})
     sink_(coverage_event(monotonic_now(), source, false));

@@ -12,7 +12,7 @@ namespace cmwatch {
 
 class HostSources {
  public:
-  HostSources(const Config& config, std::string run_directory, Monitor& monitor, LogWriter& log);
+  HostSources(const Config& config, std::string run_directory, DiskWorker& disk, Monitor& monitor, LogWriter& log);
 
   // Reads the probe's backlog, so that its coverage is known.
   void catch_up();
@@ -28,6 +28,7 @@ class HostSources {
 
  private:
   const std::string run_directory_;
+  DiskWorker& disk_;
   Monitor& monitor_;
   const EventSink sink_;
   std::vector<std::unique_ptr<HostSource>> sources_;

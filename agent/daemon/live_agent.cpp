@@ -86,6 +86,7 @@ class LiveAgent {
     // After a SIGKILL, the next run must not count again what this page shows.
     host_.save_position();
     lttng_.save_position();
+    disk_.wait();
     snapshot.metrics.set(Metric::chunks_pruned, {}, static_cast<double>(recording_.pruned()));
     return render_prometheus(snapshot.metrics);
   }
@@ -149,10 +150,12 @@ class LiveAgent {
   void write_textfile() {
     if (config_.textfile.empty()) return;
     last_textfile_ = monotonic_now();
-    const auto written = replace_file(config_.textfile, metrics_page());
-    if (!written && !textfile_failing_)
-      log_.note(Severity::error, written.error().message + "; let the agent's user write to that directory");
-    textfile_failing_ = !written;
+    disk_.post(config_.textfile, [this, page = metrics_page()] {
+      const auto written = replace_file(config_.textfile, page);
+      if (!written && !textfile_failing_)
+        log_.note(Severity::error, written.error().message + "; let the agent's user write to that directory");
+      textfile_failing_ = !written;
+    });
   }
 
   bool shut_down() {
@@ -166,7 +169,8 @@ class LiveAgent {
     facts_.save();
     monitor_.finish();
     // A file that stayed would go on showing zeros for a host that nobody watches.
-    if (!config_.textfile.empty()) unlink(config_.textfile.c_str());
+    if (!config_.textfile.empty()) disk_.post(config_.textfile, [this] { unlink(config_.textfile.c_str()); });
+    disk_.wait();
     log_.note(Severity::info, "stopped; LTTng goes on recording for the next start, until `cmwatch agent --cleanup`");
     log_.drain();
     return stopped;
@@ -183,12 +187,13 @@ class LiveAgent {
   bool textfile_failing_ = false;
 
   LogWriter log_{config_.log_format};
+  DiskWorker disk_;
   Monitor monitor_{config_, log_};
   FactKeeper facts_{state_.path(), monitor_, log_};
   Recording recording_{state_.traces(), config_.recording_max_mib << 20, config_.recording_max_age};
-  LttngSource lttng_{lttng_options(), recording_, lttng_sinks()};
+  LttngSource lttng_{lttng_options(), disk_, recording_, lttng_sinks()};
   std::optional<IncidentRecorder> incidents_{std::in_place, config_, state_, monitor_, lttng_, recording_, log_};
-  HostSources host_{config_, state_.run(), monitor_, log_};
+  HostSources host_{config_, state_.run(), disk_, monitor_, log_};
   UniqueFd presence_;
   std::list<StatusServer> pages_;
   std::optional<HttpServer> http_;

@@ -16,14 +16,15 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(ConnectionsCheckpoint, established)
 namespace {
 
 constexpr int kVersion = 1;
-constexpr const char* kProbeFile = "/checkpoint-kernel.json";
-constexpr const char* kLttngFile = "/checkpoint-lttng.json";
-constexpr const char* kChunkFile = "/checkpoint-chunk.json";
-constexpr const char* kConnectionsFile = "/checkpoint-connections.json";
-constexpr const char* kQpFile = "/checkpoint-qps.json";
+
+std::string path_of(const std::string& directory, const Checkpoint& checkpoint) {
+  constexpr std::array kNames{"kernel", "lttng", "chunk", "connections", "qps"};  // in the variant's order
+  return directory + "/checkpoint-" + kNames.at(checkpoint.index()) + ".json";
+}
 
 template <typename State>
-Result<State> load(const std::string& path) {
+Result<State> load(const std::string& directory) {
+  const std::string path = path_of(directory, State{});
   const auto text = read_file(path, std::size_t{16} << 20);
   if (!text) return text.error().code == ENOENT ? Result<State>(State{}) : text.error();
   try {
@@ -35,43 +36,23 @@ Result<State> load(const std::string& path) {
   }
 }
 
-void save(const std::string& path, const nlohmann::json& state) {
-  const nlohmann::json stored{{"version", kVersion}, {"boot", boot_id()}, {"state", state}};
-  static_cast<void>(replace_file(path, stored.dump() + "\n"));
-}
-
 }  // namespace
 
-Result<ProbeCursor> load_probe_checkpoint(const std::string& directory) {
-  return load<ProbeCursor>(directory + kProbeFile);
-}
-Result<LttngCheckpoint> load_lttng_checkpoint(const std::string& directory) {
-  return load<LttngCheckpoint>(directory + kLttngFile);
-}
-Result<ChunkCheckpoint> load_chunk_checkpoint(const std::string& directory) {
-  return load<ChunkCheckpoint>(directory + kChunkFile);
-}
+Result<ProbeCursor> load_probe_checkpoint(const std::string& directory) { return load<ProbeCursor>(directory); }
+Result<LttngCheckpoint> load_lttng_checkpoint(const std::string& directory) { return load<LttngCheckpoint>(directory); }
+Result<ChunkCheckpoint> load_chunk_checkpoint(const std::string& directory) { return load<ChunkCheckpoint>(directory); }
 Result<ConnectionsCheckpoint> load_connections_checkpoint(const std::string& directory) {
-  return load<ConnectionsCheckpoint>(directory + kConnectionsFile);
+  return load<ConnectionsCheckpoint>(directory);
 }
-Result<QpCheckpoint> load_qp_checkpoint(const std::string& directory) {
-  return load<QpCheckpoint>(directory + kQpFile);
+Result<QpCheckpoint> load_qp_checkpoint(const std::string& directory) { return load<QpCheckpoint>(directory); }
+
+void save_checkpoint(DiskWorker& disk, const std::string& directory, const Checkpoint& checkpoint) {
+  const auto state = std::visit([](const auto& each) { return nlohmann::json(each); }, checkpoint);
+  const nlohmann::json stored{{"version", kVersion}, {"boot", boot_id()}, {"state", state}};
+  const std::string path = path_of(directory, checkpoint);
+  disk.post(path, [path, text = stored.dump() + "\n"] { static_cast<void>(replace_file(path, text)); });
 }
 
-void save_checkpoint(const std::string& directory, const ChunkCheckpoint& checkpoint) {
-  save(directory + kChunkFile, checkpoint);
-}
-void save_checkpoint(const std::string& directory, const ConnectionsCheckpoint& checkpoint) {
-  save(directory + kConnectionsFile, checkpoint);
-}
-void save_checkpoint(const std::string& directory, const QpCheckpoint& checkpoint) {
-  save(directory + kQpFile, checkpoint);
-}
-void save_checkpoint(const std::string& directory, const ProbeCursor& cursor) { save(directory + kProbeFile, cursor); }
-void save_checkpoint(const std::string& directory, const LttngCheckpoint& checkpoint) {
-  save(directory + kLttngFile, checkpoint);
-}
-
-void forget_lttng_checkpoint(const std::string& directory) { unlink((directory + kLttngFile).c_str()); }
+void forget_lttng_checkpoint(const std::string& directory) { unlink(path_of(directory, LttngCheckpoint{}).c_str()); }
 
 }  // namespace cmwatch

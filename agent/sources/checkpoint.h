@@ -4,7 +4,9 @@
 #include <map>
 #include <set>
 #include <string>
+#include <variant>
 
+#include "agent/sources/disk_worker.h"
 #include "agent/sources/kernel/probe_client.h"
 #include "agent/sources/lttng/chunk_losses.h"
 #include "probes/common/result.h"
@@ -37,18 +39,16 @@ struct ConnectionsCheckpoint {
 // How many QPs each device had counted as failed, by its index.
 using QpCheckpoint = std::map<std::uint32_t, std::uint32_t>;
 
+using Checkpoint = std::variant<ProbeCursor, LttngCheckpoint, ChunkCheckpoint, ConnectionsCheckpoint, QpCheckpoint>;
+
 // A file that is missing or from another boot gives the default value; one that is damaged gives an error.
 Result<ProbeCursor> load_probe_checkpoint(const std::string& directory);
 Result<LttngCheckpoint> load_lttng_checkpoint(const std::string& directory);
 Result<ChunkCheckpoint> load_chunk_checkpoint(const std::string& directory);
 Result<ConnectionsCheckpoint> load_connections_checkpoint(const std::string& directory);
 Result<QpCheckpoint> load_qp_checkpoint(const std::string& directory);
-// Best effort: a full disk must not stop the counting.
-void save_checkpoint(const std::string& directory, const ProbeCursor& cursor);
-void save_checkpoint(const std::string& directory, const LttngCheckpoint& checkpoint);
-void save_checkpoint(const std::string& directory, const ChunkCheckpoint& checkpoint);
-void save_checkpoint(const std::string& directory, const ConnectionsCheckpoint& checkpoint);
-void save_checkpoint(const std::string& directory, const QpCheckpoint& checkpoint);
+// Best effort: a disk that is full or hangs must not stop the counting.
+void save_checkpoint(DiskWorker& disk, const std::string& directory, const Checkpoint& checkpoint);
 // After a stop that was meant, so that the next start reports no gap.
 void forget_lttng_checkpoint(const std::string& directory);
 

@@ -144,7 +144,7 @@ class PortsAcrossBoots : public testing::Test, protected RecordedAnalysis {
  protected:
   PortsAcrossBoots() {
     up(Source::netlink);
-    PortHistory earlier(files_.path() + "/ports", {}, files_.path());
+    PortHistory earlier(disk_, files_.path() + "/ports", {}, files_.path());
     for (const char* device : {"used", "idle"}) {
       earlier.notice(
           about_device(0, DeviceListed{.index = device[0] == 'u' ? 1U : 2U, .has_qps = device[0] == 'u'}, device));
@@ -161,10 +161,11 @@ class PortsAcrossBoots : public testing::Test, protected RecordedAnalysis {
   }
 
   FileTree files_;
+  DiskWorker disk_;
 };
 
 TEST_F(PortsAcrossBoots, OneThatCarriedRdmaAndIsGoneIsAFaultUntilThatIsAccepted) {
-  PortHistory history(files_.path() + "/ports", {}, files_.path());
+  PortHistory history(disk_, files_.path() + "/ports", {}, files_.path());
   watch(history, 400, 440);
   ASSERT_EQ(opened.size(), 1U);
   EXPECT_EQ(std::pair(opened[0].cause, opened[0].device), std::pair(FaultCause::port_down, std::string("used")));
@@ -174,7 +175,7 @@ TEST_F(PortsAcrossBoots, OneThatCarriedRdmaAndIsGoneIsAFaultUntilThatIsAccepted)
 }
 
 TEST_F(PortsAcrossBoots, TheConfigurationCanIgnoreOneAndExpectAnother) {
-  PortHistory history(files_.path() + "/ports", {.ignore = {"us*"}, .expect = {"new"}}, files_.path());
+  PortHistory history(disk_, files_.path() + "/ports", {.ignore = {"us*"}, .expect = {"new"}}, files_.path());
   watch(history, 400, 440);
   ASSERT_EQ(opened.size(), 1U);
   EXPECT_EQ(opened[0].device, "new");

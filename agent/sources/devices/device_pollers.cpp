@@ -260,7 +260,7 @@ void DevicePollers::collect(std::uint32_t index, Device& device, Nanos now, cons
   }
   if (mail.failures) {
     failures_[index] = *mail.failures;
-    save_checkpoint(options_.run_directory, failures_);
+    save_checkpoint(disk_, options_.run_directory, failures_);
   }
   if (!device.watched) return;
   const QueryGate::Counts spent = gates_->of(index)->take_spent();

@@ -20,8 +20,9 @@ struct PollerOptions {
 
 class DevicePollers final : public HostSource {
  public:
-  DevicePollers(PollerOptions options, std::shared_ptr<QueryGates> gates)
+  DevicePollers(PollerOptions options, DiskWorker& disk, std::shared_ptr<QueryGates> gates)
       : options_(std::move(options)),
+        disk_(disk),
         gates_(std::move(gates)),
         failures_(load_qp_checkpoint(options_.run_directory).value_or({})) {}
   ~DevicePollers() override;
@@ -60,6 +61,7 @@ class DevicePollers final : public HostSource {
   void collect(std::uint32_t index, Device& device, Nanos now, const EventSink& sink);
 
   const PollerOptions options_;
+  DiskWorker& disk_;
   const std::shared_ptr<QueryGates> gates_;
   QpCheckpoint failures_;
   std::map<std::uint32_t, Device> devices_;

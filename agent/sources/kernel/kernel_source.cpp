@@ -5,8 +5,9 @@
 
 namespace cmwatch {
 
-KernelSource::KernelSource(const std::string& socket, std::string run_directory, const EventSink& sink)
-    : run_directory_(std::move(run_directory)), saved_(load_cursor(sink)), probe_(socket, saved_) {}
+KernelSource::KernelSource(const std::string& socket, std::string run_directory, DiskWorker& disk,
+                           const EventSink& sink)
+    : run_directory_(std::move(run_directory)), disk_(disk), saved_(load_cursor(sink)), probe_(socket, saved_) {}
 
 ProbeCursor KernelSource::load_cursor(const EventSink& sink) {
   const auto cursor = load_probe_checkpoint(run_directory_);
@@ -53,7 +54,7 @@ void KernelSource::save_cursor() {
   const std::lock_guard lock(mutex_);
   if (probe_.cursor().sequence == saved_.sequence && probe_.cursor().instance == saved_.instance) return;
   saved_ = probe_.cursor();
-  save_checkpoint(run_directory_, saved_);
+  save_checkpoint(disk_, run_directory_, saved_);
 }
 
 }  // namespace cmwatch

@@ -3,6 +3,7 @@
 
 #include <mutex>
 
+#include "agent/sources/disk_worker.h"
 #include "agent/sources/host_source.h"
 #include "agent/sources/kernel/probe_client.h"
 
@@ -10,14 +11,14 @@ namespace cmwatch {
 
 class KernelSource final : public HostSource {
  public:
-  KernelSource(const std::string& socket, std::string run_directory, const EventSink& sink);
+  KernelSource(const std::string& socket, std::string run_directory, DiskWorker& disk, const EventSink& sink);
 
   // Reads the probe's backlog, so that its coverage is known.
   void catch_up(const EventSink& sink);
   void poll(Nanos now, const EventSink& sink) override;
   int descriptor() const override { return probe_.fd(); }
   void finish(const EventSink& sink) override;
-  // From any thread. No later run counts what has been passed on so far.
+  // From any thread. Once the disk has it, no later run counts what has been passed on so far.
   void save_cursor();
 
  private:
@@ -25,6 +26,7 @@ class KernelSource final : public HostSource {
   void read(const EventSink& sink);
 
   const std::string run_directory_;
+  DiskWorker& disk_;
   Nanos counted_from_ = 0;
   std::mutex mutex_;  // for the next two
   ProbeCursor saved_;

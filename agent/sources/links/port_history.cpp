@@ -25,8 +25,8 @@ bool matches(const std::vector<std::string>& patterns, const std::string& device
 }  // namespace
 
 // A file is named DEVICE.PORT, and holds "1 GUID RATE": its version, the device's GUID and the best rate in Mb/s.
-PortHistory::PortHistory(std::string directory, PortPatterns patterns, std::string classes)
-    : directory_(std::move(directory)), patterns_(std::move(patterns)), classes_(std::move(classes)) {
+PortHistory::PortHistory(DiskWorker& disk, std::string directory, PortPatterns patterns, std::string classes)
+    : disk_(disk), directory_(std::move(directory)), patterns_(std::move(patterns)), classes_(std::move(classes)) {
   ::mkdir(directory_.c_str(), 0755);
   for (const std::string& file : list_directory(directory_)) {
     const std::string line = read_line(directory_ + "/" + file);
@@ -52,8 +52,17 @@ PortHistory::PortHistory(std::string directory, PortPatterns patterns, std::stri
 void PortHistory::store(const PortKey& key, Port& port) const {
   port.guid = read_line(classes_ + "/infiniband/" + key.first + "/node_guid");
   port.best_rate = std::max(port.best_rate, port.rate);
-  port.is_stored =
-      replace_file(file_of(key), "1 " + port.guid + " " + std::to_string(port.best_rate) + "\n") || port.is_stored;
+  const std::string line = "1 " + port.guid + " " + std::to_string(port.best_rate) + "\n";
+  disk_.post(file_of(key), [path = file_of(key), line] { static_cast<void>(replace_file(path, line)); });
+  disk_.wait();
+  port.is_stored = path_exists(file_of(key));
+}
+
+bool PortHistory::remove(const std::string& path) const {
+  if (!path_exists(path)) return false;
+  disk_.post(path, [path] { ::unlink(path.c_str()); });
+  disk_.wait();
+  return !path_exists(path);
 }
 
 void PortHistory::follow_rename(const std::string& device) {
@@ -61,7 +70,7 @@ void PortHistory::follow_rename(const std::string& device) {
   for (auto& [key, port] : ports_) {
     if (!port.is_stored || guid.empty() || port.guid != guid || path_exists(classes_ + "/infiniband/" + key.first))
       continue;
-    ::unlink(file_of(key).c_str());
+    remove(file_of(key));
     Port& renamed = ports_[{device, key.second}];
     renamed.best_rate = port.best_rate;
     store({device, key.second}, renamed);
@@ -96,7 +105,7 @@ void PortHistory::notice(const Event& event) {
   } else if (event.is<DeviceRemoved>() && std::exchange(mover_, 0) == event.tid &&
              event.tid != 0) {  // a container has it now
     for (const auto& [key, known] : ports_) {
-      if (key.first == event.device) ::unlink(file_of(key).c_str());
+      if (key.first == event.device) remove(file_of(key));
     }
   }
 }
@@ -106,10 +115,11 @@ void PortHistory::poll(Nanos now, const EventSink& sink) {
   next_ = now + kHistoryPeriod;
   const std::set<std::string> used = std::exchange(used_, {});
   for (auto& [key, port] : ports_) {
-    const bool is_accepted = ::unlink(file_of(key).append(kAcceptSuffix).c_str()) == 0;
-    if (is_accepted) ::unlink(file_of(key).c_str());
-    if (port.is_stored && !path_exists(file_of(key)))
-      port = {.is_up = port.is_up, .rate = port.rate, .told = port.told};
+    const bool is_accepted = remove(file_of(key).append(kAcceptSuffix));
+    if (is_accepted) remove(file_of(key));
+    const bool has_file = path_exists(file_of(key));  // an operator may delete it, and a slow disk writes it late
+    if (port.is_stored && !has_file) port = {.is_up = port.is_up, .rate = port.rate, .told = port.told};
+    port.is_stored = has_file;
     const bool is_ignored = matches(patterns_.ignore, key.first, key.second);
     const bool begins = port.is_up && used.contains(key.first) && !virtual_.contains(key.first) && !is_ignored &&
                         port.told.is_needed == matches(patterns_.expect, key.first, key.second);

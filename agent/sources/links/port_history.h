@@ -4,6 +4,7 @@
 #include <map>
 #include <set>
 
+#include "agent/sources/disk_worker.h"
 #include "agent/sources/host_source.h"
 
 namespace cmwatch {
@@ -18,7 +19,7 @@ inline constexpr std::string_view kAcceptSuffix = ".accept";
 
 class PortHistory final : public HostSource {
  public:
-  PortHistory(std::string directory, PortPatterns patterns, std::string classes = "/sys/class");
+  PortHistory(DiskWorker& disk, std::string directory, PortPatterns patterns, std::string classes = "/sys/class");
 
   void poll(Nanos now, const EventSink& sink) override;
   void notice(const Event& event) override;
@@ -40,8 +41,11 @@ class PortHistory final : public HostSource {
     return directory_ + "/" + key.first + "." + std::to_string(key.second);
   }
   void store(const PortKey& key, Port& port) const;
+  // False if there was no such file, or if it is still there.
+  bool remove(const std::string& path) const;
   void follow_rename(const std::string& device);
 
+  DiskWorker& disk_;
   const std::string directory_;
   const PortPatterns patterns_;
   const std::string classes_;

@@ -167,11 +167,12 @@ void ChunkIntake::set_position(ChunkCheckpoint position) {
 
 void ChunkIntake::save_position() {
   const std::lock_guard lock(position_mutex_);
-  if (position_.events > 0) save_checkpoint(run_directory_, position_);
+  if (position_.events > 0) save_checkpoint(disk_, run_directory_, position_);
 }
 
 void ChunkIntake::save(bool recording) {
-  save_checkpoint(run_directory_, LttngCheckpoint{recording, processes_.processes(), losses_.positions()});
+  save_checkpoint(disk_, run_directory_, LttngCheckpoint{recording, processes_.processes(), losses_.positions()});
+  disk_.wait();
 }
 
 }  // namespace cmwatch

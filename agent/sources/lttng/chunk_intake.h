@@ -23,8 +23,8 @@ struct LttngSinks {
 
 class ChunkIntake {
  public:
-  ChunkIntake(std::string run_directory, Recording& recording, const LttngSinks& sinks)
-      : run_directory_(std::move(run_directory)), recording_(recording), sinks_(sinks) {}
+  ChunkIntake(std::string run_directory, DiskWorker& disk, Recording& recording, const LttngSinks& sinks)
+      : run_directory_(std::move(run_directory)), disk_(disk), recording_(recording), sinks_(sinks) {}
 
   // Loads the checkpoint and replays what the recording says of processes that were alive then. True if the last
   // agent left a session recording.
@@ -34,7 +34,7 @@ class ChunkIntake {
   bool read_applications(const SpooledSession& session, Nanos earliest);
   void file_host_chunks(const SpooledSession& session);
   void save(bool recording);
-  // From any thread. No later run counts what has been passed on so far.
+  // From any thread. Once the disk has it, no later run counts what has been passed on so far.
   void save_position();
   ProcessWatch& processes() { return processes_; }
 
@@ -52,6 +52,7 @@ class ChunkIntake {
   void file(const std::string& chunk, const char* kind, const Reading& reading, bool keep_if_empty);
 
   std::string run_directory_;
+  DiskWorker& disk_;
   Recording& recording_;
   const LttngSinks& sinks_;
   ChunkLosses losses_;

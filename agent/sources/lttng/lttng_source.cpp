@@ -36,11 +36,11 @@ SessionOptions session_options(const LttngOptions& options, bool host) {
 
 }  // namespace
 
-LttngSource::LttngSource(LttngOptions options, Recording& recording, LttngSinks sinks)
+LttngSource::LttngSource(LttngOptions options, DiskWorker& disk, Recording& recording, LttngSinks sinks)
     : options_(std::move(options)),
       recording_(recording),
       sinks_(std::move(sinks)),
-      intake_(options_.run_directory, recording_, sinks_),
+      intake_(options_.run_directory, disk, recording_, sinks_),
       applications_(session_options(options_, false)),
       host_(session_options(options_, true)),
       last_host_rotation_(monotonic_now()),
@@ -77,7 +77,8 @@ std::uint64_t LttngSource::request_flush() {
 
 bool LttngSource::check_stalled() {
   if (monotonic_now() - heartbeat_ < kStall) return false;
-  report(false, "lttng-sessiond does not answer; if it is stopped, continue or restart it");
+  report(false, "lttng-sessiond does not answer, or the disk that holds " + options_.run_directory +
+                    " hangs; if the daemon is stopped, continue or restart it");
   return true;
 }
 

@@ -25,7 +25,7 @@ struct LttngOptions {
 class LttngSource {
  public:
   // The sinks are called on the source's thread.
-  LttngSource(LttngOptions options, Recording& recording, LttngSinks sinks);
+  LttngSource(LttngOptions options, DiskWorker& disk, Recording& recording, LttngSinks sinks);
   LttngSource(const LttngSource&) = delete;
   LttngSource& operator=(const LttngSource&) = delete;
   // Blocks while the daemon does: see stop().

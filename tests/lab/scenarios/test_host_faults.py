@@ -4,7 +4,7 @@ import subprocess
 import pytest
 
 import rig
-from support import Agent
+from support import Agent, Metrics, wait_for
 
 REJECTS = "rdma_cm_rejects_total"
 
@@ -39,6 +39,34 @@ def test_timeouts_count_on_a_full_disk_after_a_corrupt_checkpoint(tmp_path, spaw
             agent.wait_until(lambda metrics: metrics("rdma_cm_destroy_timeouts_total") == kernel_timeouts())
     finally:
         rig.run("umount", "--lazy", agent.state)
+
+
+@pytest.mark.matrix_only
+def test_timeouts_count_while_the_disk_hangs(tmp_path, spawn, port, plug, kernel_timeouts):
+    disk = tmp_path / "agent/state"
+    agent = Agent(disk.parent, config={"textfile": str(disk / "cmwatch.prom")})
+    disk.mkdir()
+    rig.run("modprobe", "--all", "loop", "ext4", "crc32c_generic", status=None)  # newer kernels lack the last
+    rig.run("mkfs.ext4", "-qF", tmp_path / "image", "32M")
+    rig.run("mount", "-o", "loop", tmp_path / "image", disk)
+    disk.chmod(0o777)
+    try:
+        with agent:
+            wait_for((disk / "cmwatch.prom").exists)
+            rig.run("fsfreeze", "--freeze", disk)
+            try:
+                clients = plug.hang_destroys(spawn, port, processes=4)
+                agent.expect("rdma_cm_destroys_stuck", "device", {rig.DEVICE: len(clients)})
+                plug.release()
+                agent.expect("rdma_cm_destroys_stuck", "device", {})
+                agent.wait_until(lambda metrics: metrics("rdma_cm_destroy_timeouts_total") == kernel_timeouts())
+                assert agent.get("/healthz")
+            finally:
+                rig.run("fsfreeze", "--unfreeze", disk)
+            wait_for(lambda: Metrics((disk / "cmwatch.prom").read_text())("rdma_cm_destroy_timeouts_total") ==
+                     kernel_timeouts() > 0)
+    finally:
+        rig.run("umount", "--lazy", disk)
 
 
 @pytest.mark.matrix_only
