@@ -191,8 +191,13 @@ void DeviceWatcher::sample_loss(const ErrorLevels& before, const ErrorLevels& no
   if (waited > 0) yield(LinkMeasure::ack_timeouts, waited, levels_read_ - since);
   if (resent > 0 || waited > 0) last_loss_ = levels_read_;
   const bool is_sampled = last_loss_ > levels_read_ - WatchedDevice::kLongestRest;
-  const auto sent_before = std::exchange(sent_, now.sent || !is_sampled ? now.sent : device_.packets_sent());
-  if (is_sampled && !now.sent) device_.pay(Query::counters, 1, 0);
+  const auto sent_before = std::exchange(sent_, now.sent);
+  if (is_sampled && !now.sent && activity_.port_read == levels_read_) {
+    sent_ = activity_.port_packets;
+  } else if (is_sampled && !now.sent) {
+    sent_ = device_.packets_sent();
+    device_.pay(Query::counters, 1, 0);
+  }
   if (is_sampled && sent_before && sent_ && sent_ != sent_before)
     yield(LinkMeasure::retransmissions, resent, *sent_ - *sent_before);
 }
