@@ -13,7 +13,7 @@ constexpr int kMaxUnderWay = 64;
 // The CM repeats a lost request after about 5 s.
 constexpr Nanos kReachPatience = 9500 * kMillisecond;
 
-prober::Probe probe_of(const PingArguments& arguments, const PingTarget& target) {
+prober::Probe probe_of(const PingArguments& arguments, const PingTarget& target, bool is_first) {
   // A host that has only an agent has no listener, and its kernel's reject shows that the path works.
   const bool only_reaches = !target.device.empty() && !arguments.size;
   return {.host = target.address,
@@ -22,7 +22,8 @@ prober::Probe probe_of(const PingArguments& arguments, const PingTarget& target)
           .module = only_reaches     ? prober::Module::reach
                     : arguments.size ? prober::Module::echo
                                      : prober::Module::greet,
-          .size = static_cast<std::size_t>(arguments.size.value_or(0)),
+          // Only a full packet shows an MTU black hole, and one for each host is enough.
+          .size = static_cast<std::size_t>(arguments.size.value_or(is_first ? prober::kFullSize : 0)),
           .timeout = !target.device.empty() && !arguments.cm_retries ? arguments.timeout.value_or(kReachPatience)
                                                                      : arguments.timeout,
           .cm_retries = arguments.cm_retries};
@@ -51,7 +52,7 @@ bool ping(const PingArguments& arguments) {
       for (; started[host] < std::min(arguments.count, tallies[host].finished + arguments.parallel); ++started[host]) {
         if (plan.is_from_agents && under_way >= kMaxUnderWay) break;
         ++under_way;
-        runner.start(probe_of(arguments, plan.targets[host]), done);
+        runner.start(probe_of(arguments, plan.targets[host], started[host] == 0), done);
       }
     }
     if (runner.idle()) break;

@@ -23,7 +23,7 @@ enum class Module : std::uint8_t {
   reach,    // any answer from the peer's CM will do
   connect,  // it must accept
   echo,     // it must return a small message, and then `size` bytes
-  greet,    // it must accept, and may reply to a small message: plain `cmwatch ping`
+  greet,    // it must accept, and may reply to a small message; if it echoes that, then `size` bytes too
 };
 
 struct Probe {

@@ -37,7 +37,8 @@ std::optional<Nanos> if_timed(engine::Duration time) {
 }  // namespace
 
 void ProbeRunner::start(const Probe& probe, Done done) {
-  const std::uint32_t buffers = probe.module == Module::echo ? kFullSize : kSmallBuffers;
+  const bool may_echo = probe.module == Module::echo || (probe.module == Module::greet && probe.size > 0);
+  const std::uint32_t buffers = may_echo ? kFullSize : kSmallBuffers;
   const engine::Settings settings{.inline_send = buffers, .inline_receive = buffers, .queue_depth = 2};
   engine::Budget budget{.cm_retries = probe.cm_retries};
   if (probe.timeout) budget.timeout = engine::Duration(*probe.timeout);
@@ -113,7 +114,12 @@ void ProbeRunner::Running::send(std::string next, Nanos now) {
 void ProbeRunner::Running::on_message(const std::string& data, Nanos now) {
   if (stage != Stage::waiting) return;
   if (large_bytes == 0) result.reply_time = now - sent;
-  if (probe.module == Module::greet) return say_goodbye(now);
+  const engine::ConnectionInfo info = connection.info();
+  if (probe.module == Module::greet) {
+    // A large message would break the QP of a server that has not said that it takes one.
+    if (data != message || std::min(info.inline_send, info.inline_receive) < kFullSize) return say_goodbye(now);
+    probe.module = Module::echo;
+  }
   if (data != message) {
     result.failure = wrong_echo(is_large());
     return say_goodbye(now);
@@ -127,7 +133,6 @@ void ProbeRunner::Running::on_message(const std::string& data, Nanos now) {
     result.time(Phase::echo) = now - established;
     return next_round(now);
   }
-  const engine::ConnectionInfo info = connection.info();
   const auto size = std::min<std::size_t>({probe.size - large_bytes, info.inline_send, info.inline_receive});
   large_bytes += size;
   send(noise(size, now), now);

@@ -115,7 +115,8 @@ def test_a_healthy_path_a_power_cut_the_return_and_an_mtu_black_hole(pair, direc
         assert pair.prober.verdict(B, module="connect") == "ok"
         # With more time than the transport's retries take, they end the wait instead.
         assert pair.prober.verdict(B, 20) == ("echo", *lost)
-        assert "1 replied, 0 failed" in pair.a.run(CMWATCH, "ping", B)
+        assert "1 replied, 0 failed" in pair.a.run(CMWATCH, "ping", B, "--size", 1)
+        assert "large ones are lost" in pair.a.run(CMWATCH, "ping", B, status=1)
         assert "large ones are lost" in pair.b.run(CMWATCH, "ping", A, "--size", 4096, status=1)
 
         pair.a.run("ip", "link", "set", "cable", "mtu", 1500)

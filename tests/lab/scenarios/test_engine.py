@@ -39,7 +39,8 @@ def test_each_outcome_counts_once(start_agent, flags, spawn, new_port):
     assert "no answer within the retry budget" in dead.output()
     assert float(re.search(r"1 failed, in (\S+) s", dead.output()).group(1)) < 10
     server.send_signal(signal.SIGTERM)
-    assert server.wait(30) == 0 and "accepted 6 connections, echoed 6 messages" in server.output()
+    # Each connection's greeting, and a full packet on the first connection of each of the two runs.
+    assert server.wait(30) == 0 and "accepted 6 connections, echoed 8 messages" in server.output()
 
     agent.expect(CONNECTS, "side outcome", {
         **established(7), ("active", "rejected"): 2, ("passive", "rejected"): 1, ("active", "addr_error"): 1,
