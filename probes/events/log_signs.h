@@ -5,6 +5,7 @@
 #include <string_view>
 
 #include "probes/events/names.h"
+#include "probes/events/text.h"
 
 // Values are stored in recordings: append only.
 // clang-format off
@@ -89,12 +90,7 @@ struct SignWords {
   std::string joined() const { return std::string(quote).append("\n").append(note).append("\n").append(advice); }
 
   static SignWords in(std::string_view text) {
-    const auto take = [&] {
-      const auto line = text.substr(0, text.find('\n'));
-      text.remove_prefix(line.size() < text.size() ? line.size() + 1 : line.size());
-      return line;
-    };
-    return {take(), take(), take()};
+    return {take_until(text, '\n'), take_until(text, '\n'), take_until(text, '\n')};
   }
 };
 

@@ -142,8 +142,7 @@ constexpr std::string_view name(std::optional<Enum> value) {
 
 template <typename Enum>
 constexpr std::string_view name_of(std::int64_t value) {
-  const auto known = to_enum<Enum>(value);
-  return known ? name(*known) : "unknown";
+  return name(to_enum<Enum>(value));
 }
 
 template <typename Enum>

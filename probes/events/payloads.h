@@ -90,7 +90,7 @@
 
 #define CMWATCH_STORED(Type, ...) \
   bool operator==(const Type&) const = default; \
-  static void each_field([[maybe_unused]] auto& self, [[maybe_unused]] auto&& visit) { __VA_ARGS__; }
+  static void each_field(auto& self, auto&& visit) { __VA_ARGS__; }
 #define CMWATCH_IN(slot, field) visit(In<Slot::slot>{}, #field, self.field)
 // clang-format on
 
@@ -103,6 +103,12 @@ using Nanos = std::int64_t;
 enum class Slot : std::uint8_t { id, code, detail, status, value, extra, text, workload, setup };
 template <Slot>
 struct In {};
+
+// Of an event whose kind and header say it all.
+struct NoFields {
+  bool operator==(const NoFields&) const = default;
+  static void each_field(auto& /*self*/, auto&& /*visit*/) {}
+};
 
 // Who takes an event from the analyzer. `ignored` events matter to the daemon alone, or only move time on.
 namespace topic {
@@ -150,9 +156,7 @@ struct ConnectionEnded {
   CMWATCH_STORED(ConnectionEnded, CMWATCH_IN(code, ending), CMWATCH_IN(status, status))
 };
 
-struct ToldOfRemoval {
-  CMWATCH_STORED(ToldOfRemoval)
-};
+struct ToldOfRemoval : NoFields {};
 
 // Also from the kernel.
 struct QpEvent {
@@ -214,9 +218,7 @@ struct Forked {
 // From the kernel's tracepoints and our kprobes, one for one. The header's id is the kernel's `cm.id`. An event that
 // names no id belongs to what its thread did just before.
 
-struct IdAttached {
-  CMWATCH_STORED(IdAttached)
-};
+struct IdAttached : NoFields {};
 
 struct CmEventRaised {
   CmEvent type = CmEvent::addr_resolved;
@@ -258,17 +260,11 @@ struct KernelQpOwner {
   CMWATCH_STORED(KernelQpOwner, CMWATCH_IN(text, module))
 };
 
-struct DisconnectCalled {
-  CMWATCH_STORED(DisconnectCalled)
-};
+struct DisconnectCalled : NoFields {};
 
-struct IdDestroyed {
-  CMWATCH_STORED(IdDestroyed)
-};
+struct IdDestroyed : NoFields {};
 
-struct CmDestroyEntered {
-  CMWATCH_STORED(CmDestroyEntered)
-};
+struct CmDestroyEntered : NoFields {};
 
 // The kernel called its own timeout function.
 struct CmDestroyTimedOut {
@@ -278,22 +274,14 @@ struct CmDestroyTimedOut {
   CMWATCH_STORED(CmDestroyTimedOut, CMWATCH_IN(id, object), CMWATCH_IN(code, prior_state), CMWATCH_IN(text, stack))
 };
 
-struct CmDestroyReturned {
-  CMWATCH_STORED(CmDestroyReturned)
-};
+struct CmDestroyReturned : NoFields {};
 
-struct DeviceAdded {
-  CMWATCH_STORED(DeviceAdded)
-};
+struct DeviceAdded : NoFields {};
 
-struct DeviceRemoved {
-  CMWATCH_STORED(DeviceRemoved)
-};
+struct DeviceRemoved : NoFields {};
 
 // The thread takes a device to another network namespace, which its clients see as a removal.
-struct DeviceMoving {
-  CMWATCH_STORED(DeviceMoving)
-};
+struct DeviceMoving : NoFields {};
 
 // A management datagram of the CM or for the subnet administrator went onto a port's send queue.
 struct MadPosted {
@@ -324,9 +312,7 @@ struct SendGivenUp {
 };
 
 // The source has its port, and perhaps not yet its address.
-struct ResolveBegan {
-  CMWATCH_STORED(ResolveBegan)
-};
+struct ResolveBegan : NoFields {};
 
 struct ResolveReturned {
   int error = 0;
@@ -335,18 +321,14 @@ struct ResolveReturned {
 };
 
 // These three have addresses and no number.
-struct IwarpConnectBegan {
-  CMWATCH_STORED(IwarpConnectBegan)
-};
+struct IwarpConnectBegan : NoFields {};
 
 struct IwarpConnectReturned {
   int error = 0;
   CMWATCH_STORED(IwarpConnectReturned, CMWATCH_IN(status, error))
 };
 
-struct IwarpRejected {
-  CMWATCH_STORED(IwarpRejected)
-};
+struct IwarpRejected : NoFields {};
 
 // The probe saw in /proc that the thread waits in cm_destroy_id.
 struct CmDestroyWaits {
@@ -355,9 +337,7 @@ struct CmDestroyWaits {
 };
 
 // After a gap: each thread that waits has just been named.
-struct CmDestroysListed {
-  CMWATCH_STORED(CmDestroysListed)
-};
+struct CmDestroysListed : NoFields {};
 
 // Only in recordings of release 0.1.0. The CM's own events say the same.
 struct RpcTransport {
@@ -393,9 +373,7 @@ struct LoggedHungTask {
 };
 
 // No release has stored its number.
-struct Unused {
-  CMWATCH_STORED(Unused)
-};
+struct Unused : NoFields {};
 
 struct LoggedRemoval {
   TextId module{};
@@ -424,9 +402,7 @@ struct LogTail {
 
 // From netlink and sysfs.
 
-struct InventoryBegan {
-  CMWATCH_STORED(InventoryBegan)
-};
+struct InventoryBegan : NoFields {};
 
 struct IdListed {
   IdState state = IdState::idle;
@@ -626,18 +602,12 @@ struct Booted {
   CMWATCH_STORED(Booted, CMWATCH_IN(text, boot_id), CMWATCH_IN(value, uptime))
 };
 
-struct ProcessExited {
-  CMWATCH_STORED(ProcessExited)
-};
+struct ProcessExited : NoFields {};
 
 // Nothing older will follow from this origin.
-struct Tick {
-  CMWATCH_STORED(Tick)
-};
+struct Tick : NoFields {};
 
 // Stands for a stored record that held a value out of range.
-struct Malformed {
-  CMWATCH_STORED(Malformed)
-};
+struct Malformed : NoFields {};
 
 }  // namespace cmwatch

@@ -131,24 +131,8 @@ RejectReason reject_reason(int status) {
   return to_enum<RejectReason>(status).value_or(RejectReason::unknown);
 }
 
-std::optional<Outcome> outcome_of(CmEvent event) {
-  switch (event) {
-    case CmEvent::established:
-      return Outcome::established;
-    case CmEvent::rejected:
-      return Outcome::rejected;
-    case CmEvent::unreachable:
-      return Outcome::unreachable;
-    case CmEvent::addr_error:
-      return Outcome::addr_error;
-    case CmEvent::route_error:
-      return Outcome::route_error;
-    case CmEvent::connect_error:
-      return Outcome::connect_error;
-    default:
-      return std::nullopt;
-  }
-}
+// Each outcome that the CM gives has the name of its event.
+std::optional<Outcome> outcome_of(CmEvent event) { return from_name<Outcome>(name(event)); }
 
 bool is_qp_event(AsyncEvent event) {
   return (event >= AsyncEvent::qp_fatal && event <= AsyncEvent::path_mig_err) ||
