@@ -26,7 +26,6 @@ std::span<const Signal> process_signals() {
        .read = exiting,
        .ability = ability::kProcessEnds,
        .filter = "status != 0",
-       .probe_type = "p",
        .function = "do_exit",
        .arguments = {"status=" + argument(1) + ":s32"}},
       {.system = "signal",

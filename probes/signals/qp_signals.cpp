@@ -220,7 +220,6 @@ Signal firmware_kprobe(const char* name, const char* function, const std::string
           .filter =
               "context != 0 && (opcode == 0x105 || opcode == 0x305 || opcode == 0x405 || opcode == 0x705 || "
               "opcode == 0xa05)",
-          .probe_type = "p",
           .function = function,
           .arguments = {"bus=" + at(0, at(0, at(0, device))) + ":string" + field("opcode", 0, "x16") +
                         field("context", 2, "x16") + field("qp", 8, "x32") + field("mtu", 32, "x32") +
@@ -238,7 +237,6 @@ std::span<const Signal> qp_kprobes() {
        .read = qp_destroyed,
        .ability = ability::kQpDestroys,
        .filter = "type == 2 || type == 3",
-       .probe_type = "p",
        .function = "ib_destroy_qp_user",
        .arguments = {which_by_btf(), fetch_qp_head(argument(1))}},
       // A move waits for a second if its peer does not resolve, and a job has a thread for each rank.
@@ -255,7 +253,6 @@ std::span<const Signal> qp_kprobes() {
        .read = qp_moved,
        .names_thread = true,
        .ability = ability::kQpMoves,
-       .probe_type = "p",
        .function = "_ib_modify_qp",
        .arguments = {move_by_btf(), move_without_btf()},
        .reads_null = true},

@@ -44,13 +44,13 @@ struct Signal {
   const char* unsafe_field = "";  // it is not armed where its records have this field
 
   // Kprobes only. Their names carry our prefix, because kprobe_profile lists them without their group.
-  const char* probe_type = "";
+  const char* probe_type = "p";
   const char* function = "";
-  std::vector<std::string> arguments{};  // alternatives, best first; "{STRUCT.MEMBER}" is an offset from BTF
+  std::vector<std::string> arguments{""};  // alternatives, best first; "{STRUCT.MEMBER}" is an offset from BTF
   // An argument is read through a pointer that may be null. Only for a function that no interrupt calls.
   bool reads_null = false;
 
-  bool is_kprobe() const { return *probe_type != '\0'; }
+  bool is_kprobe() const { return *function != '\0'; }
   bool is_return_probe() const { return *probe_type == 'r'; }
 };
 

@@ -39,7 +39,6 @@ Signal pin(const char* name, const char* function, const char* module = "ib_uver
           .read = pinning,
           .optional = true,
           .names_thread = true,
-          .probe_type = "p",
           .function = function,
           .arguments = {"size=" + argument(3) + ":u64"}};
 }
@@ -65,9 +64,7 @@ std::span<const Signal> verbs_signals() {
        .read = opened,
        .optional = true,
        .names_thread = true,
-       .probe_type = "p",
-       .function = "ib_uverbs_open",
-       .arguments = {""}},
+       .function = "ib_uverbs_open"},
   };
   return signals;
 }
