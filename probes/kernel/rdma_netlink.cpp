@@ -25,22 +25,11 @@ class Attributes {
  public:
   explicit Attributes(std::string_view bytes) : bytes_(bytes) {}
 
-  std::vector<std::string_view> every(int type) const {
-    std::vector<std::string_view> payloads;
-    const char* const end = bytes_.data() + bytes_.size();
-    for (const auto* attribute = reinterpret_cast<const nlattr*>(bytes_.data());
-         mnl_attr_ok(attribute, static_cast<int>(end - reinterpret_cast<const char*>(attribute)));
-         attribute = mnl_attr_next(attribute)) {
-      if (mnl_attr_get_type(attribute) != type) continue;
-      payloads.emplace_back(static_cast<const char*>(mnl_attr_get_payload(attribute)),
-                            mnl_attr_get_payload_len(attribute));
-    }
-    return payloads;
-  }
   std::string_view bytes(int type) const {
     const auto payloads = every(type);
-    return payloads.empty() ? std::string_view{} : payloads.front();
+    return payloads.empty() ? std::string_view{} : payloads.front().bytes_;
   }
+  std::vector<Attributes> rows(int table, int entry) const { return Attributes(bytes(table)).every(entry); }
   std::string text(int type) const {
     auto payload = bytes(type);
     return std::string(take_until(payload, '\0'));
@@ -55,6 +44,19 @@ class Attributes {
   }
 
  private:
+  std::vector<Attributes> every(int type) const {
+    std::vector<Attributes> payloads;
+    const char* const end = bytes_.data() + bytes_.size();
+    for (const auto* attribute = reinterpret_cast<const nlattr*>(bytes_.data());
+         mnl_attr_ok(attribute, static_cast<int>(end - reinterpret_cast<const char*>(attribute)));
+         attribute = mnl_attr_next(attribute)) {
+      if (mnl_attr_get_type(attribute) != type) continue;
+      payloads.emplace_back(std::string_view(static_cast<const char*>(mnl_attr_get_payload(attribute)),
+                                             mnl_attr_get_payload_len(attribute)));
+    }
+    return payloads;
+  }
+
   std::string_view bytes_;
 };
 
@@ -101,14 +103,14 @@ Result<> ask(int command, std::uint16_t flags, std::optional<std::uint32_t> devi
   }
 }
 
-Result<> dump(int command, std::optional<std::uint32_t> device, const Visitor& visit) {
-  return ask(command, NLM_F_DUMP, device, std::nullopt, visit);
-}
-
-Result<> dump_table(int command, std::uint32_t device, int table, int entry, const Visitor& visit) {
-  return dump(command, device, [&](const Attributes& message) {
-    for (const auto row : Attributes(message.bytes(table)).every(entry)) visit(Attributes(row));
-  });
+// What `add` makes of the answer's messages, starting from an empty value.
+template <typename Value, typename Add>
+Result<Value> gather(int command, std::uint16_t flags, std::optional<std::uint32_t> device, Add add,
+                     std::optional<std::uint32_t> port = {}) {
+  Value value{};
+  const auto done = ask(command, flags, device, port, [&](const Attributes& message) { add(value, message); });
+  if (!done) return done.error();
+  return value;
 }
 
 Qp qp_in(const Attributes& qp) {
@@ -125,71 +127,56 @@ Qp qp_in(const Attributes& qp) {
 }  // namespace
 
 Result<bool> devices_are_exclusive() {
-  bool exclusive = false;
-  const auto done = ask(RDMA_NLDEV_CMD_SYS_GET, NLM_F_ACK, std::nullopt, std::nullopt, [&](const Attributes& answer) {
+  return gather<bool>(RDMA_NLDEV_CMD_SYS_GET, NLM_F_ACK, std::nullopt, [](bool& exclusive, const Attributes& answer) {
     exclusive = answer.number<std::uint8_t>(RDMA_NLDEV_SYS_ATTR_NETNS_MODE) == 0;
   });
-  if (!done) return done.error();
-  return exclusive;
 }
 
 Result<std::vector<Port>> ports(std::uint32_t device) {
-  std::vector<Port> listed;
-  const auto done = dump(RDMA_NLDEV_CMD_PORT_GET, device, [&](const Attributes& port) {
+  const auto add = [](std::vector<Port>& listed, const Attributes& port) {
     const std::uint32_t lid = port.number(RDMA_NLDEV_ATTR_LID).value_or(0);
     if (const auto state = port.number<std::uint8_t>(RDMA_NLDEV_ATTR_PORT_STATE))
       listed.push_back({port.number(RDMA_NLDEV_ATTR_PORT_INDEX).value_or(0), *state,
                         port.text(RDMA_NLDEV_ATTR_NDEV_NAME),
                         static_cast<std::uint16_t>(lid < kFirstMulticastLid ? lid : 0)});
-  });
-  if (!done) return done.error();
-  return listed;
+  };
+  return gather<std::vector<Port>>(RDMA_NLDEV_CMD_PORT_GET, NLM_F_DUMP, device, add);
 }
 
 Result<std::map<std::uint32_t, std::string>> devices() {
-  std::map<std::uint32_t, std::string> names;
-  const auto done = dump(RDMA_NLDEV_CMD_GET, std::nullopt, [&](const Attributes& device) {
+  const auto add = [](auto& names, const Attributes& device) {
     if (const auto index = device.number(RDMA_NLDEV_ATTR_DEV_INDEX)) {
       names[*index] = device.text(RDMA_NLDEV_ATTR_DEV_NAME);
     }
-  });
-  if (!done) return done.error();
-  return names;
+  };
+  return gather<std::map<std::uint32_t, std::string>>(RDMA_NLDEV_CMD_GET, NLM_F_DUMP, std::nullopt, add);
 }
 
 Result<std::vector<CmId>> cm_ids(std::uint32_t device) {
-  std::vector<CmId> ids;
-  const auto add = [&](const Attributes& id) {
-    ids.push_back({.number = id.number(RDMA_NLDEV_ATTR_RES_CM_IDN).value_or(0),
-                   .port_space = id.number(RDMA_NLDEV_ATTR_RES_PS).value_or(0),
-                   .state = id.number<std::uint8_t>(RDMA_NLDEV_ATTR_RES_STATE).value_or(0),
-                   .qp = id.number(RDMA_NLDEV_ATTR_RES_LQPN),
-                   .thread = id.number(RDMA_NLDEV_ATTR_RES_PID).value_or(0),
-                   .module = id.text(RDMA_NLDEV_ATTR_RES_KERN_NAME),
-                   .source = SocketAddress::of_sockaddr(id.bytes(RDMA_NLDEV_ATTR_RES_SRC_ADDR)),
-                   .destination = SocketAddress::of_sockaddr(id.bytes(RDMA_NLDEV_ATTR_RES_DST_ADDR))});
+  const auto add = [](std::vector<CmId>& ids, const Attributes& message) {
+    for (const Attributes& id : message.rows(RDMA_NLDEV_ATTR_RES_CM_ID, RDMA_NLDEV_ATTR_RES_CM_ID_ENTRY)) {
+      ids.push_back({.number = id.number(RDMA_NLDEV_ATTR_RES_CM_IDN).value_or(0),
+                     .port_space = id.number(RDMA_NLDEV_ATTR_RES_PS).value_or(0),
+                     .state = id.number<std::uint8_t>(RDMA_NLDEV_ATTR_RES_STATE).value_or(0),
+                     .qp = id.number(RDMA_NLDEV_ATTR_RES_LQPN),
+                     .thread = id.number(RDMA_NLDEV_ATTR_RES_PID).value_or(0),
+                     .module = id.text(RDMA_NLDEV_ATTR_RES_KERN_NAME),
+                     .source = SocketAddress::of_sockaddr(id.bytes(RDMA_NLDEV_ATTR_RES_SRC_ADDR)),
+                     .destination = SocketAddress::of_sockaddr(id.bytes(RDMA_NLDEV_ATTR_RES_DST_ADDR))});
+    }
   };
-  const auto done =
-      dump_table(RDMA_NLDEV_CMD_RES_CM_ID_GET, device, RDMA_NLDEV_ATTR_RES_CM_ID, RDMA_NLDEV_ATTR_RES_CM_ID_ENTRY, add);
-  if (!done) return done.error();
-  return ids;
+  return gather<std::vector<CmId>>(RDMA_NLDEV_CMD_RES_CM_ID_GET, NLM_F_DUMP, device, add);
 }
 
 Result<DeviceInfo> device_info(std::uint32_t device) {
-  DeviceInfo info;
-  const auto done = ask(RDMA_NLDEV_CMD_GET, NLM_F_ACK, device, std::nullopt, [&](const Attributes& answer) {
+  return gather<DeviceInfo>(RDMA_NLDEV_CMD_GET, NLM_F_ACK, device, [](DeviceInfo& info, const Attributes& answer) {
     info = {answer.number(RDMA_NLDEV_ATTR_PORT_INDEX).value_or(0), answer.text(RDMA_NLDEV_ATTR_DEV_PROTOCOL) == "iw"};
   });
-  if (!done) return done.error();
-  return info;
 }
 
 Result<Usage> usage(std::uint32_t device) {
-  Usage used;
-  const auto done = ask(RDMA_NLDEV_CMD_RES_GET, NLM_F_ACK, device, std::nullopt, [&](const Attributes& answer) {
-    for (const auto row :
-         Attributes(answer.bytes(RDMA_NLDEV_ATTR_RES_SUMMARY)).every(RDMA_NLDEV_ATTR_RES_SUMMARY_ENTRY)) {
-      const Attributes kind(row);
+  return gather<Usage>(RDMA_NLDEV_CMD_RES_GET, NLM_F_ACK, device, [](Usage& used, const Attributes& answer) {
+    for (const Attributes& kind : answer.rows(RDMA_NLDEV_ATTR_RES_SUMMARY, RDMA_NLDEV_ATTR_RES_SUMMARY_ENTRY)) {
       const std::string name = kind.text(RDMA_NLDEV_ATTR_RES_SUMMARY_ENTRY_NAME);
       const auto count = kind.number<std::uint64_t>(RDMA_NLDEV_ATTR_RES_SUMMARY_ENTRY_CURR).value_or(0);
       if (name == "qp") used.qps = count;
@@ -197,30 +184,25 @@ Result<Usage> usage(std::uint32_t device) {
       if (name == "mr") used.memory_regions = count;
     }
   });
-  if (!done) return done.error();
-  return used;
 }
 
 Result<std::map<std::string, std::uint64_t, std::less<>>> port_counters(std::uint32_t device, std::uint32_t port) {
-  std::map<std::string, std::uint64_t, std::less<>> counters;
-  const auto done = ask(RDMA_NLDEV_CMD_STAT_GET, NLM_F_ACK, device, port, [&](const Attributes& answer) {
-    for (const auto row :
-         Attributes(answer.bytes(RDMA_NLDEV_ATTR_STAT_HWCOUNTERS)).every(RDMA_NLDEV_ATTR_STAT_HWCOUNTER_ENTRY)) {
-      const Attributes counter(row);
+  using Counters = std::map<std::string, std::uint64_t, std::less<>>;
+  const auto add = [](Counters& counters, const Attributes& answer) {
+    for (const auto& counter : answer.rows(RDMA_NLDEV_ATTR_STAT_HWCOUNTERS, RDMA_NLDEV_ATTR_STAT_HWCOUNTER_ENTRY)) {
       counters[counter.text(RDMA_NLDEV_ATTR_STAT_HWCOUNTER_ENTRY_NAME)] =
           counter.number<std::uint64_t>(RDMA_NLDEV_ATTR_STAT_HWCOUNTER_ENTRY_VALUE).value_or(0);
     }
-  });
-  if (!done) return done.error();
-  return counters;
+  };
+  return gather<Counters>(RDMA_NLDEV_CMD_STAT_GET, NLM_F_ACK, device, add, port);
 }
 
 Result<> qps(std::uint32_t device, const std::function<void(std::span<const Qp>)>& batch) {
   std::vector<Qp> listed;
-  return dump(RDMA_NLDEV_CMD_RES_QP_GET, device, [&](const Attributes& message) {
+  return ask(RDMA_NLDEV_CMD_RES_QP_GET, NLM_F_DUMP, device, std::nullopt, [&](const Attributes& message) {
     listed.clear();
-    for (const auto row : Attributes(message.bytes(RDMA_NLDEV_ATTR_RES_QP)).every(RDMA_NLDEV_ATTR_RES_QP_ENTRY))
-      listed.push_back(qp_in(Attributes(row)));
+    for (const Attributes& qp : message.rows(RDMA_NLDEV_ATTR_RES_QP, RDMA_NLDEV_ATTR_RES_QP_ENTRY))
+      listed.push_back(qp_in(qp));
     batch(listed);
   });
 }
