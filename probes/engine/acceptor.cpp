@@ -5,14 +5,10 @@
 #include "probes/engine/system.h"
 
 namespace cmwatch::engine {
-namespace {
-
-bool host_has_ipv6() { return static_cast<bool>(UniqueFd(socket(AF_INET6, SOCK_DGRAM | SOCK_CLOEXEC, 0))); }
-
-}  // namespace
 
 void Acceptor::listen(const std::string& host, std::uint16_t port, int backlog) {
-  const char* const everywhere = host_has_ipv6() ? "::" : "0.0.0.0";
+  const bool has_ipv6 = static_cast<bool>(UniqueFd(socket(AF_INET6, SOCK_DGRAM | SOCK_CLOEXEC, 0)));
+  const char* const everywhere = has_ipv6 ? "::" : "0.0.0.0";
   const sockaddr_storage address = look_up(host.empty() ? everywhere : host, port).front();
   const std::lock_guard lock(mutex_);
   create_id();

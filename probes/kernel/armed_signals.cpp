@@ -2,8 +2,6 @@
 
 #include <fmt/format.h>
 
-#include <algorithm>
-
 #include "probes/common/clock.h"
 #include "probes/common/files.h"
 #include "probes/kernel/kernel_symbols.h"

@@ -119,10 +119,6 @@ void KernelLog::learn_devices() {
   }
 }
 
-std::string KernelLog::tail() const {
-  std::string lines;
-  for (const std::string& line : tail_) lines += line;
-  return lines;
-}
+std::string KernelLog::tail() const { return fmt::format("{}", fmt::join(tail_, "")); }
 
 }  // namespace cmwatch::kernel

@@ -18,7 +18,6 @@ inline constexpr const char* kLockedDown = "lockdown=confidentiality forbids tra
 
 class ModuleMap {
  public:
-  ModuleMap() = default;
   // From the text of /proc/modules.
   explicit ModuleMap(std::string_view modules);
   // Empty if the address is in no module, or if the kernel hides addresses from us.

@@ -22,7 +22,10 @@ bool QpMoveFilter::admit(Event& event) {
     }
     held_.erase(key_of(*destroyed));
   } else if (const auto* loss = event.as<Loss>(); loss != nullptr && loss->source != Source::kmsg) {
-    forget();
+    // What was lost may have been a later call of any thread, or the end of any QP.
+    last_of_thread_ = {};
+    states_ = {};
+    held_.clear();
   }
   return true;
 }
@@ -101,13 +104,6 @@ void QpMoveFilter::release(Nanos now, const EventSink& sink) {
     sink(held->second);
     held = held_.erase(held);
   }
-}
-
-// What was lost may have been a later call of any thread, or the end of any QP.
-void QpMoveFilter::forget() {
-  last_of_thread_ = {};
-  states_ = {};
-  held_.clear();
 }
 
 }  // namespace cmwatch::kernel

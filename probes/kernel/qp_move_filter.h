@@ -26,7 +26,6 @@ class QpMoveFilter {
   bool is_devx_move(const Event& event, const QpMoved& move);
   bool moved(Event& event, QpMoved& move);
   bool failed(Event& event, int error);
-  void forget();
 
   RecentMap<std::uint32_t, Event, 4096> last_of_thread_;  // a return says only which thread it is in
   RecentMap<std::uint64_t, QpState, 32'768> states_;

@@ -5,7 +5,6 @@
 #include <algorithm>
 
 #include "probes/common/files.h"
-#include "probes/events/text.h"
 #include "probes/kernel/device_holders.h"
 #include "probes/kernel/kernel_symbols.h"
 

@@ -3,9 +3,7 @@
 
 #include <map>
 #include <string>
-#include <vector>
 
-#include "probes/common/procfs.h"
 #include "probes/events/event.h"
 
 namespace cmwatch::kernel {
