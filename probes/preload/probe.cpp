@@ -92,15 +92,17 @@ int rdma_resolve_route(decltype(&::rdma_resolve_route) real, rdma_cm_id* id, int
       failure_is(Outcome::route_error));
 }
 
-int rdma_create_qp(decltype(&::rdma_create_qp) real, rdma_cm_id* id, ibv_pd* domain, ibv_qp_init_attr* attributes) {
+// For the calls that change nothing in an id's life.
+template <Call kCall, typename... Arguments>
+int only_timed(int (*real)(rdma_cm_id*, Arguments...), rdma_cm_id* id, Arguments... arguments) {
   return observe(
-      Call::create_qp, id, [&] { return real(id, domain, attributes); }, kNothing, kNothing);
+      kCall, id, [&] { return real(id, arguments...); }, kNothing, kNothing);
 }
 
-int rdma_create_qp_ex(decltype(&::rdma_create_qp_ex) real, rdma_cm_id* id, ibv_qp_init_attr_ex* attributes) {
-  return observe(
-      Call::create_qp, id, [&] { return real(id, attributes); }, kNothing, kNothing);
-}
+constexpr decltype(Hooks::rdma_create_qp) rdma_create_qp = only_timed<Call::create_qp>;
+constexpr decltype(Hooks::rdma_create_qp_ex) rdma_create_qp_ex = only_timed<Call::create_qp>;
+constexpr decltype(Hooks::rdma_join_multicast) rdma_join_multicast = only_timed<Call::join_multicast>;
+constexpr decltype(Hooks::rdma_join_multicast_ex) rdma_join_multicast_ex = only_timed<Call::join_multicast>;
 
 int rdma_connect(decltype(&::rdma_connect) real, rdma_cm_id* id, rdma_conn_param* parameters) {
   remember_qp(id, parameters);
@@ -131,33 +133,24 @@ int rdma_accept(decltype(&::rdma_accept) real, rdma_cm_id* id, rdma_conn_param* 
       });
 }
 
-// These two end the attempt ahead of the call, since the peer's next event can overtake its return.
-template <typename Real>
-int conclude(Call function, rdma_cm_id* id, Real real, Outcome outcome, RejectReason reason) {
+// These end the attempt ahead of the call, since the peer's next event can overtake its return.
+template <Call kCall, Outcome kOutcome, RejectReason kReason, typename... Arguments>
+int conclude(int (*real)(rdma_cm_id*, Arguments...), rdma_cm_id* id, Arguments... arguments) {
   return observe(
-      function, id, real,
-      [&](IdTrace& trace) {
-        const bool due = outcome == Outcome::rejected ? trace.pending() : trace.state() == CmState::rep_rcvd;
-        if (due) trace.end_attempt(outcome, number(reason));
+      kCall, id, [&] { return real(id, arguments...); },
+      [](IdTrace& trace) {
+        const bool due = kOutcome == Outcome::rejected ? trace.pending() : trace.state() == CmState::rep_rcvd;
+        if (due) trace.end_attempt(kOutcome, number(kReason));
       },
       kNothing);
 }
 
-int rdma_establish(decltype(&::rdma_establish) real, rdma_cm_id* id) {
-  return conclude(
-      Call::establish, id, [&] { return real(id); }, Outcome::established, RejectReason::unknown);
-}
-
-int rdma_reject(decltype(&::rdma_reject) real, rdma_cm_id* id, const void* data, std::uint8_t size) {
-  return conclude(
-      Call::reject, id, [&] { return real(id, data, size); }, Outcome::rejected, RejectReason::consumer_defined);
-}
-
-int rdma_reject_ece(decltype(&::rdma_reject_ece) real, rdma_cm_id* id, const void* data, std::uint8_t size) {
-  return conclude(
-      Call::reject, id, [&] { return real(id, data, size); }, Outcome::rejected,
-      RejectReason::vendor_option_not_supported);
-}
+constexpr decltype(Hooks::rdma_establish) rdma_establish =
+    conclude<Call::establish, Outcome::established, RejectReason::unknown>;
+constexpr decltype(Hooks::rdma_reject) rdma_reject =
+    conclude<Call::reject, Outcome::rejected, RejectReason::consumer_defined>;
+constexpr decltype(Hooks::rdma_reject_ece) rdma_reject_ece =
+    conclude<Call::reject, Outcome::rejected, RejectReason::vendor_option_not_supported>;
 
 int rdma_disconnect(decltype(&::rdma_disconnect) real, rdma_cm_id* id) {
   if (const Tracked tracked = track(id)) update(tracked, settle_unread_established);
@@ -165,23 +158,11 @@ int rdma_disconnect(decltype(&::rdma_disconnect) real, rdma_cm_id* id) {
       Call::disconnect, id, [&] { return real(id); }, [](IdTrace& trace) { trace.disconnecting(); }, kNothing);
 }
 
-int rdma_join_multicast(decltype(&::rdma_join_multicast) real, rdma_cm_id* id, sockaddr* group, void* context) {
-  return observe(
-      Call::join_multicast, id, [&] { return real(id, group, context); }, kNothing, kNothing);
-}
-
-int rdma_join_multicast_ex(decltype(&::rdma_join_multicast_ex) real, rdma_cm_id* id, rdma_cm_join_mc_attr_ex* group,
-                           void* context) {
-  return observe(
-      Call::join_multicast, id, [&] { return real(id, group, context); }, kNothing, kNothing);
-}
-
 // Inside rdma_get_cm_event this moves a child that has not been returned yet. Its request then replaces the entry.
 int rdma_migrate_id(decltype(&::rdma_migrate_id) real, rdma_cm_id* id, rdma_event_channel* channel) {
   if (OuterCall::current() != nullptr) return real(id, channel);
   const Tracked tracked = track(id);
-  const int result = observe(
-      Call::migrate_id, id, [&] { return real(id, channel); }, kNothing, kNothing);
+  const int result = only_timed<Call::migrate_id>(real, id, channel);
   if (tracked && result == 0) update(tracked, [&](TrackedId& known) { known.synchronous = channel == nullptr; });
   return result;
 }
@@ -233,8 +214,8 @@ void async_event_read(ibv_context* context, const ibv_async_event* event) {
 }  // namespace
 
 constexpr Hooks kAll = {
-#define CMWATCH_HOOK(name, version, parameters, arguments) &hook::name,
-    CMWATCH_CM_FUNCTIONS(CMWATCH_HOOK) & hook::rdma_destroy_ep, async_event_read, runtime::guards_descriptor};
+#define CMWATCH_HOOK(name, version, parameters, arguments) hook::name,
+    CMWATCH_CM_FUNCTIONS(CMWATCH_HOOK) hook::rdma_destroy_ep, async_event_read, runtime::guards_descriptor};
 
 }  // namespace cmwatch::preload::hook
 
