@@ -1,18 +1,53 @@
 #include "probes/preload/id_table.h"
 
+#include <dlfcn.h>
 #include <pthread.h>
 #include <unistd.h>
 
+#include <array>
 #include <atomic>
-
-#include "probes/preload/forks.h"
+#include <cerrno>
 
 namespace cmwatch::preload {
+namespace {
+
+// The processes whose ids this one holds, the latest first. Zeros fill it up.
+using Owners = std::array<std::uint32_t, 4>;
+
+Owners inherited{};
+thread_local Owners passed_on{};
+
+// A forked child keeps its parent's ids open, so the parent's exit, as in daemon(), does not end them. Both sides of a
+// fork therefore say whose ids they hold.
+void announce(const Owners& owners) {
+  const int saved_errno = errno;
+  for (const std::uint32_t owner : owners) {
+    if (owner != 0) runtime::emit({.origin = Origin::preload}, runtime::record_of(Forked{owner}));
+  }
+  errno = saved_errno;
+}
+
+void before_fork() {
+  passed_on = inherited;
+  if (IdTable::instance().may_have_ids())
+    passed_on = {static_cast<std::uint32_t>(getpid()), inherited[0], inherited[1], inherited[2]};
+  announce(passed_on);
+}
+
+void in_child() {
+  inherited = passed_on;
+  announce(inherited);
+}
+
+}  // namespace
 
 IdTable& IdTable::instance() {
   static std::atomic<IdTable*> current{[] {
     pthread_atfork(nullptr, nullptr, [] { current = new IdTable; });  // a lock may belong to a thread that is gone
-    announce_forks([] { return instance().may_have_ids(); });
+    // LTTng is loaded by now. Its own fork wrapper holds its locks around these handlers, where a tracepoint could wait
+    // for them.
+    if (dlopen("liblttng-ust-fork.so.1", RTLD_NOW | RTLD_NOLOAD) == nullptr)
+      pthread_atfork(before_fork, nullptr, in_child);
     return new IdTable;
   }()};
   return *current;

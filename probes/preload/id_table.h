@@ -43,6 +43,7 @@ class IdTable {
   void clear();
   // None if the table is busy: exit() may come from a signal handler that interrupted us.
   std::vector<Tracked> all_if_idle();
+  bool may_have_ids();
 
   void event_fetched(const rdma_cm_event* event, const Tracked& owner);
   // Does not look into the event, whose id may be gone.
@@ -52,7 +53,6 @@ class IdTable {
   Tracked find_by_qp(QpKey qp);
 
  private:
-  bool may_have_ids();
   void forget_qp(const Tracked& tracked);
 
   std::mutex mutex_;

@@ -15,7 +15,6 @@ preload_shim = shared_module('cmwatch-preload',
   install_dir: module_dir)
 
 preload_probe = shared_module('cmwatch-probe',
-  'forks.cpp',
   'id_table.cpp',
   'observe.cpp',
   'probe.cpp',
