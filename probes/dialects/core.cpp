@@ -6,9 +6,9 @@ namespace cmwatch::dialect {
 namespace {
 
 // Spaces are ignored, so that a line reads the same wherever a terminal or a mail program broke it.
-Parsed parse_timeout(std::string_view text) {
+Parsed parse(std::string_view message) {
   std::array<char, 128> buffer;
-  text = text.substr(0, buffer.size());
+  auto text = after(message, "cm_destroy_id_wait_timeout:").substr(0, buffer.size());
   std::size_t size = 0;
   for (const char c : text) {
     buffer[size] = c;
@@ -29,8 +29,6 @@ Parsed parse_timeout(std::string_view text) {
   if (lines <= 0 || !contains(text, "callbackssuppressed")) return std::nullopt;
   return Statement{.role = Role::destroy_timeouts_suppressed, .count = lines};
 }
-
-Parsed parse(std::string_view text) { return parse_timeout(after(text, "cm_destroy_id_wait_timeout:")); }
 
 }  // namespace
 

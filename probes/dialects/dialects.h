@@ -10,6 +10,9 @@ namespace cmwatch::dialect {
 
 // Those that rows cannot express.
 extern const Dialect kAgent, kCore, kNccl, kUcx, kMooncake, kNvshmem, kLibmlx5, kVerbs;
+// The general reader, which the other dialects also ask. `speaker` has what the program's dialect knows of the line.
+// Nothing if the line names no failure in rdma-core's words.
+Parsed read_verbs(Statement speaker, std::string_view message);
 
 // A bit for each list of keywords.
 using Keywords = __uint128_t;

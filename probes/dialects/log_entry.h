@@ -3,6 +3,7 @@
 
 #include <string_view>
 
+#include "probes/dialects/statement.h"
 #include "probes/events/event.h"
 
 namespace cmwatch::dialect {
@@ -23,13 +24,25 @@ struct LogEntry {
   std::uint64_t tag = 0;  // the caller's own; it comes back with each event
 };
 
-// Of one host.
-class Output {
+class LogListener {
  public:
-  virtual ~Output() = default;
-  virtual void event(const Event& event, std::uint64_t tag) = 0;
+  virtual ~LogListener() = default;
+  // `host` lasts as long as the reader; it is empty where the log names none.
+  virtual void on_event(const std::string& host, const Event& event, std::uint64_t tag) = 0;
   // It looks like an RDMA error, and was not understood.
-  virtual void unread(std::string_view line) = 0;
+  virtual void on_unread(std::string_view /*line*/) {}
+  // Each statement of a job, before it takes effect. It may be changed.
+  virtual void on_job_line(Statement& /*statement*/, const LogEntry& /*entry*/) {}
+  // It is worth showing only if nothing else was found.
+  virtual void on_hint(std::string_view /*line*/) {}
+};
+
+// Of one host.
+struct Output {
+  LogListener& listener;
+  const std::string& host;
+
+  void event(const Event& event, std::uint64_t tag) const { listener.on_event(host, event, tag); }
 };
 
 }  // namespace cmwatch::dialect

@@ -5,21 +5,9 @@
 #include <utility>
 
 #include "probes/dialects/provenance.h"
-#include "probes/dialects/verbs.h"
 #include "probes/events/text.h"
 
 namespace cmwatch::dialect {
-
-class LogReader::HostOutput final : public Output {
- public:
-  HostOutput(Listener& listener, const std::string& host) : listener_(listener), host_(host) {}
-  void event(const Event& event, std::uint64_t tag) override { listener_.on_event(host_, event, tag); }
-  void unread(std::string_view line) override { listener_.on_unread(line); }
-
- private:
-  Listener& listener_;
-  const std::string& host_;
-};
 
 void LogReader::read(const LogEntry& entry) {
   const Keywords keywords = dialects_.keywords_in(entry.message) & wanted_;
@@ -85,7 +73,7 @@ bool LogReader::read_stack(const LogEntry& entry, Keywords keywords) {
   Host& host = named->second;
   host.time = entry.time;
   if (!host.stack.is_open() && (keywords & kOfStack) == 0) return false;
-  HostOutput out(listener_, named->first);
+  Output out{listener_, named->first};
   if (!host.stack.is_open()) host.failures.flush(out);  // they came first
   open_stacks_ -= host.stack.is_open() ? 1 : 0;
   const bool taken = host.stack.read(entry, out);
@@ -134,7 +122,8 @@ bool LogReader::follow_torchrun(Statement& statement) {
 bool LogReader::read_statement(Statement statement, const Entry& dialect, const LogEntry& entry) {
   if (statement.role == Role::unclear) return false;
   if (statement.role == Role::harmless && dialect.code == &kVerbs) return true;
-  if (dialect.speaker == Speaker::job) {
+  const bool of_job = dialect.speaker == Speaker::job;
+  if (of_job) {
     if (!follow_torchrun(statement)) return true;
     listener_.on_job_line(statement, entry);
   }
@@ -142,8 +131,6 @@ bool LogReader::read_statement(Statement statement, const Entry& dialect, const 
   if (Host* const* host = lacking_.find(statement.caller);
       host != nullptr && (*host)->failures.reached_device_limit(statement.caller, entry.message))
     return true;
-  const Speaker speaker = dialect.speaker;
-  const bool of_job = speaker == Speaker::job;
   (of_job && !(statement.is_guess && entry.from_kernel && entry.timed) ? tally_.of_jobs : tally_.of_kernel) = true;
   if (of_job && is_quotation(statement)) return true;
   std::string_view name = statement.host.empty() ? entry.host : statement.host;
@@ -153,7 +140,7 @@ bool LogReader::read_statement(Statement statement, const Entry& dialect, const 
   Host& host = named->second;
   host.time = entry.time;
   if (statement.pid != 0 && statement.status == -ENOMEM) lacking_.put(statement.pid, &host);
-  HostOutput out(listener_, named->first);
+  Output out{listener_, named->first};
 
   if (statement.role == Role::destroy_timeout || statement.role == Role::destroy_timeouts_suppressed) {
     host.failures.flush(out);
@@ -166,7 +153,7 @@ bool LogReader::read_statement(Statement statement, const Entry& dialect, const 
     out.event(event, entry.tag);
     return true;
   }
-  const auto taken = host.failures.add(statement, speaker, entry, out);
+  const auto taken = host.failures.add(statement, dialect.speaker, entry, out);
   if (host.failures.holds_any()) {
     holding_.insert(named->first);
     wanted_ |= dialect.later_keywords();
@@ -191,7 +178,7 @@ void LogReader::release(Nanos now) {
   release_dumps(now);
   std::erase_if(holding_, [&](std::string_view name) {
     auto& [host_name, host] = *hosts_.find(name);
-    HostOutput out(listener_, host_name);
+    Output out{listener_, host_name};
     host.failures.release(now, out);
     return !host.failures.holds_any();
   });
@@ -200,7 +187,7 @@ void LogReader::release(Nanos now) {
 void LogReader::flush() {
   release_dumps(std::nullopt);
   for (auto& [name, host] : hosts_) {
-    HostOutput out(listener_, name);
+    Output out{listener_, name};
     host.stack.flush(out);
     host.failures.flush(out);
   }

@@ -15,18 +15,7 @@ class LogReader {
  public:
   static constexpr std::size_t kMaxHosts = 65'536;
 
-  class Listener {
-   public:
-    virtual ~Listener() = default;
-    // `host` lasts as long as the reader; it is empty where the log names none.
-    virtual void on_event(const std::string& host, const Event& event, std::uint64_t tag) = 0;
-    // It looks like an RDMA error, and was not understood.
-    virtual void on_unread(std::string_view /*line*/) {}
-    // Each statement of a job, before it takes effect. It may be changed.
-    virtual void on_job_line(Statement& /*statement*/, const LogEntry& /*entry*/) {}
-    // It is worth showing only if nothing else was found.
-    virtual void on_hint(std::string_view /*line*/) {}
-  };
+  using Listener = LogListener;
 
   struct Tally {
     bool of_kernel = false;
@@ -63,7 +52,6 @@ class LogReader {
   };
   using Hosts = std::map<std::string, Host, std::less<>>;
   using Entry = Dialects::Entry;
-  class HostOutput;
 
   Parsed parse(std::string_view message, Keywords keywords, bool from_kernel, const Entry*& dialect) const;
   Hosts::value_type* host_named(std::string_view name, bool create);

@@ -1,6 +1,5 @@
 // Mooncake's transfer engine: rdma_transport/worker_pool.cpp and rdma_endpoint.cpp.
 #include "probes/dialects/dialects.h"
-#include "probes/dialects/verbs.h"
 #include "probes/dialects/words.h"
 
 namespace cmwatch::dialect {

@@ -2,7 +2,6 @@
 #include <cerrno>
 
 #include "probes/dialects/dialects.h"
-#include "probes/dialects/verbs.h"
 #include "probes/dialects/words.h"
 
 namespace cmwatch::dialect {

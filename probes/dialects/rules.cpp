@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <nlohmann/json.hpp>
 
+#include "probes/dialects/dialects.h"
 #include "probes/dialects/provenance.h"
-#include "probes/dialects/verbs.h"
-#include "probes/events/text.h"
+#include "probes/dialects/words.h"
 
 namespace cmwatch::dialect {
 namespace {
@@ -82,13 +82,6 @@ std::string joined_keywords(const std::vector<std::string>& words) {
     joined.append(word).append("|");
   }
   return joined;
-}
-
-bool has_any_keyword(std::string_view line, std::string_view keywords) {
-  while (!keywords.empty()) {
-    if (contains(line, take_until(keywords, '|'))) return true;
-  }
-  return false;
 }
 
 // Empty if a "{name}" in it was not found in the line.
@@ -214,22 +207,16 @@ void Rules::check() const {
   if (header_ && !header_->problem().empty()) throw RuleError(name_ + ": bad header: " + printable(header_->problem()));
   for (const Row& row : rows_) try {
       row.check(header_);
-      if (!has_any_keyword(row.example, keywords + later_keywords))
-        throw RuleError("its example has none of the keywords");
+      if (!has_any(row.example, keywords + later_keywords)) throw RuleError("its example has none of the keywords");
       const Row* matched = nullptr;
-      if (!parse(row.example, false, matched)) throw RuleError("it does not match its example");
+      if (!parse(row.example, false, &matched)) throw RuleError("it does not match its example");
       if (matched != &row) throw RuleError("row " + std::to_string(matched - rows_.data() + 1) + " takes its example");
     } catch (const RuleError& error) {
       throw RuleError(name_ + ", row " + std::to_string(&row - rows_.data() + 1) + ": " + error.what());
     }
 }
 
-Parsed Rules::parse(std::string_view message, bool may_have_prefix) const {
-  const Row* matched = nullptr;
-  return parse(message, may_have_prefix, matched);
-}
-
-Parsed Rules::parse(std::string_view message, bool may_have_prefix, const Row*& matched) const {
+Parsed Rules::parse(std::string_view message, bool may_have_prefix, const Row** matched) const {
   std::vector<Capture> captures;
   const auto opens = [&](std::string_view text) { return header_ && header_->find(text, captures, true); };
   if (speaker != Speaker::job && !has_opening(message, may_have_prefix, opens)) return std::nullopt;
@@ -240,7 +227,7 @@ Parsed Rules::parse(std::string_view message, bool may_have_prefix, const Row*& 
     auto statement = row.read(message, captures);
     if (!statement) continue;
     if (speaker == Speaker::driver && statement->instance.empty()) statement->instance = statement->device;
-    matched = &row;
+    if (matched != nullptr) *matched = &row;
     return statement;
   }
   return std::nullopt;

@@ -25,6 +25,8 @@ std::vector<RuleFile> built_in_rule_files();
 
 class Rules {
  public:
+  struct Row;
+
   // Throws RuleError. Expressions are compiled when they are first needed, or by check().
   explicit Rules(const RuleFile& file);
   ~Rules();
@@ -32,7 +34,7 @@ class Rules {
   // Throws RuleError unless each expression is valid, and each row is the first to match its own example.
   void check() const;
   // In a saved log, a prefix that we do not know may come before a kernel line's header.
-  Parsed parse(std::string_view message, bool may_have_prefix) const;
+  Parsed parse(std::string_view message, bool may_have_prefix, const Row** matched = nullptr) const;
   std::vector<std::string> examples() const;
 
   Speaker speaker = Speaker::job;
@@ -40,10 +42,6 @@ class Rules {
   std::string later_keywords;
 
  private:
-  struct Row;
-
-  Parsed parse(std::string_view message, bool may_have_prefix, const Row*& matched) const;
-
   std::string name_;
   std::optional<Pattern> header_;
   std::vector<Row> rows_;

@@ -42,8 +42,6 @@ bool waits_in_cm_destroy(const Frame& frame) {
   return is_one_of(frame.function, {"cm_destroy_id", "ib_destroy_cm_id"});
 }
 
-bool any(Frames frames, bool (*test)(const Frame&)) { return std::any_of(frames.begin(), frames.end(), test); }
-
 // The module that called the core. None where the core acts for a process.
 std::string caller_in(Frames frames) {
   for (auto at = std::find_if(frames.begin(), frames.end(), is_core); at != frames.end(); ++at) {
@@ -58,8 +56,8 @@ Sign sign_of(Frames frames, std::size_t waiting) {
   if (function == "rdma_destroy_id") {
     // It takes the handler's mutex first. Before 5.9 it also waits for the id's references itself.
     const auto completes = [](const Frame& frame) { return contains(frame.function, "wait_for_com"); };
-    if (any(frames.first(waiting), completes)) return Sign::destroy_waits_for_references;
-    return any(frames, runs_handlers) ? Sign::destroy_in_handler : Sign::destroy_waits_for_handler;
+    if (std::ranges::any_of(frames.first(waiting), completes)) return Sign::destroy_waits_for_references;
+    return std::ranges::any_of(frames, runs_handlers) ? Sign::destroy_in_handler : Sign::destroy_waits_for_handler;
   }
   if (function == "_destroy_id") return Sign::destroy_waits_for_references;
   if (is_one_of(function, {"cma_remove_one", "cma_process_remove"})) return Sign::removal_waits_for_ids;
@@ -132,14 +130,14 @@ bool StackReader::read_frame(const LogEntry& entry, Output& out) {
 
 void StackReader::flush(Output& out) {
   const auto stack = std::move(stack_);
-  if (!stack || !any(stack->frames, is_core)) return;
+  if (!stack || !std::ranges::any_of(stack->frames, is_core)) return;
   const Frames frames = stack->frames;
   const Frame& core = *std::find_if(frames.begin(), frames.end(), is_core);
-  if (stack->has_title && stack->blocked_seconds == 0 && !any(frames, sleeps)) {
-    return out.unread("the stack of a warning or a crash passes through " + core.function);
+  if (stack->has_title && stack->blocked_seconds == 0 && !std::ranges::any_of(frames, sleeps)) {
+    return out.listener.on_unread("the stack of a warning or a crash passes through " + core.function);
   }
   const std::string caller = caller_in(frames);
-  if (any(frames, waits_in_cm_destroy)) {
+  if (std::ranges::any_of(frames, waits_in_cm_destroy)) {
     stack->task.payload = LoggedHungTask{stack->blocked_seconds * kSecond, caller, stack->text};
     return out.event(stack->task, stack->tag);
   }
@@ -149,7 +147,7 @@ void StackReader::flush(Output& out) {
   // A dump of all tasks has many that only wait for an event.
   if (sign == Sign::blocked_in_core && stack->blocked_seconds == 0) {
     if (contains_any(core.function, {"get_event", "event_read", "_poll"})) return;
-    return out.unread("a task's stack passes through " + core.function);
+    return out.listener.on_unread("a task's stack passes through " + core.function);
   }
   if (stack->task.process.empty()) stack->task.process = caller;
   const std::string place = waiting->function + (&*waiting == &core ? "" : ", called by " + core.function);

@@ -1,6 +1,5 @@
 // UCX: src/uct/ib (mlx5/ib_mlx5_log.c, rdmacm/, base/ib_device.c, rc/verbs).
 #include "probes/dialects/dialects.h"
-#include "probes/dialects/verbs.h"
 #include "probes/dialects/words.h"
 
 namespace cmwatch::dialect {

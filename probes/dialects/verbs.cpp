@@ -1,5 +1,4 @@
-#include "probes/dialects/verbs.h"
-
+// The general reader: calls, errors, completions and events, in the words that every program has from rdma-core.
 #include <algorithm>
 #include <cerrno>
 
@@ -30,13 +29,6 @@ constexpr std::array kCallWords{
     CallWords{VerbsCall::open_device,
               "ibv_open_device|open rdma device|open ib device|open device mlx|get context for the device|umad port"},
     CallWords{VerbsCall::get_device_list, "ibv_get_device_list|ib devices list|get rdma device|get ib device"}};
-
-bool has_any(std::string_view text, std::string_view words) {
-  while (!words.empty()) {
-    if (contains(text, take_until(words, '|'))) return true;
-  }
-  return false;
-}
 
 // Libraries probe for features, and say at these levels what did not work.
 bool is_chatter(std::string_view message, std::string_view lower) {

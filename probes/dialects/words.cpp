@@ -98,6 +98,13 @@ bool contains_any(std::string_view text, std::initializer_list<std::string_view>
   return std::any_of(parts.begin(), parts.end(), [&](std::string_view part) { return contains(text, part); });
 }
 
+bool has_any(std::string_view text, std::string_view parts) {
+  while (!parts.empty()) {
+    if (contains(text, take_until(parts, '|'))) return true;
+  }
+  return false;
+}
+
 std::optional<int> completion_in(std::string_view text) { return find_wording(text, kCompletions); }
 std::optional<AsyncEvent> async_event_in(std::string_view text) { return find_wording(text, kAsyncEvents); }
 

@@ -12,6 +12,8 @@ std::string_view word_after(std::string_view text, std::string_view marker, std:
 // What stands between `marker` and the last of `stops` before it. Empty without the marker.
 std::string_view word_before(std::string_view text, std::string_view marker, std::string_view stops = " ");
 bool contains_any(std::string_view text, std::initializer_list<std::string_view> parts);
+// The same, with '|' between the parts.
+bool has_any(std::string_view text, std::string_view parts);
 
 // Each finds its words anywhere in `text`.
 std::optional<int> completion_in(std::string_view text);          // "transport retry counter exceeded"
