@@ -17,33 +17,18 @@ constexpr std::string_view kRdmaWords =
     "transport retry|rnr retry|cm event";
 constexpr std::string_view kOtherForms = ": cm_|: icm_|: ib_mad|# tracer|\"MESSAGE\":[";
 
-template <typename Scanner>
-void add_each(Scanner& scanner, std::string_view words, Keywords meaning) {
-  while (!words.empty()) scanner.add(take_until(words, '|'), meaning);
-}
-
 // "error", "Error" and "ERROR".
-template <typename Scanner>
-void add_each_in_any_case(Scanner& scanner, std::string_view words, Keywords meaning) {
+std::string in_any_case(std::string_view words) {
+  std::string list;
   while (!words.empty()) {
-    std::string word(take_until(words, '|'));
-    scanner.add(word, meaning);
-    const auto raise = [](char& c) { c = static_cast<char>(std::toupper(static_cast<unsigned char>(c))); };
-    raise(word.front());
-    scanner.add(word, meaning);
-    for (char& c : word) raise(c);
-    scanner.add(word, meaning);
+    const std::string word(take_until(words, '|'));
+    list += word + "|" + upper_case(word.substr(0, 1)) + word.substr(1) + "|" + upper_case(word) + "|";
   }
-}
-
-WordScanner<1> scanner_of(std::string_view words) {
-  WordScanner<1> scanner;
-  add_each_in_any_case(scanner, words, 0);
-  return scanner;
+  return list;
 }
 
 bool names_rdma(std::string_view line) {
-  static const auto kScanner = scanner_of(kRdmaWords);
+  static const WordScanner<1> kScanner(in_any_case(kRdmaWords));
   return kScanner.find(line, [](auto&&...) { return true; }) != std::string_view::npos;
 }
 
@@ -76,17 +61,17 @@ Dialects::Dialects(const std::vector<RuleFile>& of_site) {
     }
     add(nullptr, &rules_.emplace_back(file));
   }
-  add_each(scanner_, StackReader::kKeywords, kOfStack);
-  add_each(scanner_, kOtherForms, kOfOtherForms);
-  add_each_in_any_case(scanner_, kTroubleWords, kOfTrouble);
+  scanner_.add(StackReader::kKeywords, kOfStack);
+  scanner_.add(kOtherForms, kOfOtherForms);
+  scanner_.add(in_any_case(kTroubleWords), kOfTrouble);
 }
 
 void Dialects::add(const Dialect* code, const Rules* rules, bool is_of_site) {
   if (bits_used_ >= kMaxDialects) throw std::logic_error("too many dialects are built in");
   const Entry& entry = entries_.emplace_back(Entry{code != nullptr ? code->speaker : rules->speaker, code, rules,
                                                    is_of_site, Keywords{1} << (is_of_site ? 0 : bits_used_++)});
-  add_each(scanner_, code != nullptr ? code->keywords : rules->keywords, entry.keywords);
-  add_each(scanner_, code != nullptr ? code->later_keywords : rules->later_keywords, entry.later_keywords());
+  scanner_.add(code != nullptr ? code->keywords : rules->keywords, entry.keywords);
+  scanner_.add(code != nullptr ? code->later_keywords : rules->later_keywords, entry.later_keywords());
 }
 
 const Dialects& Dialects::built_in() {
@@ -117,7 +102,7 @@ std::size_t Dialects::find_wanted_line(std::string_view lines, Keywords wanted) 
 }
 
 bool looks_like_rdma_error(std::string_view line) {
-  static const auto kScanner = scanner_of(kTroubleWords);
+  static const WordScanner<1> kScanner(in_any_case(kTroubleWords));
   const auto is_trouble = [&](std::size_t at, const auto& word) { return tells_of_trouble(line, at, word.text); };
   return kScanner.find(line, is_trouble) != std::string_view::npos && names_rdma(line);
 }

@@ -1,7 +1,5 @@
 #include "probes/dialects/provenance.h"
 
-#include <memory>
-
 #include "probes/dialects/word_scanner.h"
 #include "probes/dialects/words.h"
 
@@ -36,14 +34,9 @@ bool quotes_a_user(std::string_view message) {
     const bool may_be_pid = message[at] == '[' || (message[at] == ' ' && message.substr(at + 1).starts_with('('));
     if (may_be_pid && begins_with_one(message.substr(at), "[#]: |[#] | (#): | (#) used ")) return true;
   }
-  static const auto kSigns = [] {
-    auto signs = std::make_unique<WordScanner<2>>();
-    for (const char* sign : {": segfault at ", "traps: ", "audit: type=", " oom-killer: ", "oom-kill:",
-                             "Killed process ", "]: unhandled ", "process '"})
-      signs->add(sign, 0);
-    return signs;
-  }();
-  return kSigns->find(message, [](auto&&...) { return true; }) != std::string_view::npos;
+  static const WordScanner<2> kSigns(
+      ": segfault at |traps: |audit: type=| oom-killer: |oom-kill:|Killed process |]: unhandled |process '");
+  return kSigns.find(message, [](auto&&...) { return true; }) != std::string_view::npos;
 }
 
 bool has_opening(std::string_view message, bool may_have_prefix, const std::function<bool(std::string_view)>& opens) {

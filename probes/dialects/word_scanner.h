@@ -12,6 +12,8 @@
 #include <string_view>
 #include <vector>
 
+#include "probes/events/text.h"
+
 namespace cmwatch::dialect {
 
 template <std::size_t Stride>
@@ -23,13 +25,20 @@ class WordScanner {
     std::size_t offset;  // of the four bytes
   };
 
-  void add(std::string_view text, __uint128_t meaning) {
-    if (text.size() < kGram + Stride - 1) throw std::logic_error("a keyword is too short: " + std::string(text));
-    const std::size_t rarest = rarest_place(text);
-    for (std::size_t offset = rarest; offset < rarest + Stride; ++offset) {
-      const std::size_t hash = hash_at(text.data() + offset);
-      known_[hash] = 1;
-      words_[hash % words_.size()].push_back({meaning, std::string(text), offset});
+  WordScanner() = default;
+  explicit WordScanner(std::string_view list) { add(list, 0); }
+
+  // `list` has '|' between its words.
+  void add(std::string_view list, __uint128_t meaning) {
+    while (!list.empty()) {
+      const std::string_view text = take_until(list, '|');
+      if (text.size() < kGram + Stride - 1) throw std::logic_error("a keyword is too short: " + std::string(text));
+      const std::size_t rarest = rarest_place(text);
+      for (std::size_t offset = rarest; offset < rarest + Stride; ++offset) {
+        const std::size_t hash = hash_at(text.data() + offset);
+        known_[hash] = 1;
+        words_[hash % words_.size()].push_back({meaning, std::string(text), offset});
+      }
     }
   }
 
