@@ -51,7 +51,6 @@ dialects = declare_dependency(
   link_with: static_library('dialects',
     built_in_rules,
     'agent.cpp',
-    'captures.cpp',
     'core.cpp',
     'cqe_dumps.cpp',
     'dialects.cpp',

@@ -5,13 +5,21 @@
 #include <string>
 #include <vector>
 
-#include "probes/dialects/captures.h"
+#include "probes/dialects/statement.h"
 
 namespace re2 {
 class RE2;
 }
 
 namespace cmwatch::dialect {
+
+// What a named group means: its name is its field and its converter.
+struct Field {
+  std::string_view name;
+  // False if the text is not what the name says, and then the row does not match.
+  bool (*take)(Statement& statement, std::string_view text);
+  bool sets_sign = false;  // so it is taken last
+};
 
 struct Group {
   int index;
