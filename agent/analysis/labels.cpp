@@ -1,5 +1,7 @@
 #include "agent/analysis/labels.h"
 
+#include <algorithm>
+
 #include "probes/events/text.h"
 
 namespace cmwatch {
@@ -32,7 +34,8 @@ std::string_view Labels::device(std::string_view name) {
   const bool share_spent = from_application_ && 2 * devices_from_applications_ >= options_.max_devices;
   // Virtual functions never keep out a physical one, even one that comes after them.
   const bool is_late = before >= options_.max_devices && known_devices_.is_physical(name);
-  const auto cap = options_.max_devices + (is_late ? known_devices_.virtual_among(devices_) : 0);
+  const auto is_virtual = [&](const std::string& device) { return known_devices_.is_virtual(device); };
+  const std::size_t cap = options_.max_devices + (is_late ? std::ranges::count_if(devices_, is_virtual) : 0);
   const auto label = capped(devices_, name, share_spent && !is_late ? 0 : cap, Anomaly::device_capped);
   if (from_application_) devices_from_applications_ += devices_.size() - before;
   return label;

@@ -19,7 +19,6 @@ analysis = declare_dependency(
     'fact_writer.cpp',
     'fault_book.cpp',
     'identity/census.cpp',
-    'identity/device_registry.cpp',
     'identity/id_registry.cpp',
     'identity/listeners.cpp',
     'identity/qp_devices.cpp',

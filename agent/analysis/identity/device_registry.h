@@ -1,11 +1,11 @@
 // The host's devices. A device is its netlink index, and its name is a label that can change.
 #pragma once
 
-#include <algorithm>
 #include <cstdint>
 #include <map>
 #include <optional>
 #include <string>
+#include <utility>
 
 #include "probes/events/name.h"
 #include "probes/events/names.h"
@@ -39,17 +39,21 @@ class DeviceRegistry {
   const Devices& present() const { return present_; }
   bool is_virtual(const Name& name) const { return is(name, true); }
   bool is_physical(const Name& name) const { return is(name, false); }
-  template <typename Names>
-  std::size_t virtual_among(const Names& names) const {
-    return static_cast<std::size_t>(std::ranges::count_if(names, [&](const auto& name) { return is_virtual(name); }));
-  }
   // For kernel events that name no device: the host's only one, or none.
   Name sole_device() const { return present_.size() == 1 ? present_.begin()->first : Name(); }
 
   // Returns the name that the device had, if that was another.
-  std::optional<Name> name_index(std::uint32_t index, const Name& name);
+  std::optional<Name> name_index(std::uint32_t index, const Name& name) {
+    if (names_.size() >= kMaxDevices && !names_.contains(index)) names_.erase(names_.begin());  // indices only grow
+    Name before = std::exchange(names_[index], name);
+    return before.empty() || before == name ? std::nullopt : std::optional(std::move(before));
+  }
   // Empty if unknown.
-  const Name& name_of(std::uint32_t index) const;
+  const Name& name_of(std::uint32_t index) const {
+    static const Name kNone;
+    const auto known = names_.find(index);
+    return known != names_.end() ? known->second : kNone;
+  }
 
  private:
   bool is(const Name& name, bool is_virtual) const {
