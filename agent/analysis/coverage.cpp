@@ -12,7 +12,6 @@ struct Levels {
   int applications;
   int qp_events;
   int listen_drops;
-  int messages;
 };
 
 void add_zeros(MetricSet& metrics, std::string_view device, const Levels& levels) {
@@ -57,21 +56,20 @@ int destroy_coverage(const Authority& authority, bool whole_input) {
 }
 
 void describe_coverage(const Ledger& ledger, const Visibility& sight, Snapshot& snapshot) {
-  const bool whole_input = sight.whole_input;
   const Authority& authority = ledger.authority();
   const auto up = [&](Source source, std::int64_t abilities = 0) {
-    return authority.up(source, abilities, whole_input);
+    return authority.up(source, abilities, sight.whole_input);
   };
   const auto level = [](bool whole_host, bool partly) { return whole_host ? 2 : partly ? 1 : 0; };
   const bool applications = up(Source::lttng);
   Levels levels{.connections = level(up(Source::tracefs), applications),
-                .destroy_timeouts = destroy_coverage(authority, whole_input),
+                .destroy_timeouts = destroy_coverage(authority, sight.whole_input),
                 .applications = level(false, applications),
                 .qp_events = level(up(Source::kprobe, ability::kQpEvents), applications),
-                .listen_drops = level(up(Source::tracefs), false),
-                .messages = level(up(Source::sysfs) && !sight.devices_hidden, up(Source::sysfs))};
+                .listen_drops = level(up(Source::tracefs), false)};
 
   const bool port_events = up(Source::kprobe, ability::kPortEvents);
+  const bool ports_seen = port_events || (sight.ports_listed && up(Source::netlink));
   MetricSet& metrics = snapshot.metrics;
   for (const auto& [signal, value] :
        {std::pair{"connections", levels.connections},
@@ -81,11 +79,10 @@ void describe_coverage(const Ledger& ledger, const Visibility& sight, Snapshot& 
         {"calls", levels.applications},
         {"qp_events", levels.qp_events},
         {"listen_drops", levels.listen_drops},
-        {"messages", levels.messages},
+        {"messages", level(up(Source::sysfs) && !sight.devices_hidden, up(Source::sysfs))},
         {"sends", level(up(Source::tracefs, ability::kSendPosts | ability::kSendCompletions),
                         up(Source::tracefs, ability::kSendCompletions))},
-        {"ports",
-         level(port_events && !sight.devices_hidden, port_events || (sight.ports_listed && up(Source::netlink)))},
+        {"ports", level(port_events && !sight.devices_hidden, ports_seen)},
         {"kernel_signals",
          level(up(Source::tracefs) && up(Source::kprobe) && !up(Source::tracefs, ability::kSomeRefused) &&
                    !up(Source::kprobe, ability::kSomeRefused),
@@ -102,7 +99,7 @@ void describe_coverage(const Ledger& ledger, const Visibility& sight, Snapshot& 
     snapshot.sources.push_back({source, up(source), authority.detail(source)});
   }
   // A link that is down or a stalled send would show, and so "well" means something.
-  if (port_events || (sight.ports_listed && up(Source::netlink))) {
+  if (ports_seen) {
     for (const auto& [device, present] : ledger.known_devices().present()) {
       if (ledger.labels().known_device(device) == device) metrics.at(Metric::device_health, {device});
     }

@@ -19,6 +19,7 @@ class FactWriter {
 
   // Returns the id of the fact that counts it.
   std::uint64_t state(Fact fact);
+  void state(FactKind kind, const Subject& subject, const Name& words = {}) { state(about(kind, subject, words)); }
   // About `subject`, now, and of the grade that the event in hand has.
   Fact about(FactKind kind, const Subject& subject, const Name& words = {}) const;
   // `value` tells several states of one kind, device and owner apart.

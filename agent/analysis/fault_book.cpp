@@ -189,10 +189,7 @@ void FaultBook::judge_at(Moment moment, bool quietly) {
     if (!entry.is_judged) withdraw(entry, successors);
   }
   std::erase_if(entries_, [](const auto& item) { return !item.second.is_judged; });
-  ledger_.release_held([&](std::uint64_t fact) {
-    const auto fault = fault_of_fact.find(fact);
-    return fault != fault_of_fact.end() ? fault->second : nullptr;
-  });
+  ledger_.release_held(fault_of_fact);
   std::size_t compared = 0;
   for (const auto& [verdict, entry] : judged) {
     report_conclusions(*verdict, *entry, quietly);

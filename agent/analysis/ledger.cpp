@@ -73,9 +73,9 @@ void Ledger::conclude(const Fact& fact, Finding words, const Fault& fault) {
   if (count(words)) tell(words);
 }
 
-void Ledger::release_held(const std::function<const Fault*(std::uint64_t)>& fault_of_fact) {
+void Ledger::release_held(const std::unordered_map<std::uint64_t, const Fault*>& fault_of_fact) {
   for (Finding& finding : std::exchange(held_, {})) {
-    if (const Fault* fault = fault_of_fact(finding.fact.id)) attribute(finding, *fault);
+    if (fault_of_fact.contains(finding.fact.id)) attribute(finding, *fault_of_fact.at(finding.fact.id));
     tell(finding);
   }
 }

@@ -1,6 +1,7 @@
 // Where the trackers count and report. It knows the event in hand.
 #pragma once
 
+#include <unordered_map>
 #include <utility>
 
 #include "agent/analysis/authority.h"
@@ -26,6 +27,12 @@ class Ledger {
   bool admits(const Subject& subject) const { return !replaying_ && selects(subject); }
   bool selects(const Subject& subject) const { return !options_.filter || options_.filter(subject, time_); }
 
+  // Adds one to a metric whose first label is the device, if the subject is admitted.
+  template <typename... Values>
+  void tally(Metric metric, const Subject& subject, const Values&... other_labels) {
+    if (admits(subject)) metrics_.add(metric, {labels_.device(subject.device), other_labels...});
+  }
+
   // A fact about `subject`, now, with its `words`.
   Finding finding(FactKind kind, const Subject& subject, Finding words) const;
   // Its fact is stated whatever the filter says, and the words are held until that has been judged.
@@ -33,12 +40,13 @@ class Ledger {
   void report(FactKind kind, const Subject& subject, Finding words) {
     report(finding(kind, subject, std::move(words)));
   }
+  // Words alone, which are dropped unless the subject is admitted.
   void notify(const Subject& subject, Finding words) { report(FactKind::notice, subject, std::move(words)); }
   // The fact alone, of what another source has counted.
   void state_uncounted(Finding finding);
   // For the fault book: a finding that follows from a verdict, and the end of a judgement.
   void conclude(const Fact& fact, Finding words, const Fault& fault);
-  void release_held(const std::function<const Fault*(std::uint64_t)>& fault_of_fact);
+  void release_held(const std::unordered_map<std::uint64_t, const Fault*>& fault_of_fact);
   std::size_t held() const { return held_.size(); }
 
   void anomaly(Anomaly what, double count = 1);
@@ -49,7 +57,6 @@ class Ledger {
   const Labels& labels() const { return labels_; }
   FactWriter& writer() { return writer_; }
   FactStore& facts() { return facts_; }
-  const FactStore& facts() const { return facts_; }
   const AnalysisOptions& options() const { return options_; }
   Observer& observer() { return observer_; }
   MetricSet& metrics() { return metrics_; }

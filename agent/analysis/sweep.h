@@ -6,8 +6,10 @@
 namespace cmwatch {
 
 template <typename Map, typename Goes>
-void sweep(Map& map, Goes goes) {
+std::size_t sweep(Map& map, Goes goes) {
+  const std::size_t before = map.size();
   for (auto at = map.begin(); at != map.end();) at = goes(*at) ? map.erase(at) : std::next(at);
+  return before - map.size();
 }
 
 }  // namespace cmwatch

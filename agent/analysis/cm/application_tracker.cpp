@@ -1,5 +1,6 @@
 #include "agent/analysis/cm/application_tracker.h"
 
+#include "agent/analysis/sweep.h"
 #include "probes/events/status.h"
 #include "probes/events/text.h"
 
@@ -159,7 +160,7 @@ void ApplicationTracker::connect(const Event& event, const AttemptEnded& ended) 
   // The kernel reported this reject already, without knowing why.
   const bool refused =
       ended.outcome == Outcome::rejected || (ended.outcome == Outcome::abandoned && ended.side == Side::passive);
-  if (refused && !explanation.empty() && !lifecycle_.counts(entry) && ledger_.admits(entry.subject)) {
+  if (refused && !explanation.empty() && !lifecycle_.is_ours(entry)) {
     ledger_.notify(
         entry.subject,
         {.kind = FindingKind::reject_explained, .cause = std::string(name(entry.failed_call)), .reason = explanation});
@@ -179,7 +180,7 @@ void ApplicationTracker::call(const Event& event, const CallReturned& returned, 
     ledger_.metrics().observe(Metric::call_duration, {device, name(returned.call)}, returned.wall);
   const bool reported_as_stuck = returned.call == Call::destroy_id && returned.wall >= kDestroyTimeoutPeriod;
   if (returned.error != 0) {
-    if (counts) ledger_.metrics().add(Metric::call_failures, {device, name(returned.call)});
+    if (counts) ledger_.metrics().add(Metric::call_failures, {device, returned.call});
     ledger_.report(
         FactKind::device_symptom, subject,
         {.kind = FindingKind::call_failed,
@@ -206,18 +207,15 @@ void ApplicationTracker::process_exited(const Event& event) {
 }
 
 void ApplicationTracker::advance() {
-  end_ids_of_exited();
-  check_stalls();
-}
-
-void ApplicationTracker::end_ids_of_exited() {
-  if (exited_.empty()) return;
-  for (auto at = ids_.begin(); at != ids_.end();) {
-    const bool exited = exited_.contains({at->first.pid_namespace, at->first.pid});
-    if (exited) lifecycle_.destroyed(at->second);
-    at = exited ? ids_.erase(at) : std::next(at);
+  if (!exited_.empty()) {
+    sweep(ids_, [&](auto& item) {
+      const bool exited = exited_.contains({item.first.pid_namespace, item.first.pid});
+      if (exited) lifecycle_.destroyed(item.second);
+      return exited;
+    });
+    exited_.clear();
   }
-  exited_.clear();
+  check_stalls();
 }
 
 void ApplicationTracker::check_stalls() {

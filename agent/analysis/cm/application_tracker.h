@@ -62,7 +62,6 @@ class ApplicationTracker {
   void call(const Event& event, const CallReturned& returned, Entry* entry);
   void requested(const Event& event, Entry& entry);
   void note_step(const Event& event);
-  void end_ids_of_exited();
   void check_stalls();
 
   Ledger& ledger_;

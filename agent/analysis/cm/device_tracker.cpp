@@ -16,11 +16,9 @@ constexpr std::size_t kMaxInlineSizes = 8;
 constexpr std::size_t kMaxGids = 1024;
 constexpr std::size_t kMaxAddresses = 16;
 
-Metric metric_of(CounterGroup group) {
-  constexpr std::array kByGroup{Metric::messages_sent, Metric::messages_retried, Metric::messages_received,
-                                Metric::messages_duplicate};
-  return kByGroup[static_cast<std::size_t>(group)];
-}
+// By CounterGroup.
+constexpr std::array kCounterMetrics{Metric::messages_sent, Metric::messages_retried, Metric::messages_received,
+                                     Metric::messages_duplicate};
 
 }  // namespace
 
@@ -44,7 +42,6 @@ void DeviceTracker::consume(const Event& event) {
                       "the kernel log says so");
       },
       [&](const RemovalHeld& held) {
-        if (!ledger_.admits(subject)) return;
         ledger_.notify(subject, {.kind = FindingKind::removal_held,
                                  .cause = "device_open",
                                  .reason = "after " + format_duration(held.waited) + " the device is still open in " +
@@ -70,8 +67,7 @@ void DeviceTracker::list_gids(const Name& device, const GidsListed& listed) {
 void DeviceTracker::count_removal(const Subject& subject, std::string reason) {
   const auto device = ledger_.labels().device(subject.device);
   removed_at_[device] = ledger_.time();
-  if (!ledger_.admits(subject)) return;
-  ledger_.metrics().add(Metric::device_removals, {device});
+  if (ledger_.admits(subject)) ledger_.metrics().add(Metric::device_removals, {device});
   ledger_.notify(subject,
                  {.kind = FindingKind::device_removed, .cause = "device_removed", .reason = std::move(reason)});
 }
@@ -80,11 +76,8 @@ void DeviceTracker::removed_in_kernel(const Event& event, std::size_t ids, std::
   std::string reason = "it hit " + counted(ids + listeners, "id") + " (" + counted(listeners, "listener") + ")";
   if (moved) {
     removed_at_[ledger_.labels().device(device_name_of(event))] = ledger_.time();
-    if (ledger_.admits(connection_of(event))) {
-      ledger_.notify(connection_of(event),
-                     {.kind = FindingKind::device_moved, .cause = "netns", .reason = std::move(reason)});
-    }
-    return;
+    return ledger_.notify(connection_of(event),
+                          {.kind = FindingKind::device_moved, .cause = "netns", .reason = std::move(reason)});
   }
   if (!event.process.empty()) reason += "; removed by " + owner_of(event).text();
   count_removal(connection_of(event), std::move(reason));
@@ -112,8 +105,7 @@ void DeviceTracker::qp_event(const Event& event, const QpEvent& qp, const Subjec
     ownerless_.erase(twin);
     return;
   }
-  if (ledger_.admits(subject))
-    ledger_.metrics().add(Metric::qp_events, {ledger_.labels().device(subject.device), cause});
+  ledger_.tally(Metric::qp_events, subject, cause);
   // A driver may say so two or three times, and a QP's failure has a line of its own.
   if (qp.type == AsyncEvent::qp_last_wqe_reached && qp.qp > 0) {
     if (qp_has_failed) return;
@@ -155,7 +147,7 @@ void DeviceTracker::inline_sizes(const InlineSizes& agreed, const Subject& subje
 
 // The kernel's counters go with the device, and would be summed twice under two names.
 void DeviceTracker::renamed(const Name& from) {
-  for (const CounterGroup group : all<CounterGroup>()) ledger_.metrics().erase(metric_of(group), Label::device, from);
+  for (const Metric metric : kCounterMetrics) ledger_.metrics().erase(metric, Label::device, from);
 }
 
 void DeviceTracker::counter(const Event& event, const CmCounter& sample) {
@@ -164,14 +156,15 @@ void DeviceTracker::counter(const Event& event, const CmCounter& sample) {
   if (device == kOtherLabel || ledger_.replaying()) return;
   const std::string port = std::to_string(sample.port);
   MetricSet& totals = ledger_.selects(subject) ? ledger_.metrics() : unselected_;
-  const bool known = totals.has(metric_of(sample.group), {device, port, name(sample.message)});
-  double& total = totals.at(metric_of(sample.group), {device, port, name(sample.message)}).value;
+  const Metric metric = kCounterMetrics[number(sample.group)];
+  const bool known = totals.has(metric, {device, port, name(sample.message)});
+  double& total = totals.at(metric, {device, port, name(sample.message)}).value;
   const double increase = static_cast<double>(sample.total) - std::exchange(total, static_cast<double>(sample.total));
   if (!known || increase <= 0) return;
   if (sample.group == CounterGroup::cm_rx_msgs && sample.message == Message::mra) {
-    ledger_.writer().state(ledger_.writer().about(
+    ledger_.writer().state(
         FactKind::mra_arrived, subject,
-        "an MRA arrived just then: if it is this peer's, its kernel works and its server is slow to accept"));
+        "an MRA arrived just then: if it is this peer's, its kernel works and its server is slow to accept");
   }
   // The kernel files each DREP for an id that is already destroyed under retries.
   if (sample.group != CounterGroup::cm_tx_retries || sample.message == Message::drep) return;

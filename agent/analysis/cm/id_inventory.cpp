@@ -48,7 +48,7 @@ void IdInventory::on_device_listed(const Event& event) {
 
 void IdInventory::on_listed(const Event& event, const IdListed& listed) {
   if (!ledger_.authority().now(Source::tracefs)) return;
-  const bool no_addresses = event.source.empty() && event.destination.empty();
+  const bool no_addresses = has_no_addresses(event);
   if (no_addresses ? listed.state == IdState::listening : event.destination.empty()) return listeners_.listed(event);
   const Name device = device_name_of(event);
   KernelId* id = registry_.find(event, [&](const KernelId& twin) { return twin.subject.device == device; });

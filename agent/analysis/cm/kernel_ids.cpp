@@ -92,11 +92,6 @@ void KernelIds::message_left(IdRef ref, Message message, std::optional<Nanos> un
   lifecycle_.retried(*id, *unanswered_since);
 }
 
-std::optional<Subject> KernelIds::subject_of(IdRef ref) {
-  const KernelId* id = registry_.find(ref);
-  return id != nullptr ? std::optional(id->subject) : std::nullopt;
-}
-
 void KernelIds::qp_failed(KernelId& id) {
   id.lost = true;
   if (id.state == IdState::established) lifecycle_.set_state(id, IdState::disconnecting);
@@ -112,11 +107,10 @@ void KernelIds::check_stalls() {
 }
 
 void KernelIds::rename_device(const Name& from, const Name& to) {
-  registry_.erase_if([&](KernelId& id) {
-    if (id.subject.device != from) return false;
+  registry_.for_each([&](KernelId& id) {
+    if (id.subject.device != from) return;
     id.subject.device = to;
     lifecycle_.set_state(id, id.state);
-    return false;
   });
   listeners_.rename_device(from, to);
   forget_addresses_of(from);

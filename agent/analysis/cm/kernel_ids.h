@@ -42,7 +42,6 @@ class KernelIds {
   IdRef take_sender(const Event& event, std::uint32_t device_index, std::uint8_t port);
   // `unanswered_since` is when the same message left before.
   void message_left(IdRef ref, Message message, std::optional<Nanos> unanswered_since);
-  std::optional<Subject> subject_of(IdRef ref);
 
   void rename_device(const Name& from, const Name& to);
   void forget_addresses_of(const Name& device);

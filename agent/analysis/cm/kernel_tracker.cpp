@@ -63,13 +63,7 @@ KernelId& KernelTracker::born(const Event& event, Side side) {
 }
 
 void KernelTracker::consume(const Event& event) {
-  const KernelId* id = dispatch(event);
-  if (id != nullptr && ledger_.options().timeline) ledger_.step(id->serial, id->subject, step_text(event));
-}
-
-// Returns the connection whose timeline the event belongs on.
-KernelId* KernelTracker::dispatch(const Event& event) {
-  KernelId* id = nullptr;
+  KernelId* id = nullptr;  // the connection whose timeline the event belongs on
   handle<topic::id>(
       event, [&](const IdAttached&) { ids_.attached(event); },
       [&](const CmEventRaised& raised) { id = on_cm_event(event, raised); },
@@ -118,7 +112,7 @@ KernelId* KernelTracker::dispatch(const Event& event) {
       [&](const DeviceListed&) { inventory_.on_device_listed(event); },
       [&](const IdListed& listed) { inventory_.on_listed(event, listed); },
       [&](const InventoryEnded& ended) { inventory_.on_dump_ended(event, ended); });
-  return id;
+  if (id != nullptr && ledger_.options().timeline) ledger_.step(id->serial, id->subject, step_text(event));
 }
 
 KernelId* KernelTracker::on_cm_event(const Event& event, const CmEventRaised& raised) {
@@ -221,8 +215,7 @@ KernelId* KernelTracker::on_event_done(const Event& event, const CmEventHandled&
     return nullptr;
   }
   lifecycle_.set_state(*id, IdState::closed);
-  if (ledger_.admits(id->subject))
-    ledger_.metrics().add(Metric::listen_drops, {ledger_.labels().device(id->subject.device)});
+  ledger_.tally(Metric::listen_drops, id->subject);
   ledger_.report(FactKind::backlog_overflowed, id->subject,
                  {.kind = FindingKind::listen_drop,
                   .cause = "backlog_full",

@@ -23,7 +23,6 @@ class KernelTracker {
 
  private:
   KernelId& born(const Event& event, Side side);
-  KernelId* dispatch(const Event& event);
   KernelId* on_cm_event(const Event& event, const CmEventRaised& raised);
   KernelId* on_birth(const Event& event, Side side);
   KernelId* on_outcome(const Event& event, Outcome outcome, int status);

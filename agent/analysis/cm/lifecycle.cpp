@@ -11,23 +11,6 @@ namespace {
 // A healthy peer answers in milliseconds; an attempt given up sooner than this says nothing about it.
 constexpr Nanos kSilence = 3 * kSecond;
 
-FindingKind finding_for(Outcome outcome) {
-  switch (outcome) {
-    case Outcome::rejected:
-      return FindingKind::rejected;
-    case Outcome::unreachable:
-      return FindingKind::unreachable;
-    case Outcome::addr_error:
-      return FindingKind::addr_error;
-    case Outcome::route_error:
-      return FindingKind::route_error;
-    case Outcome::abandoned:
-      return FindingKind::abandoned;
-    default:
-      return FindingKind::connect_error;
-  }
-}
-
 FactKind fact_of_reject(Side side, int status, bool reached_no_listener) {
   using enum FactKind;
   if (side == Side::passive) return reached_no_listener ? kernel_refused : rejected_here;
@@ -207,10 +190,11 @@ Finding Lifecycle::describe_failure(const Connection& connection, Outcome outcom
   const bool unanswered = went_unanswered(connection, outcome, status, now) &&
                           (outcome == Outcome::addr_error || may_blame_silence(connection));
   const bool is_reject = outcome == Outcome::rejected;
+  // Each way to fail has a finding of the same name.
   Finding finding = ledger_.finding(is_reject ? fact_of_reject(connection.side, status, reached_no_listener)
                                               : fact_of_attempt(outcome, status, unanswered),
                                     connection.subject,
-                                    {.kind = finding_for(outcome),
+                                    {.kind = from_name<FindingKind>(name(outcome)).value_or(FindingKind::connect_error),
                                      .cause = std::string(is_reject ? name(reject_reason(status)) : name(outcome)),
                                      .reason = std::move(reason),
                                      .next_check = std::string(next_check),
@@ -279,8 +263,7 @@ void Lifecycle::end_connection(Connection& connection, Ending ending) {
   if (!is_ours(connection)) return;
   if (ending != Ending::clean && ending != Ending::reset)
     part(connection, asked_peer || ending == Ending::timeout ? CloseReason::after_asking : CloseReason::silently);
-  if (counts(connection))
-    ledger_.metrics().add(Metric::disconnects, {ledger_.labels().device(connection.subject.device), ending});
+  ledger_.tally(Metric::disconnects, connection.subject, ending);
   if (ending != Ending::timeout) return;
   ledger_.report(FactKind::peer_symptom, connection.subject,
                  {.kind = FindingKind::disconnect_timeout,
@@ -303,8 +286,7 @@ void Lifecycle::destroyed(Connection& connection) {
 
 void Lifecycle::neighbour_changed(const Connection& connection) {
   if (!is_ours(connection)) return;
-  if (counts(connection))
-    ledger_.metrics().add(Metric::established_unreachable, {ledger_.labels().device(connection.subject.device)});
+  ledger_.tally(Metric::established_unreachable, connection.subject);
   ledger_.report(
       FactKind::peer_symptom, connection.subject,
       {.kind = FindingKind::neighbour_changed,

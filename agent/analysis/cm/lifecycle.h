@@ -13,7 +13,6 @@ class Lifecycle {
 
   Lifecycle(Ledger& ledger, View view) : ledger_(ledger), census_(ledger), departures_(ledger), view_(view) {}
 
-  bool counts(const Connection& connection) const { return is_ours(connection) && ledger_.admits(connection.subject); }
   // Whether this view states its facts, which no filter holds back.
   bool is_ours(const Connection& connection) const;
   void start(Connection& connection, Subject subject, IdState state, Side side);

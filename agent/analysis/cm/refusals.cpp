@@ -48,7 +48,7 @@ void Refusals::on_refusal_step(const Event& event, Refusal step) {
   } else if (step == Refusal::no_listener && before == Refusal::reject_issued) {
     // It shows no sender, so a client whose requests seem lost may be this one.
     ledger_.writer().note(FactKind::request_heard, subject);
-    if (ledger_.admits(subject)) ledger_.metrics().add(Metric::no_listener, {ledger_.labels().device(subject.device)});
+    ledger_.tally(Metric::no_listener, subject);
     ledger_.notify(subject,
                    {.kind = FindingKind::no_listener,
                     .cause = "no_listener",
@@ -66,8 +66,7 @@ bool Refusals::failed_locally(const Event& event, KernelId& id) {
   }
   // Where completions are traced, that one has been counted.
   if (!ledger_.authority().now(Source::tracefs, ability::kSendCompletions)) {
-    if (ledger_.admits(id.subject))
-      ledger_.metrics().add(Metric::send_errors, {ledger_.labels().device(id.subject.device), kUnknownLabel, *status});
+    ledger_.tally(Metric::send_errors, id.subject, kUnknownLabel, *status);
     ledger_.report(FactKind::send_failed, id.subject,
                    {.kind = FindingKind::send_error,
                     .cause = std::string(name(*status)),
@@ -90,27 +89,22 @@ void Refusals::on_resolve(const Event& event) {
 void Refusals::on_resolve_returned(const Event& event, const ResolveReturned& returned) {
   const auto asked = std::exchange(threads_.of(event).resolving, std::nullopt);
   const bool in_kernel = !returned.module.empty() && returned.module != "rdma_ucm";
-  Subject unbound = in_kernel ? Subject{.owner = {.process = {returned.module, 64}}} : owned_connection_of(event);
+  Subject subject = in_kernel ? Subject{.owner = {.process = {returned.module, 64}}} : owned_connection_of(event);
   if (asked && in_kernel) {
     const std::uint64_t key = resolution_key(*asked);
-    if (resolving_.find(key) != nullptr) resolving_.at(key).owner = unbound.owner;
+    if (resolving_.find(key) != nullptr) resolving_.at(key).owner = subject.owner;
   }
-  if (returned.error == 0) return;
-  if (!asked) {  // it could not even bind to its source
-    if (!means_no_route(returned.error)) return;
-    Connection attempt;
-    lifecycle_.start(attempt, std::move(unbound), IdState::connecting, Side::active);
-    return lifecycle_.end_attempt(attempt, Outcome::addr_error, returned.error,
-                                  "it could not bind to its source address");
+  if (returned.error == 0 || (!asked && !means_no_route(returned.error))) return;
+  if (asked) {  // the id's number is not known here, so its destroy finds it by this key
+    Caller& caller = resolving_.at(resolution_key(*asked));
+    caller.counted = true;
+    subject = *asked;
+    subject.owner = caller.owner;
   }
-  // The id's number is not known here, so its destroy finds it by this key.
   Connection attempt;
-  Caller& caller = resolving_.at(resolution_key(*asked));
-  Subject subject = *asked;
-  subject.owner = caller.owner;
-  caller.counted = true;
   lifecycle_.start(attempt, std::move(subject), IdState::connecting, Side::active);
-  lifecycle_.end_attempt(attempt, Outcome::addr_error, returned.error);
+  lifecycle_.end_attempt(attempt, Outcome::addr_error, returned.error,
+                         asked ? "" : "it could not bind to its source address");
 }
 
 bool Refusals::take_caller(const Event& event, KernelId& id) {

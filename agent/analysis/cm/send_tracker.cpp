@@ -92,13 +92,11 @@ void SendTracker::completed(const MadCompleted& done) {
     if (message && expects_answer(*message)) left(done, *message);
     return;
   }
-  exchanges_.at(exchange_key(done.transaction, done.device_index)).last_left = 0;
-  if (ledger_.admits(subject)) {
-    ledger_.metrics().add(Metric::send_errors,
-                          {ledger_.labels().device(subject.device), std::to_string(done.port), done.status});
-  }
-  const Exchange* exchange = exchanges_.find(exchange_key(done.transaction, done.device_index));
-  Subject whose = ids_.subject_of(exchange->id).value_or(subject);
+  Exchange& exchange = exchanges_.at(exchange_key(done.transaction, done.device_index));
+  exchange.last_left = 0;
+  ledger_.tally(Metric::send_errors, subject, std::to_string(done.port), done.status);
+  const KernelId* sender = ids_.registry().find(exchange.id);
+  Subject whose = sender != nullptr ? sender->subject : subject;
   whose.port = done.port;
   ledger_.report(FactKind::send_failed, whose,
                  {.kind = FindingKind::send_error,

@@ -6,6 +6,7 @@
 #include <optional>
 
 #include "agent/analysis/identity/connection.h"
+#include "agent/analysis/sweep.h"
 
 namespace cmwatch {
 
@@ -59,18 +60,15 @@ class IdRegistry {
   // Visits every id, and removes those for which `visit` is true.
   template <typename Visit>
   std::size_t erase_if(Visit visit) {
-    std::size_t erased = 0;
-    for (auto at = ids_.begin(); at != ids_.end();) {
-      const bool goes = visit(at->second);
-      if (goes) forget_qp(at->second);
-      at = goes ? ids_.erase(at) : std::next(at);
-      erased += goes ? 1 : 0;
-    }
-    return erased;
+    return sweep(ids_, [&](auto& item) {
+      const bool goes = visit(item.second);
+      if (goes) forget_qp(item.second);
+      return goes;
+    });
   }
   template <typename Visit>
-  void for_each(Visit visit) const {
-    for (const auto& [key, id] : ids_) visit(id);
+  void for_each(Visit visit) {
+    for (auto& [key, id] : ids_) visit(id);
   }
 
   static IdRef ref_of(const KernelId& id) { return {id.key, id.serial}; }

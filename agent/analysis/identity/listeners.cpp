@@ -1,5 +1,7 @@
 #include "agent/analysis/identity/listeners.h"
 
+#include "agent/analysis/sweep.h"
+
 namespace cmwatch {
 
 Listeners::Listener& Listeners::add(const Event& event) {
@@ -71,13 +73,12 @@ const Subject* Listeners::owner_of(const SocketAddress& address) const {
 }
 
 void Listeners::drop_unlisted(Nanos dump, const std::function<bool(const Name&)>& covered) {
-  for (auto at = by_address_.begin(); at != by_address_.end();) {
-    Listener& listener = at->second;
+  sweep(by_address_, [&](auto& item) {
+    Listener& listener = item.second;
     // One with no device is in no dump, and is back when a device is.
     const bool absent = listener.seen < dump && std::any_of(listener.devices.begin(), listener.devices.end(), covered);
-    const bool gone = absent && ++listener.absences >= 2;
-    at = gone ? by_address_.erase(at) : std::next(at);
-  }
+    return absent && ++listener.absences >= 2;
+  });
 }
 
 void Listeners::rename_device(const Name& from, const Name& to) {

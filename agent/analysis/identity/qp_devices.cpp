@@ -8,14 +8,10 @@ QpDevice* QpDevices::at(std::uint32_t index) {
   return nullptr;
 }
 
-std::size_t QpDevices::size() const {
-  std::size_t qps = 0;
-  for (const auto& [index, device] : devices_) qps += device.table.entries().size();
-  return qps;
-}
-
 bool QpDevices::put(QpDevice& device, std::uint32_t number, Qp qp) {
-  if (size() >= ledger_.options().max_qps && device.table.find(number) == nullptr) {
+  std::size_t total = 0;
+  for (const auto& [index, each] : devices_) total += each.table.entries().size();
+  if (total >= ledger_.options().max_qps && device.table.find(number) == nullptr) {
     ledger_.anomaly(Anomaly::qp_untracked);
     device.overflowed = true;
     return false;

@@ -41,8 +41,6 @@ class QpDevices {
   Nanos last_gap = -kLatestTime;
 
  private:
-  std::size_t size() const;
-
   Ledger& ledger_;
   IdRegistry& ids_;
 

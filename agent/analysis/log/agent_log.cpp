@@ -46,11 +46,6 @@ void read_summary(std::string_view summary, Fault& fault) {
   fault.peer = fault.blame() == Blame::peer_application ? host_of(fault.target) : named("<peer>");
 }
 
-template <typename Visit>
-void for_each_item(std::string_view list, Visit visit) {
-  while (!list.empty()) visit(trim(take_until(list, ',')));
-}
-
 // The sentence after `label`, without its full stop.
 std::string_view sentence_after(std::string_view text, std::string_view label) {
   auto sentence = after(text, label);
@@ -60,7 +55,7 @@ std::string_view sentence_after(std::string_view text, std::string_view label) {
 }
 
 void add_owners(std::string_view list, Fault& fault) {
-  for_each_item(before(list, " and "), [&](std::string_view owner) { fault.owners.emplace(owner, 0); });
+  for (list = before(list, " and "); !list.empty();) fault.owners.emplace(trim(take_until(list, ',')), 0);
 }
 
 bool read_headline(std::string_view headline, Finding& finding) {
@@ -97,8 +92,6 @@ Subject subject_in(std::string_view text) {
                     .process = known(before(before(owner, " (kernel)"), "[")),
                     .workload = known(after(owner, contains(owner, " (kernel)") ? " (kernel) " : "] "))}};
 }
-
-std::optional<Outcome> outcome_of(FindingKind kind) { return from_name<Outcome>(name(kind)); }
 
 }  // namespace
 
@@ -151,11 +144,11 @@ void AgentLog::end_fault(std::string_view text) {
   // The line is written a while after the end.
   fault->end = std::clamp(fault->begin + length, fault->begin, std::max(fault->begin, ledger_.time()));
   fault->ending = sentence_after(text, ": ");
-  for_each_item(sentence_after(text, " In all: "), [&](std::string_view item) {
-    if (const auto kind = from_name<FindingKind>(after(item, " "))) {
+  for (auto effects = sentence_after(text, " In all: "); !effects.empty();) {
+    const auto item = trim(take_until(effects, ','));
+    if (const auto kind = from_name<FindingKind>(after(item, " ")))
       fault->effects[*kind] = leading_number<std::uint32_t>(item).value_or(0);
-    }
-  });
+  }
   add_owners(sentence_after(text, " It hit "), *fault);
   retell(*fault);
 }
@@ -233,7 +226,7 @@ void AgentLog::report(const Subject& subject, Finding words, std::uint64_t lines
   metrics.add(Metric::findings, {finding.kind}, count);
   if (finding.kind == destroy_timeout) {
     metrics.add(Metric::destroy_timeouts, {device, from_name<Cause>(finding.cause).value_or(Cause::kernel)}, count);
-  } else if (const auto outcome = outcome_of(finding.kind)) {
+  } else if (const auto outcome = from_name<Outcome>(name(finding.kind))) {
     metrics.add(Metric::connects, {device, finding.incoming ? Side::passive : Side::active, *outcome}, count);
   }
   ledger_.observer().on_finding(finding);

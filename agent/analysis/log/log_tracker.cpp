@@ -261,13 +261,13 @@ void LogTracker::async_event(const Logged& logged) {
 void LogTracker::broke(const Logged& logged, FactKind kind, std::string_view cause, std::string reason) {
   const Subject& subject = logged.subject;
   if (kind != FactKind::flushed) first_errors_.put(subject.owner.process.text(), ledger_.time());
-  if (subject.owner.is_program && ledger_.admits(subject) && !is_traced()) {
+  if (subject.owner.is_program && !is_traced()) {
     const bool is_setup = logged.sign.sign == Sign::transition_failed || kind == FactKind::peer_gid_empty;
     const QpFailure counted = is_setup                             ? QpFailure::setup
                               : kind == FactKind::retries_exceeded ? QpFailure::retry_exceeded
                               : kind == FactKind::not_ready        ? QpFailure::rnr_retry_exceeded
                                                                    : QpFailure::other;
-    ledger_.metrics().add(Metric::qp_failures, {ledger_.labels().device(subject.device), counted});
+    ledger_.tally(Metric::qp_failures, subject, counted);
   }
   report(finding_of(fact_of_failed_qp(kind, subject), logged,
                     {.kind = subject.owner.is_program ? FindingKind::qp_failed : FindingKind::connection_lost,

@@ -70,8 +70,7 @@ void PortTracker::know(const Event& event, const PortKnown& known) {
   const bool was_needed = std::exchange(port.known, known).is_needed;
   if (known.is_accepted) {
     port.was_used = false;
-    Fact accepted = ledger_.writer().about(FactKind::port_accepted, subject);
-    ledger_.writer().state(std::move(accepted));
+    ledger_.writer().state(FactKind::port_accepted, subject);
   }
   if (known.is_ignored || ((known.is_accepted || was_needed) && !known.is_needed && !is_in_use_(subject.device))) {
     port.is_out = port.was_used = false;
@@ -134,8 +133,7 @@ void PortTracker::port_event(const Event& event, const PortEvent& change) {
   subject.port = static_cast<std::uint8_t>(change.port);
   FactWriter& writer = ledger_.writer();
   if (change.type == AsyncEvent::gid_change)
-    writer.state(
-        writer.about(FactKind::gid_changed, {.device = subject.device}, "a GID of the device was added or removed"));
+    writer.state(FactKind::gid_changed, {.device = subject.device}, "a GID of the device was added or removed");
   if (change.type == AsyncEvent::port_active)
     writer.close({FactKind::device_fatal}, subject, "its port is active again");
   if (change.type != AsyncEvent::port_err && change.type != AsyncEvent::port_active) return;
@@ -250,9 +248,7 @@ void PortTracker::decide(const Subject& subject, Port& port, bool in_use) {
 void PortTracker::open_outage(const Subject& subject, Port& port, const std::string& what,
                               const std::string& how_known) {
   port.is_out = waiting_ = true;
-  Fact down = ledger_.writer().about(FactKind::link_down, subject, what + ": " + how_known);
-  down.begin = std::min(port.changed, down.known);
-  ledger_.writer().state(std::move(down));
+  ledger_.writer().open(FactKind::link_down, subject, port.changed, what + ": " + how_known);
   ledger_.report(FactKind::device_symptom, subject,
                  {.kind = FindingKind::port_down,
                   .about = what,

@@ -215,11 +215,10 @@ void QpFailures::settle(std::uint32_t index, Signs& signs, const Dump& dump) {
   const std::uint64_t timed_out =
       evidence.due[number(QpFailure::retry_exceeded)] + evidence.due[number(QpFailure::ack_timeouts)];
   const auto to_others = std::ssize(evidence.possible) - std::ranges::count_if(evidence.possible, is_to_itself);
-  const bool only_timeouts = timed_out == std::accumulate(evidence.due.begin(), evidence.due.end(), std::uint64_t{0});
-  if (only_timeouts && evidence.failed.size() + static_cast<std::size_t>(to_others) >= timed_out)
+  const std::uint64_t due = std::accumulate(evidence.due.begin(), evidence.due.end(), std::uint64_t{0});
+  if (timed_out == due && evidence.failed.size() + static_cast<std::size_t>(to_others) >= timed_out)
     std::erase_if(evidence.possible, is_to_itself);
 
-  const std::uint64_t due = std::accumulate(evidence.due.begin(), evidence.due.end(), std::uint64_t{0});
   if (!dumped) {
     signs.unplaced += due;
   } else if (std::exchange(signs.unplaced, 0) > 0) {  // some of what it found was counted then
@@ -318,7 +317,7 @@ Finding QpFailures::describe(const QpShare& share, const Subject& subject, std::
 }
 
 void QpFailures::report(std::uint32_t index, const QpDevice& device, const QpShare& share, Reading reading) {
-  const bool none_hidden = qps_.following && device.watch && (device.watch->sight & QpWatch::kNoHiddenQps) != 0;
+  const bool none_hidden = qps_.following && device.sees(QpWatch::kNoHiddenQps);
   const bool certain = share.seen || (share.has_all_candidates && none_hidden);
   if (share.has_all_candidates && share.count == share.among.size())
     return report_known(index, share, certain, reading);
@@ -393,9 +392,8 @@ void QpFailures::report_known(std::uint32_t index, const QpShare& share, bool ce
       ledger_.report(std::move(finding));
     }
     for (const QpSuspect* suspect : group) {
-      const Subject own = qps_.subject_of(index, suspect->qp);
-
       if (!suspect->qp.established) continue;
+      const Subject own = qps_.subject_of(index, suspect->qp);
       KernelId* id = qps_.id_of(index, suspect->number, suspect->qp);
       if (id != nullptr && id->subject.source == own.source) ids_.qp_failed(*id);
       ids_.lifecycle().lost_its_qp(own);

@@ -78,19 +78,17 @@ void QpTracker::on_timed_out_move(const Event& event, const QpMoved& move) {
   if (++retried.failures >= kMovesTolerated || retried_moves_.size() > kMaxRetriedMoves) give_up_on_move(key);
 }
 
-void QpTracker::give_up_on_move(const QpKey& key) {
+void QpTracker::give_up_on_move(QpKey key) {
   const auto retried = retried_moves_.extract(key);
   QpDevice* device = retried ? qps_.at(key.first) : nullptr;
   if (device != nullptr) on_failed_move(retried.mapped().last, *retried.mapped().last.as<QpMoved>(), *device);
 }
 
 void QpTracker::give_up_on_moves(Nanos now) {
-  if (retried_moves_.empty()) return;
-  std::vector<QpKey> due;
-  for (const auto& [key, retried] : retried_moves_) {
-    if (now - retried.last.time >= kLongestMoveRetry) due.push_back(key);
+  for (auto at = retried_moves_.begin(); at != retried_moves_.end();) {
+    const auto& [key, retried] = *at++;
+    if (now - retried.last.time >= kLongestMoveRetry) give_up_on_move(key);
   }
-  for (const QpKey& key : due) give_up_on_move(key);
 }
 
 void QpTracker::on_failed_move(const Event& event, const QpMoved& move, QpDevice& device) {
@@ -157,8 +155,7 @@ void QpTracker::note_owners(Nanos now) {
   owners_noted_ = now;
   for (const auto& [index, device] : qps_.all()) {
     for (const auto& [owner, qps] : device.table.owners()) {
-      ledger_.writer().state(ledger_.writer().about(
-          FactKind::has_qps, {.device = ledger_.known_devices().name_of(index), .owner = owner}));
+      ledger_.writer().state(FactKind::has_qps, {.device = ledger_.known_devices().name_of(index), .owner = owner});
     }
   }
 }

@@ -42,7 +42,7 @@ class QpTracker {
 
   void on_move(const Event& event, const QpMoved& move);
   void on_timed_out_move(const Event& event, const QpMoved& move);
-  void give_up_on_move(const QpKey& key);
+  void give_up_on_move(QpKey key);
   void give_up_on_moves(Nanos now);
   void on_failed_move(const Event& event, const QpMoved& move, QpDevice& device);
   void end(std::uint32_t index, std::uint32_t number, bool stays);

@@ -49,9 +49,8 @@ void report_failed_call(Ledger& ledger, const Event& event, const VerbsFailed& f
     reason += (is_limited && failed.error != EFAULT ? ", asked for " : "; asked for ") + format_size(failed.asked);
   if (failed.pinned > 0) reason += ", with " + format_size(failed.pinned) + " pinned";
   const char* error = strerrorname_np(failed.error);
-  if (ledger.admits(subject))
-    ledger.metrics().add(Metric::verbs_failures, {ledger.labels().device(subject.device), failed.call,
-                                                  error != nullptr ? std::string_view(error) : kUnknownLabel});
+  ledger.tally(Metric::verbs_failures, subject, failed.call,
+               error != nullptr ? std::string_view(error) : kUnknownLabel);
   Finding finding = ledger.finding(meaning.fact, subject,
                                    {.kind = FindingKind::call_failed,
                                     .about = "ibv_" + std::string(name(failed.call)),
