@@ -31,8 +31,8 @@ std::uint64_t key_of(const Fact& f) {
     key = mixed(key + part);
   }
   // Failures among different QPs are not alike.
-  if (f.qps && f.peer.empty() && sort_of(f.kind) == FactSort::failure) {
-    for (const OwnedQps& owned : f.qps->owners) {
+  if (f.peer.empty() && sort_of(f.kind) == FactSort::failure) {
+    for (const OwnedQps& owned : f.listed()) {
       for (const QpRef& qp : owned.qps) key += mixed(qp.peer.hash() + owned.owner.pid);
     }
   }
@@ -179,8 +179,9 @@ std::uint64_t FactStore::add_trouble(Fact fact, std::uint64_t key) {
     last_state_change_ = fact.order;
     ++open_states_;
   }
-  make_room();
-  return (alike_[key] = &push(std::move(fact)))->id;
+  Fact& added = push(std::move(fact));
+  alike_[key] = &added;
+  return added.id;
 }
 
 // Of a run of successes, the judge of one host needs only the last before a trouble and the first after it.
@@ -224,20 +225,17 @@ void FactStore::add_run(Fact fact, std::uint64_t key) {
 void FactStore::show_success(Fact run, Nanos time) {
   run.begin = run.known = run.last = time;
   ++current_changes_;
-  make_room();
   push(std::move(run));
 }
 
 Fact& FactStore::push(Fact fact) {
+  if (current_.size() >= limits_.current) {
+    dropped_ += thin_out(current_);
+    reindex();
+  }
   constexpr unsigned kIdBits = 48;
   fact.id = mixed(++last_id_) >> (64 - kIdBits) | std::uint64_t{1} << (kIdBits - 1);
   return current_.emplace_back(std::move(fact));
-}
-
-void FactStore::make_room() {
-  if (current_.size() < limits_.current) return;
-  dropped_ += thin_out(current_);
-  reindex();
 }
 
 void FactStore::reindex() {

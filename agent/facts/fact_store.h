@@ -64,7 +64,6 @@ class FactStore {
   std::size_t thin_out(Facts& facts);
   void note_dropped(const Fact& fact);
   void count_listed_qps(const Fact& added);
-  void make_room();
   void reindex();
 
   const Name host_;

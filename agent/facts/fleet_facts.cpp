@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "agent/facts/clocks.h"
 #include "agent/facts/stored_facts.h"
 #include "probes/events/time_text.h"
 
@@ -52,9 +51,8 @@ void date_logs(const std::vector<Fact*>& facts) {
       }
     };
     if (fact->owner.pid != 0) add(fact->owner);
-    for (const OwnedQps& owned :
-         fact->owner.pid == 0 && fact->qps ? std::span(fact->qps->owners) : std::span<const OwnedQps>()) {
-      if (owned.owner.pid != 0) add(owned.owner);
+    for (const OwnedQps& owned : fact->listed()) {
+      if (fact->owner.pid == 0 && owned.owner.pid != 0) add(owned.owner);
     }
   }
   for (Fact* fact : by_pid.empty() ? std::span<Fact* const>() : facts) {
@@ -75,6 +73,40 @@ void date_logs(const std::vector<Fact*>& facts) {
     if (twin == traced.failure) take_connection(*fact, *twin);
     if (fact->device.empty()) fact->device = twin->device;
   }
+}
+
+// One end may be slow to connect, so a clock leads only by as much as all their connections show.
+Nanos least_lead(const std::vector<Nanos>& leads) {
+  constexpr Nanos kHandshake = 250 * kMillisecond;  // the two ends are usually made this close together
+  const auto [least, most] = std::ranges::minmax(leads);
+  return least > kHandshake ? least : most < -kHandshake ? most : 0;
+}
+
+// How far each host that shares a connection is ahead of most of its peers, by the moments at which both ends of their
+// connections were made. It is 0 where they agree.
+std::map<Name, Nanos> clock_offsets(const Placed& placed) {
+  std::map<Name, std::map<Name, std::vector<Nanos>>> leads;  // of the second over the first
+  for (const auto& [ours, theirs, lead] : placed.pairings()) leads[ours->host][theirs->host].push_back(lead);
+  std::map<Name, Nanos> offsets;
+  for (const auto& [start, unused] : leads) {
+    if (!offsets.try_emplace(start, 0).second) continue;
+    std::vector<Name> joined{start};
+    for (std::size_t next = 0; next < joined.size(); ++next) {
+      const Name host = joined[next];
+      const auto peers = leads.find(host);
+      if (peers == leads.end()) continue;
+      for (const auto& [peer, samples] : peers->second) {
+        if (offsets.try_emplace(peer, offsets.at(host) + least_lead(samples)).second) joined.push_back(peer);
+      }
+    }
+    std::vector<Nanos> all;
+    all.reserve(joined.size());
+    for (const Name& host : joined) all.push_back(offsets.at(host));
+    const auto median = all.begin() + (std::ssize(all) - 1) / 2;
+    std::ranges::nth_element(all, median);
+    for (const Name& host : joined) offsets.at(host) -= *median;
+  }
+  return offsets;
 }
 
 // A host that is down cannot say which addresses it has. If it is the only one of those asked that did not answer, a
@@ -137,17 +169,13 @@ void FleetFacts::add(const FactStore& store) {
 
 void FleetFacts::add_stored(Fact fact) {
   if (fact.id != 0 && !stored_ids_.insert(fact.id ^ fact.host.hash() << 20U).second) return;
-  if (stored_.size() >= kMaxStored) make_room();
+  // Context goes first, then successes and then effects, from all hosts alike.
+  while (stored_.size() >= kMaxStored && most_kept_ > FactSort::failure) {
+    most_kept_ = static_cast<FactSort>(number(most_kept_) - 1);
+    left_out_ += std::erase_if(stored_, [&](const Fact& kept) { return worth_of(kept) > most_kept_; });
+  }
   if (stored_.size() < kMaxStored && worth_of(fact) <= most_kept_) return stored_.push_back(std::move(fact));
   ++left_out_;
-}
-
-// Context goes first, then successes and then effects, from all hosts alike.
-void FleetFacts::make_room() {
-  while (stored_.size() >= kMaxStored && most_kept_ > FactSort::failure) {
-    most_kept_ = static_cast<FactSort>(static_cast<int>(most_kept_) - 1);
-    left_out_ += std::erase_if(stored_, [&](const Fact& fact) { return worth_of(fact) > most_kept_; });
-  }
 }
 
 void FleetFacts::correct_clocks(std::vector<Fact*>& facts) {

@@ -25,7 +25,6 @@ class FleetFacts {
   std::uint64_t left_out() const { return left_out_; }
 
  private:
-  void make_room();
   void correct_clocks(std::vector<Fact*>& facts);
 
   std::map<Name, Nanos> corrected_;

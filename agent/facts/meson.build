@@ -2,7 +2,6 @@ facts_dependencies = [events, json, model]
 facts = declare_dependency(
   dependencies: facts_dependencies,
   link_with: static_library('facts',
-    'clocks.cpp',
     'fact_store.cpp',
     'fleet_facts.cpp',
     'host.cpp',

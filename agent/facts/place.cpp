@@ -57,6 +57,7 @@ const Target* PlacedFact::target_on(const Host& peer) const {
 
 Placed::Placed(Facts facts) {
   const Fact* uptime = nullptr;
+  bool one_clock = true;
   for (const Fact* fact : facts) {
     Host& host = host_at(fact->host);
     host.add(*fact);
@@ -73,20 +74,20 @@ Placed::Placed(Facts facts) {
     if (sort_of(fact->kind) > FactSort::effect && !is_end) continue;
     facts_.push_back({fact, &host, process});
     if (is_calendar_time(fact->known)) continue;
-    one_clock_ = one_clock_ && (uptime == nullptr || (uptime->host == fact->host && uptime->boot == fact->boot));
+    one_clock = one_clock && (uptime == nullptr || (uptime->host == fact->host && uptime->boot == fact->boot));
     uptime = fact;
   }
   for (auto& [key, host] : hosts_) std::ranges::sort(host.spoke);
   ends_.sort();
   join_jobs();
-  goes_by_order_ = times_contradict_order(facts_);
+  const bool goes_by_order = times_contradict_order(facts_);
   // Only a log's lines, and the facts of one host, are ordered by their arrival.
   std::ranges::stable_sort(facts_, {}, [&](const PlacedFact& at) {
-    return std::tuple(goes_by_order_ ? 0 : at->known, at->owner.is_program ? Name() : at->host, at->order);
+    return std::tuple(goes_by_order ? 0 : at->known, at->owner.is_program ? Name() : at->host, at->order);
   });
   for (PlacedFact& placed : facts_) {
     placed.job = placed.process != nullptr ? placed.process->job : 0;
-    placed.time = shares_clock(*placed.fact) ? placed->known : 0;
+    placed.time = !goes_by_order && (one_clock || is_calendar_time(placed->known)) ? placed->known : 0;
     if (placed->kind != FactKind::process_ended) add_targets(placed);
   }
 }
@@ -277,14 +278,14 @@ void Placed::add_targets(PlacedFact& placed) {
         return std::ranges::none_of(owned.qps, &Address::empty, &QpRef::peer);
       });
   std::set<std::size_t> jobs;
-  for (const OwnedQps& owned : fact.qps ? std::span(fact.qps->owners) : std::span<const OwnedQps>()) {
+  for (const OwnedQps& owned : fact.listed()) {
     const Process* owner = process_of(fact, owned.owner);
     jobs.insert(owner != nullptr ? owner->job : 0);
   }
   if (jobs.size() == 1 && *jobs.begin() != 0 && fact.owner.pid == 0) placed.job = *jobs.begin();
   if (!has_list && !fact.peer.empty()) add(fact.peer, nullptr);
   const bool pairs = has_list && fact.qps->size() <= kMaxPaired;
-  for (const OwnedQps& owned : has_list ? std::span(fact.qps->owners) : std::span<const OwnedQps>()) {
+  for (const OwnedQps& owned : has_list ? fact.listed() : std::span<const OwnedQps>()) {
     for (const QpRef& qp : owned.qps) add(fact.peer.empty() ? qp.peer : fact.peer, pairs ? &qp : nullptr);
   }
   // UCX gives each rank a QP to itself, which crosses no path.
@@ -310,11 +311,6 @@ std::vector<const Fact*> Placed::ownerless_connections(const Name& host, const A
   std::vector<const Fact*> found;
   for (auto [at, end] = ownerless_.equal_range({host, peer}); at != end; ++at) found.push_back(at->second);
   return found;
-}
-
-bool Placed::shares_clock(const Fact& fact) const {
-  if (goes_by_order_) return false;
-  return one_clock_ ? fact.known != 0 : is_calendar_time(fact.known);
 }
 
 bool may_be_same_job(const PlacedFact& a, const PlacedFact& b) {

@@ -21,8 +21,6 @@ struct Port {
   bool is_guess = false;
 };
 
-struct PlacedFact;
-
 struct Process {
   const Host* host = nullptr;
   Owner owner{};
@@ -90,7 +88,6 @@ class Placed {
   const ListedQp* other_end(const Fact& about, const QpRef& qp) const;
   // How the host connected QPs to that address, as release 0.1 stated it: with a peer, and no owner.
   std::vector<const Fact*> ownerless_connections(const Name& host, const Address& peer) const;
-  bool shares_clock(const Fact& fact) const;
   bool lacks_a_host() const { return lacks_a_host_; }
 
  private:
@@ -118,8 +115,6 @@ class Placed {
   std::vector<const Fact*> successes_;
   bool lacks_a_host_ = false;  // whose agent was asked in vain
   bool lids_repeat_ = false;
-  bool one_clock_ = true;
-  bool goes_by_order_ = false;
 };
 
 // A log does not say which job wrote it, and a counter does not always say whose QP failed.

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <memory>
+#include <span>
 #include <variant>
 #include <vector>
 
@@ -172,6 +173,7 @@ struct Fact {
   std::uint64_t fault = 0;  // the id of the fault that its host gave for it
 
   bool is_from_log() const { return grade == Grade::logged || owner.is_program; }
+  std::span<const OwnedQps> listed() const { return qps ? std::span(qps->owners) : std::span<const OwnedQps>(); }
   template <typename Detail>
   std::optional<Detail> get() const {
     const auto* held = std::get_if<Detail>(&detail);
