@@ -8,40 +8,38 @@ namespace {
 struct End {
   const PlacedFact* at;
   const QpRef* qp;
+  const Port* peer;  // null if the QP has no address
   std::uint32_t sent;
   std::uint32_t expected;
 };
 
-std::pair<std::uint32_t, std::uint32_t> numbers_of(const End& end) { return {end.qp->number, end.qp->remote}; }
-
 // A QP that is older than its agent has no address, and is paired only if its numbers are unique.
 std::vector<JobProgress::WaitingData> find_waiting(const Placed& placed, const Samples& samples) {
-  using Key = std::tuple<std::pair<std::uint32_t, std::uint32_t>, const Host*, const Host*>;
+  using Key = std::tuple<std::uint32_t, std::uint32_t, const Host*, const Host*>;
   std::vector<std::pair<Key, End>> ends;
   for (const PlacedFact* at : samples) {
     const ProgressSample& sample = sample_of(at);
-    if (!(*at)->qps || (*at)->qps->owners.empty()) continue;
-    const std::vector<QpRef>& qps = (*at)->qps->owners.front().qps;
+    if ((*at)->listed().empty()) continue;
+    const std::vector<QpRef>& qps = (*at)->listed().front().qps;
     for (std::size_t i = 0; i < std::min({qps.size(), sample.send_psns.size(), sample.receive_psns.size()}); ++i) {
-      const End end{at, &qps[i], sample.send_psns[i], sample.receive_psns[i]};
-      const Port* peer = placed.find(qps[i].peer, *at->fact, &qps[i]);
-      if (peer != nullptr) ends.emplace_back(Key{numbers_of(end), at->host, peer->host}, end);
-      if (qps[i].peer.empty()) ends.emplace_back(Key{numbers_of(end), nullptr, nullptr}, end);
+      const QpRef& qp = qps[i];
+      const End end{at, &qp, placed.find(qp.peer, *at->fact, &qp), sample.send_psns[i], sample.receive_psns[i]};
+      if (end.peer != nullptr) ends.emplace_back(Key{qp.number, qp.remote, at->host, end.peer->host}, end);
+      if (qp.peer.empty()) ends.emplace_back(Key{qp.number, qp.remote, nullptr, nullptr}, end);
     }
   }
   const auto key_of = &std::pair<Key, End>::first;
   std::ranges::stable_sort(ends, {}, key_of);
   std::vector<JobProgress::WaitingData> waiting;
   for (const auto& [key, ours] : ends) {
-    const auto& [numbers, here, there] = key;
-    // A host's devices each give out the same numbers.
-    const Port* port = here != nullptr ? placed.find(ours.qp->peer, *ours.at->fact, ours.qp) : nullptr;
+    const auto& [own, remote, here, there] = key;
+    const Name device = ours.peer != nullptr ? ours.peer->device : Name();
     std::vector<const End*> found;
-    const Key wanted{{numbers.second, numbers.first}, there, here};
+    const Key wanted{remote, own, there, here};
     for (auto at = std::ranges::lower_bound(ends, wanted, {}, key_of); at != ends.end() && at->first == wanted; ++at) {
       const End& theirs = at->second;
-      if (theirs.qp != ours.qp && (port == nullptr || port->device.empty() || port->device == (*theirs.at)->device))
-        found.push_back(&theirs);
+      // A host's devices each give out the same numbers.
+      if (theirs.qp != ours.qp && (device.empty() || device == (*theirs.at)->device)) found.push_back(&theirs);
     }
     // Hosts are not sampled at one instant, so a keepalive may have left and not yet have arrived.
     const bool may_be_keepalive =

@@ -322,7 +322,11 @@ class Peers : public std::enable_shared_from_this<Peers> {
     const bool is_one_host = verdict.culprits.size() == 1 && suspect.host->is_placed();
     if (is_one_host && weighed.witnesses.size() == 1 && !weighed.witnesses.contains(suspect.host))
       ask_the_other_end(state_, verdict, *suspect.host);
-    if (is_weak && !verdict.culprits.empty()) name_no_culprit(verdict);
+    if (is_weak && !verdict.culprits.empty()) {
+      verdict.culprits.clear();
+      verdict.certainty = Certainty::suspected;
+      verdict.reasons.emplace_back("only one host lost it at first, so either end or the path may be at fault");
+    }
     if (!is_one_host) return;
     // A host is named as a certainty only on the word of two others, and not against its own.
     if (!verdict.culprits.empty() &&
@@ -385,12 +389,6 @@ class Peers : public std::enable_shared_from_this<Peers> {
     }
     return rails.size() > weighed.witnesses.size() && peers.size() > 1 &&
            std::ranges::all_of(rails, [](const auto& host) { return host.second.size() == 1; });
-  }
-
-  static void name_no_culprit(Verdict& verdict) {
-    verdict.culprits.clear();
-    verdict.certainty = Certainty::suspected;
-    verdict.reasons.emplace_back("only one host lost it at first, so either end or the path may be at fault");
   }
 
   // The one port of a host that is up, which several others' QPs could not reach.

@@ -84,8 +84,7 @@ Waiting waiting_of(const JudgeState& state, const FactRef& failure) {
   state.ends_and_failures(*failure.at.host).each(failure->begin, failure->known, [&](const FactRef& own) {
     const auto is_listed = [&](const OwnedQps& owned) { return owned.owner.pid == own->owner.pid; };
     if (is_end(own) && own.at.time != 0 &&
-        (own.at.process == failure.at.process ||
-         (failure->qps && std::ranges::any_of(failure->qps->owners, is_listed))))
+        (own.at.process == failure.at.process || std::ranges::any_of(failure->listed(), is_listed)))
       waiting.failed = std::min(waiting.failed, own->last);
   });
   // The first of its tries may have been nearly over, and a driver's timer may be short.
@@ -149,26 +148,15 @@ bool was_gone(const JudgeState& state, const FactRef& failure, const Target& tar
   });
 }
 
-// A log seldom says whose an address is. It may be that of any host that has failed, unless that host lost it too.
-class UnplacedPeers {
- public:
-  explicit UnplacedPeers(JudgeState& state) {
-    for (const FactRef& ref : state.all()) {
-      if (is_of_process(ref) && ref->owner.is_program && ref.at.targets.size() == 1)
-        witnesses_[ref.at.targets.front().port->host].insert(ref.at.host);
-    }
+// For each peer, the hosts whose logs say that they lost it.
+std::map<const Host*, std::set<const Host*>> witnesses_in_logs(JudgeState& state) {
+  std::map<const Host*, std::set<const Host*>> witnesses;
+  for (const FactRef& ref : state.all()) {
+    if (is_of_process(ref) && ref->owner.is_program && ref.at.targets.size() == 1)
+      witnesses[ref.at.targets.front().port->host].insert(ref.at.host);
   }
-
-  void note(const FactRef& failure_or_end) { troubled_.insert(failure_or_end.at.host); }
-  bool may_have_failed(const Host& peer) const {
-    const auto known = witnesses_.find(&peer);
-    return known == witnesses_.end() || !std::ranges::includes(known->second, troubled_);
-  }
-
- private:
-  std::map<const Host*, std::set<const Host*>> witnesses_;
-  std::set<const Host*> troubled_;  // so far
-};
+  return witnesses;
+}
 
 // The end that began it all: the job's earliest bad one, or else the earliest at the QP's other end.
 FactRef* first_end(const JudgeState& state, const FactRef& failure) {
@@ -295,7 +283,12 @@ void mark_what_follows(JudgeState& state) {
   std::map<std::size_t, std::pair<Nanos, Nanos>> troubled;  // each job's latest run of failures and bad ends
   std::set<std::size_t> ending;                             // the jobs of which a log has told an end
   std::map<const Process*, Nanos> first_failures;
-  UnplacedPeers unplaced(state);
+  const auto witnesses = witnesses_in_logs(state);
+  std::set<const Host*> troubled_hosts;  // so far
+  // A log seldom says whose an address is. It may be that of any host that has failed, unless that host lost it too.
+  const auto may_have_failed = [&](const Host& peer) {
+    return !witnesses.contains(&peer) || !std::ranges::includes(witnesses.at(&peer), troubled_hosts);
+  };
   for (FactRef& ref : state.all()) {
     if (!is_of_process(ref) && !(is_end(ref) && ended_badly(*ref))) continue;
     auto& [first, last] = troubled[ref.at.job];
@@ -304,7 +297,7 @@ void mark_what_follows(JudgeState& state) {
       last = ref.at.time;
     }
     if (is_end(ref) && ref->owner.is_program) ending.insert(ref.at.job);
-    if (!ref->is(KilledBy::launcher)) unplaced.note(ref);
+    if (!ref->is(KilledBy::launcher)) troubled_hosts.insert(ref.at.host);
     const auto is_down = [&](const Target& target) { return proof_of_outage(ref.at, target) != nullptr; };
     if (is_end(ref) || std::ranges::any_of(ref.at.targets, is_down)) continue;
     const Waiting waiting = waiting_of(state, ref);
@@ -316,7 +309,7 @@ void mark_what_follows(JudgeState& state) {
     ref.follows = std::ranges::any_of(ref.at.targets, [&](const Target& target) {
       // Where we cannot see, a rank may have aborted.
       const Host& host = *target.port->host;
-      const bool is_unseen = host.is_placed() ? host.is_absent : unplaced.may_have_failed(host);
+      const bool is_unseen = host.is_placed() ? host.is_absent : may_have_failed(host);
       return (job_had_failed && is_unseen) || was_gone(state, ref, target, waiting, job_had_failed);
     });
   }

@@ -28,8 +28,7 @@ class RailFinder {
 
 struct RailEvidence {
   TimeoutList timeouts{};
-  std::set<const Host*> witnesses{};
-  std::set<const Host*> peers{};
+  std::set<const Host*> witnesses{};  // of those
   std::size_t failures = 0;
 };
 
@@ -42,10 +41,12 @@ bool is_from_agent(const PeerTimeout& timeout) {
 bool may_be_gone(const PeerTimeout& timeout) { return timeout.may_lead_to_unseen && is_from_agent(timeout); }
 
 RailEvidence weigh_rail(const Timeouts& timeouts, const TimeoutList& run, bool of_several_rails) {
-  RailEvidence rail;
+  std::set<const Host*> failing;
   for (const PeerTimeout* timeout : run) {
-    if (timeout->is_free()) rail.witnesses.insert(timeout->at().host);
+    if (timeout->is_free()) failing.insert(timeout->at().host);
   }
+  RailEvidence rail;
+  std::set<const Host*> peers;
   std::map<const Host*, std::size_t> touched;
   std::size_t exact = 0;
   for (const PeerTimeout* timeout : run) {
@@ -53,43 +54,42 @@ RailEvidence weigh_rail(const Timeouts& timeouts, const TimeoutList& run, bool o
     const Host& peer = *at.targets.front().port->host;
     // A peer that other rails cannot reach either is a fault of its own.
     const bool is_gone =
-        !at.is_ambiguous() && !rail.witnesses.contains(&peer) &&
+        !at.is_ambiguous() && !failing.contains(&peer) &&
         (peer.fell_silent(at.time) || std::ranges::any_of(timeouts.towards(peer), [&](const PeerTimeout* other) {
            return other->is_first && other->at().host == at.host && other->first()->device != at->device;
          }));
     if (!timeout->counts() || is_gone || may_be_gone(*timeout)) continue;
     rail.timeouts.push_back(timeout);
+    rail.witnesses.insert(at.host);
     rail.failures += timeout->peers;
     touched[at.host] += timeout->peers;
     exact += at.is_ambiguous() ? 0 : 1;
     for (const Target& target : at.targets) {
-      rail.peers.insert(target.port->host);
+      peers.insert(target.port->host);
       ++touched[target.port->host];
     }
   }
-  std::set<const Host*> first_witnesses;
-  for (const PeerTimeout* timeout : rail.timeouts) first_witnesses.insert(timeout->at().host);
-  if (first_witnesses.size() < rules::kSeveral || rail.peers.size() < rules::kSeveral) return {};
+  if (rail.witnesses.size() < rules::kSeveral || peers.size() < rules::kSeveral) return {};
   const Nanos time = rail.timeouts.front()->at().time;
   const auto up = std::ranges::count_if(
-      rail.peers, [&](const Host* peer) { return rail.witnesses.contains(peer) || peer->saw(0, time, time); });
-  const auto unknown = std::ranges::count_if(rail.peers, [](const Host* peer) { return !peer->is_placed(); });
+      peers, [&](const Host* peer) { return failing.contains(peer) || peer->saw(0, time, time); });
+  const auto unknown = std::ranges::count_if(peers, [](const Host* peer) { return !peer->is_placed(); });
   constexpr std::size_t kMany = 8;
-  const std::size_t askers = of_several_rails ? rail.failures : first_witnesses.size();
-  const bool may_be_witnesses = !is_from_agent(*rail.timeouts.front()) && unknown == std::ssize(rail.peers) &&
-                                4 * rail.peers.size() > (rail.peers.size() < kMany ? 3 : 2) * askers;
-  const bool are_each_other = 2 * up > std::ssize(rail.peers) - unknown && (!of_several_rails || 2 * up > unknown);
+  const std::size_t askers = of_several_rails ? rail.failures : rail.witnesses.size();
+  const bool may_be_witnesses = !is_from_agent(*rail.timeouts.front()) && unknown == std::ssize(peers) &&
+                                4 * peers.size() > (peers.size() < kMany ? 3 : 2) * askers;
+  const bool are_each_other = 2 * up > std::ssize(peers) - unknown && (!of_several_rails || 2 * up > unknown);
   if (!are_each_other && !may_be_witnesses) return {};
   // No port is on several rails, so a host that is only among each failure's candidates explains none.
-  if (of_several_rails && 4 * exact < rail.timeouts.size() && first_witnesses.size() > rules::kSeveral &&
-      up == std::ssize(rail.peers))
+  if (of_several_rails && 4 * exact < rail.timeouts.size() && rail.witnesses.size() > rules::kSeveral &&
+      up == std::ssize(peers))
     return rail;
   // One or two ports that every timeout crossed explain it as well, with less.
   std::vector<std::size_t> most;
   most.reserve(touched.size());
   for (const auto& [host, count] : touched) most.push_back(count);
   std::ranges::sort(most, std::greater());
-  const bool has_hub = most[0] >= rail.failures || (first_witnesses.size() > 4 && exact == rail.timeouts.size() &&
+  const bool has_hub = most[0] >= rail.failures || (rail.witnesses.size() > 4 && exact == rail.timeouts.size() &&
                                                     most[0] + most[1] >= rail.failures);
   return has_hub ? RailEvidence() : rail;
 }
@@ -97,16 +97,14 @@ RailEvidence weigh_rail(const Timeouts& timeouts, const TimeoutList& run, bool o
 void blame_rail(JudgeState& state, Verdict& verdict, const RailEvidence& rail) {
   verdict.cause = FaultCause::rail;
   std::map<std::string, std::size_t> names;
-  std::set<const Host*> witnesses;
+  std::set<std::string> devices;
   for (const PeerTimeout* timeout : rail.timeouts) {
     state.take_evidence(verdict, timeout->episode);
     ++names[timeout->first()->device.text()];
-    witnesses.insert(timeout->at().host);
+    devices.insert(timeout->first()->device.text());
   }
   verdict.device = std::ranges::max_element(names, {}, [](const auto& item) { return item.second; })->first;
-  std::set<std::string> devices;
-  for (const auto& [name, count] : names) devices.insert(name);
-  verdict.reasons.push_back(counted(witnesses.size(), "host") + " lost each other, all through " +
+  verdict.reasons.push_back(counted(rail.witnesses.size(), "host") + " lost each other, all through " +
                             (devices.size() > 1 ? "ports that connect to each other: " : "") + list_of(devices));
 }
 
@@ -120,11 +118,9 @@ void take_unseen(JudgeState& state, Verdict& verdict, const TimeoutList& run) {
 
 void blame_fabric(JudgeState& state, Verdict& verdict, const RailEvidence& fabric) {
   verdict.cause = FaultCause::path_cut;
+  for (const PeerTimeout* timeout : fabric.timeouts) state.take_evidence(verdict, timeout->episode);
   std::set<std::string> witnesses;
-  for (const PeerTimeout* timeout : fabric.timeouts) {
-    state.take_evidence(verdict, timeout->episode);
-    witnesses.insert(timeout->at().host->text());
-  }
+  for (const Host* host : fabric.witnesses) witnesses.insert(host->text());
   verdict.certainty = Certainty::suspected;
   verdict.target = "on several rails, among " + list_of(witnesses);
   verdict.reasons.push_back(

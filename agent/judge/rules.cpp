@@ -114,19 +114,15 @@ bool harms_process(const Fact& fact) {
          (row_for(fact.kind) != nullptr && (fact.owner.is_program || fact.finding == FindingKind::call_failed));
 }
 
-bool may_follow_from_silence(FactKind kind) {
-  return is_one_of(kind,
-                   {F::peer_symptom, F::connection_ended, F::unanswered, F::qp_broke, F::flushed, F::closed_early});
-}
-
 bool may_follow_from_device(FactKind kind) {
   if (const Row* row = row_for(kind); row != nullptr && (row->scope == device || row->scope == path)) return true;
-  return may_follow_from_silence(kind) ||
-         is_one_of(kind, {F::destroy_waits,    F::hang_symptom,   F::device_symptom,        F::uses_device,
-                          F::gid_changed,      F::no_route,       F::own_qp_failed,         F::command_refused,
-                          F::no_resources,     F::failed_at_once, F::path_query_unanswered, F::unexplained,
-                          F::local_protection, F::not_ready,      F::remote_access,         F::access_violation,
-                          F::packets_lost,     F::link_slow,      F::gid_unusable,          F::device_unusable});
+  return is_one_of(kind, {F::peer_symptom,     F::connection_ended, F::qp_broke,       F::flushed,
+                          F::closed_early,     F::destroy_waits,    F::hang_symptom,   F::device_symptom,
+                          F::uses_device,      F::gid_changed,      F::no_route,       F::own_qp_failed,
+                          F::command_refused,  F::no_resources,     F::failed_at_once, F::path_query_unanswered,
+                          F::unexplained,      F::local_protection, F::not_ready,      F::remote_access,
+                          F::access_violation, F::packets_lost,     F::link_slow,      F::gid_unusable,
+                          F::device_unusable});
 }
 
 // No log shows that what went unanswered had left its host, or why a call failed there.

@@ -68,9 +68,8 @@ struct Row {
 std::span<const Row> rows();
 // Null for a fact that is evidence of nothing.
 const Row* row_for(FactKind kind);
-// Whether a fault of the device, or a silent peer, can bring the fact about.
+// Whether a fault of the device can bring the fact about.
 bool may_follow_from_device(FactKind kind);
-bool may_follow_from_silence(FactKind kind);
 bool is_data_plane(FactKind kind);
 bool is_of_path(FactKind kind);
 // Whether a program that meets it is likely to abort.

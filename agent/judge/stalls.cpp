@@ -7,19 +7,12 @@
 namespace cmwatch {
 namespace {
 
-struct Stall {
-  FaultCause cause;
-  bool is_certain;
-  Samples evidence{};
-  std::string target{};
-  std::vector<Culprit> culprits{};
-  std::vector<std::string> reasons{};
-};
-
 std::string port_name(const PlacedFact* at) { return at->host->text() + " " + (*at)->device.text(); }
 
-Stall stall_of_ranks(const Samples& ranks, bool is_certain, const std::string& what) {
-  Stall stall{FaultCause::rank_stalled, is_certain, ranks};
+Verdict stall_of_ranks(const Samples& ranks, bool is_certain, const std::string& what) {
+  Verdict stall{.cause = FaultCause::rank_stalled,
+                .certainty = is_certain ? Certainty::observed : Certainty::suspected,
+                .evidence = {ranks.front()->fact}};
   std::set<std::string> hosts;
   for (const PlacedFact* at : ranks) {
     hosts.insert(at->host->text());
@@ -31,7 +24,7 @@ Stall stall_of_ranks(const Samples& ranks, bool is_certain, const std::string& w
 }
 
 // A stop is no step of a job's work, and a wait in the kernel can be. Where most ranks are halted, none stands out.
-std::optional<Stall> halted_ranks(const JobProgress& job) {
+std::optional<Verdict> halted_ranks(const JobProgress& job) {
   if (job.halted.empty() || 2 * job.halted.size() > job.processes.size()) return std::nullopt;
   const PlacedFact* first = job.halted.front();
   const ProgressSample& sample = sample_of(first);
@@ -39,7 +32,7 @@ std::optional<Stall> halted_ranks(const JobProgress& job) {
   if (!is_stopped && (!job.is_still() || job.idle_for < kShortestStall)) return std::nullopt;
   // Another thread may only be writing a checkpoint or a log.
   const bool is_certain = job.is_still() && (is_stopped || sample.thread == (*first)->owner.pid);
-  Stall stall = stall_of_ranks(job.halted, is_certain, describe_state(sample));
+  Verdict stall = stall_of_ranks(job.halted, is_certain, describe_state(sample));
   stall.reasons = {"thread " + std::to_string(sample.thread) + " on " + first->host->text() + " was " +
                    describe_state(sample) + " throughout " + format_duration((*first)->last - (*first)->begin) +
                    (sample.wait_channel.empty() ? "" : ", with the wait channel " + sample.wait_channel.text()) +
@@ -52,18 +45,18 @@ bool is_refused(const JobProgress::WaitingData& data) {
   return sample_of(data.receiver).sends_rnr && (sample_of(data.sender).gets_rnr || !sample_of(data.sender).times_out);
 }
 
-std::optional<Stall> stuck_data(const JobProgress& job) {
-  Stall stall{FaultCause::data_stuck, true};
+std::optional<Verdict> stuck_data(const JobProgress& job) {
+  Verdict stall{FaultCause::data_stuck, Certainty::observed};
   std::set<std::pair<std::string, std::string>> paths;
-  std::map<std::string, std::pair<const PlacedFact*, std::set<std::string>>> ports;  // each with its other ends
+  std::map<std::string, const PlacedFact*> ports;
   for (const auto& data : job.waiting) {
     const ProgressSample& sender = sample_of(data.sender);
     const bool is_paused = sender.is_paused || sample_of(data.receiver).is_paused;
     if (is_refused(data) || (!sender.times_out && !is_paused)) continue;
     const std::string from = port_name(data.sender), to = port_name(data.receiver);
-    stall.evidence.push_back(data.sender);
-    for (const auto& [own, other] : {std::pair(data.sender, to), {data.receiver, from}})
-      ports.try_emplace(port_name(own), own, std::set<std::string>()).first->second.second.insert(other);
+    if (paths.empty()) stall.evidence = {data.sender->fact};
+    ports.try_emplace(from, data.sender);
+    ports.try_emplace(to, data.receiver);
     if (paths.emplace(from, to).second && paths.size() <= rules::kSeveral)
       stall.reasons.push_back(from + " has sent packets that " + to + " has not received, and " +
                               (sender.times_out ? "its QPs time out" : "PFC pauses the link"));
@@ -80,13 +73,13 @@ std::optional<Stall> stuck_data(const JobProgress& job) {
     stall.target = "between " + counted(ports.size(), "port");
   } else {
     stall.target = "between " + hub->first + " and " + counted(ports.size() - 1, "other port");
-    stall.culprits = {{hub->second.first->host->name, (*hub->second.first)->device}};
+    stall.culprits = {{hub->second->host->name, (*hub->second)->device}};
   }
   return stall;
 }
 
 // A receiver whose own data is refused may only be waiting in its turn.
-std::optional<Stall> unready_receivers(const JobProgress& job) {
+std::optional<Verdict> unready_receivers(const JobProgress& job) {
   std::map<const Process*, const PlacedFact*> receivers;
   std::set<std::string> senders;
   for (const auto& data : job.waiting) {
@@ -101,20 +94,20 @@ std::optional<Stall> unready_receivers(const JobProgress& job) {
   std::ranges::copy_if(job.processes, std::back_inserter(ranks),
                        [&](const PlacedFact* at) { return receivers.contains(at->process); });
   if (ranks.empty() || 2 * ranks.size() > job.processes.size()) return std::nullopt;
-  Stall stall = stall_of_ranks(ranks, ranks.size() == 1, "posting no receives");
+  Verdict stall = stall_of_ranks(ranks, ranks.size() == 1, "posting no receives");
   stall.reasons = {"data from " + list_of(senders) + " waits, and " + port_name(receivers.at(ranks.front()->process)) +
                    " keeps answering that the receiver is not ready (RNR)"};
   return stall;
 }
 
 // Acknowledgements that are lost, and a sender that is paused, leave both ends with equal PSNs.
-std::optional<Stall> retrying_ports(const JobProgress& job) {
-  Stall stall{FaultCause::data_stuck, false};
+std::optional<Verdict> retrying_ports(const JobProgress& job) {
+  Verdict stall{FaultCause::data_stuck, Certainty::suspected};
   std::set<std::string> ports;
   for (const PlacedFact* at : job.samples) {
     const ProgressSample& sample = sample_of(at);
     if (sample.shares_device || (!sample.times_out && !sample.is_paused)) continue;
-    stall.evidence.push_back(at);
+    if (ports.empty()) stall.evidence = {at->fact};
     ports.insert(port_name(at));
   }
   stall.target = "on its way from " + list_of(ports);
@@ -122,7 +115,7 @@ std::optional<Stall> retrying_ports(const JobProgress& job) {
   return ports.empty() ? std::nullopt : std::optional(stall);
 }
 
-std::optional<Stall> find_stall(JudgeState& state, const JobProgress& job, std::size_t number) {
+std::optional<Verdict> find_stall(JudgeState& state, const JobProgress& job, std::size_t number) {
   if (job.traffic == Traffic::data) return std::nullopt;
   const Nanos lately = (*job.samples.front())->last - job.idle_for - rules::kLongestWait;
   bool has_lost_a_peer = false;
@@ -141,23 +134,18 @@ std::optional<Stall> find_stall(JudgeState& state, const JobProgress& job, std::
   return has_lost_a_peer || state.placed.lacks_a_host() ? std::nullopt : retrying_ports(job);
 }
 
-void conclude(JudgeState& state, const JobProgress& job, const Stall& stall, Verdict& verdict) {
-  const Fact& first = *stall.evidence.front()->fact;
-  verdict = {.cause = stall.cause,
-             .certainty = stall.is_certain ? Certainty::observed : Certainty::suspected,
-             .state = FaultState::active,
-             .culprits = stall.culprits,
-             .evidence = {&first},
-             .target = stall.target,
-             .begin = std::min(first.last - job.idle_for, first.begin),
-             .known = first.last,
-             .reasons = stall.reasons};
+// The verdict has one sample as its evidence. The job's other samples are its effects.
+void conclude(JudgeState& state, const JobProgress& job, Verdict& verdict) {
+  const Fact& first = *verdict.evidence.front();
+  verdict.state = FaultState::active;
+  verdict.begin = std::min(first.last - job.idle_for, first.begin);
+  verdict.known = first.last;
   std::set<const Host*> hosts;
   for (const PlacedFact* at : job.samples) hosts.insert(at->host);
   for (FactRef& ref : state.all()) {
     const bool is_sample = ref->kind == FactKind::progress_sampled && ref.at.job == job.samples.front()->job;
     // One host alone takes endless retries for a lossy path.
-    const bool is_retry = stall.cause == FaultCause::data_stuck && ref->kind == FactKind::packets_lost &&
+    const bool is_retry = verdict.cause == FaultCause::data_stuck && ref->kind == FactKind::packets_lost &&
                           hosts.contains(ref.at.host) && ref->last >= verdict.begin - rules::kLastRetry;
     if (ref.verdict != nullptr || (!is_sample && !is_retry)) continue;
     ref.verdict = &verdict;
@@ -177,7 +165,8 @@ Candidates stalls(JudgeState& state) {
     JobProgress job(state.placed, sampled.second);
     if (auto stall = find_stall(state, job, number))
       candidates.push_back({while_free(*sampled.first), [&state, job, stall = std::move(*stall)](Verdict& verdict) {
-                              conclude(state, job, stall, verdict);
+                              verdict = stall;
+                              conclude(state, job, verdict);
                             }});
   }
   return candidates;

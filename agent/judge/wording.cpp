@@ -41,11 +41,8 @@ Fault fault_of(const Verdict& verdict) {
   if (verdict.cause == FaultCause::process_ended && verdict.certainty == Certainty::suspected)
     fault.advice = "Read that process's own output. Unless it met an RDMA error first, the network is not to blame.";
 
-  std::set<Name> hosts;
   std::set<std::string> witnesses;
-  for (const Fact* fact : verdict.evidence) {
-    if (hosts.insert(fact->host).second) witnesses.insert(fact->host.text());
-  }
+  for (const Fact* fact : verdict.evidence) witnesses.insert(fact->host.text());
   if (verdict.reasons.empty() && witnesses.size() > 1)
     fault.add_evidence("the same on " + counted(witnesses.size(), "host") + ": " + list_of(witnesses));
   const bool reasons_come_first = row == nullptr || row->scope == rules::Scope::path || row->cause != verdict.cause;
@@ -54,6 +51,7 @@ Fault fault_of(const Verdict& verdict) {
   // One sentence of each sort: the hundredth retry says no more than the first.
   std::set<std::tuple<FactKind, std::int64_t, bool>> quoted;
   std::map<Owner, std::uint64_t> hits;
+  std::set<Name> hosts;
   std::size_t position = 0;
   verdict.for_each_fact([&](const Fact& fact) {
     const bool is_evidence = position++ < verdict.evidence.size();
@@ -68,9 +66,7 @@ Fault fault_of(const Verdict& verdict) {
     const std::uint64_t count = fact.finding ? fact.count : 0;
     if (count > 0) fault.effects[fact.finding.value_or(FindingKind{})] += count;
     if (!fact.owner.empty()) hits[fact.owner] += count;
-    for (const OwnedQps& owned :
-         fact.owner.empty() && fact.qps ? std::span(fact.qps->owners) : std::span<const OwnedQps>())
-      hits[owned.owner];
+    for (const OwnedQps& owned : fact.owner.empty() ? fact.listed() : std::span<const OwnedQps>()) hits[owned.owner];
     hosts.insert(fact.host);
   });
   for (const std::string& reason : verdict.reasons) fault.add_evidence(reason);
