@@ -20,7 +20,6 @@ http_server = declare_dependency(
   dependencies: [events, common, http_libraries],
   link_with: static_library('http_server',
     'http/basic_auth.cpp',
-    'http/gzip.cpp',
     'http/http_connection.cpp',
     'http/http_router.cpp',
     'http/http_server.cpp',

@@ -1,8 +1,11 @@
 #include "exporters/http/http_router.h"
 
-#include <algorithm>
+#include <zlib.h>
 
-#include "exporters/http/gzip.h"
+#include <algorithm>
+#include <new>
+
+#include "probes/common/handle.h"
 #include "probes/events/text.h"
 
 namespace cmwatch {
@@ -10,6 +13,29 @@ namespace {
 
 constexpr const char* kOurEncoding = "Cmwatch-Encoding";
 constexpr std::size_t kWorthCompressing = 1024;
+
+// At zlib's fastest level, since pages are made afresh for each request. Throws std::bad_alloc if zlib fails.
+std::string gzip(std::string text) {
+  constexpr int kGzipWrapper = 16;
+  constexpr int kMemoryLevel = 8;
+  z_stream zlib{};
+  if (deflateInit2(&zlib, Z_BEST_SPEED, Z_DEFLATED, MAX_WBITS + kGzipWrapper, kMemoryLevel, Z_DEFAULT_STRATEGY) != Z_OK)
+    throw std::bad_alloc();
+  const Handle<z_stream, deflateEnd> deflater(&zlib);
+  zlib.next_in = reinterpret_cast<Bytef*>(text.data());
+  zlib.avail_in = static_cast<uInt>(text.size());
+  std::string packed;
+  for (int status = Z_OK; status != Z_STREAM_END;) {
+    constexpr uInt kBlock = 64 * 1024;
+    packed.resize(zlib.total_out + kBlock);
+    zlib.next_out = reinterpret_cast<Bytef*>(packed.data()) + zlib.total_out;
+    zlib.avail_out = kBlock;
+    status = deflate(&zlib, Z_FINISH);
+    if (status != Z_OK && status != Z_STREAM_END) throw std::bad_alloc();
+  }
+  packed.resize(zlib.total_out);
+  return packed;
+}
 
 // Ranges would multiply the page. httplib compresses at slow settings, so it must not learn what the client accepts.
 void simplify(httplib::Request& request) {
@@ -37,7 +63,7 @@ HttpRouter::HttpRouter(BasicAuth::Users users, std::vector<HttpRoute> routes)
     if (compress) response.set_header("Content-Encoding", "gzip");
     response.set_header("Content-Type", reply.content_type);
     response.status = reply.status;
-    response.body = compress ? gzip(reply.body) : std::move(reply.body);
+    response.body = compress ? gzip(std::move(reply.body)) : std::move(reply.body);
     return HandlerResponse::Handled;
   });
 }
