@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <nlohmann/json.hpp>
 
+#include "exporters/status_page.h"
 #include "probes/events/text.h"
 
 namespace cmwatch {
@@ -131,21 +132,14 @@ void print_connections_json(const ConnectionList& list, std::FILE* out) {
              list.only_own, list.connections_coverage, list.qps_coverage);
   const char* separator = "\n";
   for (const ConnectionRow& row : list.rows) {
-    const Subject& subject = row.subject;
     const auto of_qp = [&](json value) { return row.qp != 0 ? std::move(value) : json(); };
-    const json item{{"state", state_of(row)},
-                    {"seconds", to_seconds(age_of(row, list) / kMillisecond * kMillisecond)},
-                    {"older", row.older},
-                    {"source", subject.source.text()},
-                    {"destination", subject.destination.text()},
-                    {"device", subject.device.text()},
-                    {"pid", subject.owner.pid},
-                    {"process", subject.owner.process.text()},
-                    {"workload", subject.owner.workload.text()},
-                    {"cm_state", row.state ? json(name(*row.state)) : json()},
-                    {"qp", of_qp(row.qp)},
-                    {"remote_qp", of_qp(row.remote_qp)},
-                    {"qp_state", of_qp(qp_state(row))}};
+    json item = subject_json(row.subject, age_of(row, list));
+    item["state"] = state_of(row);
+    item["older"] = row.older;
+    item["cm_state"] = row.state ? json(name(*row.state)) : json();
+    item["qp"] = of_qp(row.qp);
+    item["remote_qp"] = of_qp(row.remote_qp);
+    item["qp_state"] = of_qp(qp_state(row));
     fmt::print(out, "{}  {}", std::exchange(separator, ",\n"), item.dump());
   }
   fmt::print(out, "\n]}}\n");

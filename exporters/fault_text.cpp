@@ -1,5 +1,7 @@
 #include "exporters/fault_text.h"
 
+#include <fmt/core.h>
+
 #include <algorithm>
 #include <nlohmann/json.hpp>
 
@@ -8,15 +10,21 @@ namespace {
 
 using Json = nlohmann::ordered_json;
 
-Json or_null(const std::string& text) { return text.empty() ? Json() : Json(text); }
+std::string describe_culprit(const Culprit& culprit) {
+  std::string words = culprit.host.empty() && culprit.address.empty() ? "this host" : culprit.host.text();
+  for (const std::string& part : {culprit.device.text(), culprit.address.text(),
+                                  culprit.process.pid != 0 ? "pid " + std::to_string(culprit.process.pid) : "",
+                                  culprit.process.workload.text()}) {
+    if (!part.empty() && part != culprit.host.text()) words.append(words.empty() ? "" : " ").append(part);
+  }
+  return words;
+}
 
 }  // namespace
 
 std::string describe_verdict(const Fault& fault) {
-  return std::string(name(fault.blame()))
-      .append(" (")
-      .append(name(fault.cause))
-      .append(fault.certainty == Certainty::suspected ? ", suspected)" : ")");
+  return fmt::format("{} ({}{})", name(fault.blame()), name(fault.cause),
+                     fault.certainty == Certainty::suspected ? ", suspected" : "");
 }
 
 std::string describe_owners(const Fault& fault) {
@@ -32,27 +40,16 @@ std::string describe_owners(const Fault& fault) {
 }
 
 std::string describe_effects(const std::map<FindingKind, std::uint64_t>& effects) {
-  std::string text;
-  for (const auto& [kind, count] : effects)
-    text.append(text.empty() ? "" : ", ").append(std::to_string(count)).append(" ").append(name(kind));
-  return text;
+  return comma_list(effects,
+                    [](const auto& effect) { return fmt::format("{} {}", effect.second, name(effect.first)); });
 }
 
 std::string describe_culprits(const std::vector<Culprit>& culprits) {
   constexpr std::size_t kShown = 6;
-  std::string text;
-  for (std::size_t i = 0; i < std::min(kShown, culprits.size()); ++i) {
-    const Culprit& culprit = culprits[i];
-    std::string words = culprit.host.empty() && culprit.address.empty() ? "this host" : culprit.host.text();
-    for (const std::string& part : {culprit.device.text(), culprit.address.text(),
-                                    culprit.process.pid != 0 ? "pid " + std::to_string(culprit.process.pid) : "",
-                                    culprit.process.workload.text()}) {
-      if (!part.empty() && part != culprit.host.text()) words.append(words.empty() ? "" : " ").append(part);
-    }
-    text.append(i == 0 ? "" : ", ").append(words);
-  }
-  return culprits.size() > kShown ? text + " and " + std::to_string(culprits.size() - kShown) + " more" : text;
+  return comma_list(culprits, describe_culprit, kShown);
 }
+
+nlohmann::ordered_json or_null(const std::string& text) { return text.empty() ? Json() : Json(text); }
 
 nlohmann::ordered_json culprits_json(const std::vector<Culprit>& culprits) {
   Json list = Json::array();

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <nlohmann/json.hpp>
 
+#include "exporters/fault_text.h"
 #include "probes/common/procfs.h"
 #include "probes/events/text.h"
 #include "probes/events/time_text.h"
@@ -13,9 +14,7 @@ namespace cmwatch {
 namespace {
 
 std::string list_peers(const std::vector<PeerFailures>& peers) {
-  std::string list;
-  for (const auto& [peer, count] : peers) list += fmt::format("{}{} ({})", list.empty() ? "" : ", ", peer, count);
-  return list;
+  return comma_list(peers, [](const PeerFailures& one) { return fmt::format("{} ({})", one.peer, one.failures); });
 }
 
 nlohmann::ordered_json json_of(const LogEntry::Value& value) {

@@ -15,14 +15,12 @@ namespace {
 
 using nlohmann::json;
 
-json subject_json(const Subject& subject, Nanos age) {
-  return {{"source", subject.source.text()},
-          {"destination", subject.destination.text()},
-          {"device", subject.device.text()},
-          {"pid", subject.owner.pid},
-          {"process", subject.owner.process.text()},
-          {"workload", subject.owner.workload.text()},
-          {"seconds", to_seconds(std::max<Nanos>(age, 0) / kMillisecond * kMillisecond)}};
+double age_in_seconds(Nanos age) { return to_seconds(std::max<Nanos>(age, 0) / kMillisecond * kMillisecond); }
+
+json counts_by_state(const MetricSet& metrics, Metric metric) {
+  json counts = metrics.sum_by(metric, Label::state);
+  for (json& count : counts) count = count.get<std::uint64_t>();
+  return counts;
 }
 
 std::string text(const json& item, const char* key) { return item.at(key).get<std::string>(); }
@@ -36,13 +34,8 @@ std::string heading(const char* title, std::size_t count, const json& coverage) 
 
 std::string join_counts(const json& counts, bool with_numbers) {
   constexpr std::size_t kShown = 6;
-  std::string list;
-  std::size_t shown = 0;
-  for (const auto& [what, count] : counts.items()) {
-    if (shown++ == kShown) return list + fmt::format(" and {} more", counts.size() - kShown);
-    list += (list.empty() ? "" : ", ") + (with_numbers ? count.dump() + " " : "") + what;
-  }
-  return list;
+  const auto words = [&](const auto& item) { return (with_numbers ? item.value().dump() + " " : "") + item.key(); };
+  return comma_list(counts.items(), words, kShown);
 }
 
 std::string fault_text(const json& fault) {
@@ -121,6 +114,13 @@ std::string sight_text(const json& status) {
 
 }  // namespace
 
+json subject_json(const Subject& subject, Nanos age) {
+  return {{"source", subject.source.text()},         {"destination", subject.destination.text()},
+          {"device", subject.device.text()},         {"pid", subject.owner.pid},
+          {"process", subject.owner.process.text()}, {"workload", subject.owner.workload.text()},
+          {"seconds", age_in_seconds(age)}};
+}
+
 json series_json(const MetricSet& metrics, Metric metric) {
   const auto names = label_names(metric);
   json all = json::array();
@@ -139,7 +139,7 @@ json status_json(const Snapshot& snapshot, Nanos now, bool with_stacks) {
   status["faults"] = json::array();
   for (const Fault& fault : snapshot.faults) {
     json item = fault_json(fault, wall_now() - now);
-    item["seconds"] = to_seconds(std::max<Nanos>(now - fault.begin, 0) / kMillisecond * kMillisecond);
+    item["seconds"] = age_in_seconds(now - fault.begin);
     status["faults"].push_back(std::move(item));
   }
   status["ports"] = {{"devices", snapshot.metrics.family(Metric::device_info).size()},
@@ -166,13 +166,8 @@ json status_json(const Snapshot& snapshot, Nanos now, bool with_stacks) {
   }
   for (const auto& [peer, failures] : snapshot.top_peers)
     status["top_peers"].push_back({{"peer", peer}, {"failures", failures}});
-  status["connections"] = json::object();
-  for (const json& series : series_json(snapshot.metrics, Metric::connections)) {
-    const std::string state = series["state"];
-    status["connections"][state] = status["connections"].value(state, 0) + series["value"].get<int>();
-  }
-  status["qps"] = snapshot.metrics.sum_by(Metric::qps, Label::state);
-  for (json& count : status["qps"]) count = count.get<std::uint64_t>();
+  status["connections"] = counts_by_state(snapshot.metrics, Metric::connections);
+  status["qps"] = counts_by_state(snapshot.metrics, Metric::qps);
   status["qp_limits"] = snapshot.qp_limits;
   for (const json& series : series_json(snapshot.metrics, Metric::coverage))
     status["coverage"][text(series, "signal")] = series["value"];

@@ -60,8 +60,6 @@ i { display: inline-block; width: 10px; height: 10px; margin: 0 5px 0 14px; }
 
 constexpr std::size_t kOpenFindings = 3;
 
-using Row = std::vector<std::string>;
-
 std::string element(std::string_view tag, std::string_view text) {
   return fmt::format("<{0}>{1}</{0}>", tag, escape_markup(text));
 }
@@ -90,13 +88,12 @@ std::string bullet_list(const std::vector<std::string>& sentences) {
   return out.empty() ? "" : "<ul>" + out + "</ul>";
 }
 
-std::string table(const Row& header, const std::vector<Row>& rows) {
-  if (rows.empty()) return {};
+std::string table(const TextTable& rows) {
+  if (rows.size() == 1) return {};
   std::string out = "<table><tr>";
-  for (const auto& cell : header) out += element("th", cell);
-  for (const Row& row : rows) {
-    out += "</tr>\n<tr>";
-    for (const auto& cell : row) out += element("td", cell);
+  for (std::size_t i = 0; i < rows.size(); ++i) {
+    if (i > 0) out += "</tr>\n<tr>";
+    for (const auto& cell : rows[i]) out += element(i == 0 ? "th" : "td", cell);
   }
   return out + "</tr></table>";
 }
@@ -114,13 +111,12 @@ std::string verdict(const Report& report) {
 }
 
 std::string chronology(const Report& report) {
-  std::vector<Row> rows;
-  rows.reserve(report.chronology.size());
+  TextTable rows{{"time", "host", "what"}};
   for (const Milestone& milestone : report.chronology)
     rows.push_back({format_event_time(milestone.time), milestone.host, milestone.what});
   return captioned(plot_faults(report), "Each fault, from its start to its end:" + key("timeouts", "this host's") +
                                             key("failed", "another's, or unknown")) +
-         table({"time", "host", "what"}, rows);
+         table(rows);
 }
 
 std::string findings(const Report& report) {
@@ -150,15 +146,9 @@ std::string activity(const Report& report) {
 }
 
 std::string latency(const Report& report) {
-  std::vector<Row> rows;
-  rows.reserve(report.latency.size());
-  for (const auto& l : report.latency) {
-    rows.push_back({std::string(name(l.phase)), std::to_string(l.count), format_duration(l.p50), format_duration(l.p90),
-                    format_duration(l.p99), format_duration(l.max)});
-  }
   const std::string caption =
       "The line runs from the fastest to the slowest." + key("established", "p50 to p90") + key("tail", "p90 to p99");
-  return captioned(plot_latency(report.latency), caption) + table({"phase", "count", "p50", "p90", "p99", "max"}, rows);
+  return captioned(plot_latency(report.latency), caption) + table(latency_table(report));
 }
 
 std::string spans(const Report& report) {
@@ -166,23 +156,14 @@ std::string spans(const Report& report) {
                                            key("failed", "failed") + key("timeouts", "stuck in destroy"));
 }
 
-std::string peers(const Report& report) {
-  std::vector<Row> rows;
-  rows.reserve(report.top_peers.size());
-  for (const auto& peer : report.top_peers) {
-    rows.push_back({peer.peer, std::to_string(peer.attempts), std::to_string(peer.failures)});
-  }
-  return table({"peer", "attempts", "failures"}, rows);
-}
-
 std::string timelines(const Report& report) {
   std::string out;
   for (const auto& timeline : report.timelines) {
-    std::vector<Row> rows;
+    TextTable rows{{"time", "event"}};
     for (const auto& step : timeline.steps) rows.push_back({format_event_time(step.time, 6), step.what});
-    out += fmt::format(
-        "<details><summary>{} {}</summary>{}</details>\n", escape_markup(describe_connection(timeline.subject)),
-        element("span", timeline.host + " " + timeline.subject.owner.text()), table({"time", "event"}, rows));
+    out += fmt::format("<details><summary>{} {}</summary>{}</details>\n",
+                       escape_markup(describe_connection(timeline.subject)),
+                       element("span", timeline.host + " " + timeline.subject.owner.text()), table(rows));
   }
   return out;
 }
@@ -209,7 +190,7 @@ std::string render_html(const Report& report) {
   page += section("Latency by phase", latency(report));
   page += section("Slowest and stuck connections", spans(report));
   page += section("Totals", detail_list(describe_totals(report)));
-  page += section("Top peers", peers(report));
+  page += section("Top peers", table(peers_table(report)));
   page += section("Losses", has_counts(report) ? detail_list(describe_losses(report)) : "");
   page += section("Timeline", timelines(report));
   page += section("Warnings", bullet_list(report.warnings));

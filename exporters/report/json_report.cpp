@@ -13,8 +13,6 @@ using Json = nlohmann::ordered_json;
 
 constexpr int kVersion = 1;
 
-Json or_null(const std::string& text) { return text.empty() ? Json() : Json(text); }
-
 template <typename Items, typename Convert>
 Json array_of(const Items& items, Convert convert) {
   Json array = Json::array();

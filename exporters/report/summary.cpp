@@ -14,9 +14,7 @@ namespace {
 void append_item(std::string& list, std::string_view item) { list.append(list.empty() ? "" : ", ").append(item); }
 
 std::string listed(const std::vector<Tally>& tallies) {
-  std::string text;
-  for (const auto& tally : tallies) append_item(text, fmt::format("{} {}", tally.count, tally.name));
-  return text;
+  return comma_list(tallies, [](const Tally& tally) { return fmt::format("{} {}", tally.count, tally.name); });
 }
 
 void add_detail(std::vector<Detail>& details, std::string label, std::string text) {
@@ -28,12 +26,8 @@ std::string unless_zero(std::uint64_t count) { return count == 0 ? "" : std::to_
 std::string describe_owners(const FindingGroup& group) {
   constexpr std::size_t kShown = 5;
   if (group.owners.size() == 1) return group.owners.front().name;
-  std::string text;
-  for (std::size_t i = 0; i < std::min(kShown, group.owners.size()); ++i) {
-    append_item(text, fmt::format("{} ({})", group.owners[i].name, group.owners[i].count));
-  }
-  if (group.owners.size() > kShown) text += fmt::format(" and {} more", group.owners.size() - kShown);
-  return text;
+  const auto words = [](const Tally& owner) { return fmt::format("{} ({})", owner.name, owner.count); };
+  return comma_list(group.owners, words, kShown);
 }
 
 std::string blind_signals(const Report& report) {
@@ -92,12 +86,8 @@ bool timeouts_are_lower_bound(const Report& report) {
 }
 
 std::vector<Detail> describe_conclusion(const Conclusion& conclusion) {
-  const auto some_of = [](const std::vector<std::string>& hosts) {
-    constexpr std::size_t kShown = 8;
-    std::string text;
-    for (std::size_t i = 0; i < std::min(kShown, hosts.size()); ++i) append_item(text, hosts[i]);
-    return hosts.size() > kShown ? fmt::format("{} and {} more", text, hosts.size() - kShown) : text;
-  };
+  constexpr std::size_t kShown = 8;
+  const auto some_of = [](const std::vector<std::string>& hosts) { return comma_list(hosts, {}, kShown); };
   std::vector<Detail> details;
   if (const auto& first = conclusion.first) {
     std::string where = first->time != 0 ? format_event_time(first->time) : "";
@@ -259,6 +249,22 @@ std::string describe_scope(const Report& report) {
   }
   if (end > 0) append_item(text, describe_period(begin, end));
   return text;
+}
+
+TextTable latency_table(const Report& report) {
+  TextTable rows{{"phase", "count", "p50", "p90", "p99", "max"}};
+  for (const auto& l : report.latency) {
+    rows.push_back({std::string(name(l.phase)), std::to_string(l.count), format_duration(l.p50), format_duration(l.p90),
+                    format_duration(l.p99), format_duration(l.max)});
+  }
+  return rows;
+}
+
+TextTable peers_table(const Report& report) {
+  TextTable rows{{"peer", "attempts", "failures"}};
+  for (const auto& peer : report.top_peers)
+    rows.push_back({peer.peer, std::to_string(peer.attempts), std::to_string(peer.failures)});
+  return rows;
 }
 
 }  // namespace cmwatch

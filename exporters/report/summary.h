@@ -39,9 +39,15 @@ std::vector<Detail> describe_finding(const FindingGroup& group);
 std::string describe_count(const FindingGroup& group);
 std::string describe_connection(const Subject& subject);
 std::string describe_period(Nanos first, Nanos last);
-// "2 inputs, 3 hosts, from ... to ...".
 // A heading for the lines that were not understood.
 std::string describe_unread(const Report& report);
+// "2 inputs, 3 hosts, from ... to ...".
 std::string describe_scope(const Report& report);
+
+// Rows of cells, with the columns' titles first.
+using TextTable = std::vector<std::vector<std::string>>;
+
+TextTable latency_table(const Report& report);
+TextTable peers_table(const Report& report);
 
 }  // namespace cmwatch

@@ -15,25 +15,30 @@ constexpr std::size_t kMaxFaults = 10;
 constexpr std::size_t kMaxFindings = 40;
 constexpr std::size_t kMaxStuck = 20;
 
-using Row = std::vector<std::string>;
-
 void add_heading(std::string& out, std::string_view heading) { out.append("\n").append(heading).append("\n"); }
 
-void add_table(std::string& out, const std::vector<Row>& rows, std::size_t indent = 2) {
+void add_table(std::string& out, const TextTable& rows, std::size_t indent = 2) {
   std::vector<std::size_t> widths;
-  for (const Row& row : rows) {
+  for (const auto& row : rows) {
     widths.resize(std::max(widths.size(), row.size()));
     for (std::size_t i = 0; i < row.size(); ++i) widths[i] = std::max(widths[i], row[i].size());
   }
-  for (const Row& row : rows) {
+  for (const auto& row : rows) {
     out.append(indent, ' ');
     for (std::size_t i = 0; i + 1 < row.size(); ++i) out.append(row[i]).append(widths[i] - row[i].size() + 2, ' ');
     out.append(row.back()).append("\n");
   }
 }
 
+// Not if it has only its titles.
+void add_headed_table(std::string& out, std::string_view heading, const TextTable& rows) {
+  if (rows.size() == 1) return;
+  add_heading(out, heading);
+  add_table(out, rows);
+}
+
 void add_details(std::string& out, const std::vector<Detail>& details, std::size_t indent = 2) {
-  std::vector<Row> rows;
+  TextTable rows;
   rows.reserve(details.size());
   for (const auto& detail : details) rows.push_back({detail.label + ":", detail.text});
   add_table(out, rows, indent);
@@ -59,7 +64,7 @@ void add_verdict(std::string& out, const Report& report) {
 
 void add_chronology(std::string& out, const Report& report) {
   if (report.chronology.size() < 2) return;
-  std::vector<Row> rows;
+  TextTable rows;
   for (const Milestone& milestone : report.chronology) {
     if (rows.size() == kMaxFindings) break;
     rows.push_back({format_event_time(milestone.time), milestone.what});
@@ -95,9 +100,8 @@ std::string on_host(const Report& report, const std::string& host, const std::st
   return report.hosts.size() > 1 ? host + ": " + text : text;
 }
 
-void add_spans(std::string& out, const Report& report, std::string_view heading, const std::vector<Span>& spans,
-               std::size_t limit) {
-  std::vector<Row> rows{{"since", "for", "state", "owner", "device", "connection"}};
+TextTable spans_table(const Report& report, const std::vector<Span>& spans, std::size_t limit) {
+  TextTable rows{{"since", "for", "state", "owner", "device", "connection"}};
   for (const Span& span : spans) {
     const Subject& subject = span.subject;
     // A kernel log tells nothing of an id but that it is stuck.
@@ -106,30 +110,7 @@ void add_spans(std::string& out, const Report& report, std::string_view heading,
                     on_host(report, span.host, subject.owner.text()),
                     subject.device.empty() ? "unknown" : subject.device.text(), describe_connection(subject)});
   }
-  if (rows.size() == 1) return;
-  add_heading(out, heading);
-  add_table(out, rows);
-}
-
-void add_latency(std::string& out, const Report& report) {
-  if (report.latency.empty()) return;
-  std::vector<Row> rows{{"phase", "count", "p50", "p90", "p99", "max"}};
-  for (const auto& l : report.latency) {
-    rows.push_back({std::string(name(l.phase)), std::to_string(l.count), format_duration(l.p50), format_duration(l.p90),
-                    format_duration(l.p99), format_duration(l.max)});
-  }
-  add_heading(out, "Latency by phase");
-  add_table(out, rows);
-}
-
-void add_peers(std::string& out, const Report& report) {
-  if (report.top_peers.empty()) return;
-  std::vector<Row> rows{{"peer", "attempts", "failures"}};
-  for (const auto& peer : report.top_peers) {
-    rows.push_back({peer.peer, std::to_string(peer.attempts), std::to_string(peer.failures)});
-  }
-  add_heading(out, "Top peers");
-  add_table(out, rows);
+  return rows;
 }
 
 void add_timelines(std::string& out, const Report& report) {
@@ -138,7 +119,7 @@ void add_timelines(std::string& out, const Report& report) {
     const Subject& subject = timeline.subject;
     out += fmt::format("  {} device={} owner={}\n", on_host(report, timeline.host, describe_connection(subject)),
                        subject.device.empty() ? "unknown" : subject.device.text(), subject.owner.text());
-    std::vector<Row> rows;
+    TextTable rows;
     for (const auto& step : timeline.steps) {
       rows.push_back(
           {format_event_time(step.time, 6), "+" + format_duration(step.time - timeline.steps.front().time), step.what});
@@ -161,13 +142,13 @@ std::string render_text(const Report& report) {
   if (has_counts(report)) {
     add_findings(out, report);
     add_sentences(out, "Across hosts", describe_fleet(report));
-    add_spans(out, report, "Stuck destroys, longest first", report.stuck, kMaxStuck);
+    add_headed_table(out, "Stuck destroys, longest first", spans_table(report, report.stuck, kMaxStuck));
     const auto totals = describe_totals(report);
     if (!totals.empty()) add_heading(out, "Totals");
     add_details(out, totals);
-    add_latency(out, report);
-    add_spans(out, report, "Slowest attempts", report.slowest, 3);
-    add_peers(out, report);
+    add_headed_table(out, "Latency by phase", latency_table(report));
+    add_headed_table(out, "Slowest attempts", spans_table(report, report.slowest, 3));
+    add_headed_table(out, "Top peers", peers_table(report));
     add_heading(out, "Losses");
     add_details(out, describe_losses(report));
     add_timelines(out, report);
