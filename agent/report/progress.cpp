@@ -1,10 +1,10 @@
-#include "agent/report/progress.h"
-
+// The part of the conclusion that says whether the job is moving.
 #include <algorithm>
 #include <numeric>
 
 #include "agent/judge/job_progress.h"
 #include "agent/judge/wording.h"
+#include "agent/report/conclusion.h"
 #include "probes/events/text.h"
 
 namespace cmwatch {

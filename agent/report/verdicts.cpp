@@ -6,7 +6,6 @@
 #include "agent/judge/rules.h"
 #include "agent/judge/wording.h"
 #include "agent/report/conclusion.h"
-#include "agent/report/progress.h"
 #include "agent/report/qp_pairs.h"
 #include "probes/events/text.h"
 #include "probes/events/time_text.h"
@@ -18,24 +17,22 @@ constexpr std::size_t kMaxFaults = 50'000;
 
 // `all` are the verdicts' faults, in their order.
 void attribute_findings(const std::vector<Verdict>& verdicts, const std::vector<Fault>& all, Report& report) {
-  std::map<std::pair<std::string_view, std::uint64_t>, const Fault*> by_fact;
+  std::map<std::pair<Name, std::uint64_t>, const Fault*> by_fact;
   for (const FindingGroup& group : report.findings) by_fact[{group.host, group.example.fact.id}] = nullptr;
   for (std::size_t i = 0; i < verdicts.size(); ++i) {
     verdicts[i].for_each_fact([&](const Fact& fact) {
-      if (const auto wanted = by_fact.find({fact.host.text(), fact.id}); wanted != by_fact.end() && fact.id != 0)
+      if (const auto wanted = by_fact.find({fact.host, fact.id}); wanted != by_fact.end() && fact.id != 0)
         wanted->second = &all[i];
     });
   }
-  std::vector<const Fault*> faults;
-  for (const FindingGroup& group : report.findings) faults.push_back(by_fact.at({group.host, group.example.fact.id}));
   std::vector<FindingGroup> kept;
-  for (std::size_t i = 0; i < faults.size(); ++i) {
-    Finding& example = report.findings[i].example;
-    if (faults[i] != nullptr) attribute(example, *faults[i]);
+  for (FindingGroup& group : report.findings) {
+    const Fault* fault = by_fact.at({group.host, group.example.fact.id});
+    if (fault != nullptr) attribute(group.example, *fault);
     // The verdict has withdrawn this conclusion of one host.
-    const bool is_withdrawn = example.kind == FindingKind::peer_down && faults[i] != nullptr &&
-                              faults[i]->blame() == Blame::local_device && faults[i]->host == report.findings[i].host;
-    if (!is_withdrawn) kept.push_back(std::move(report.findings[i]));
+    const bool is_withdrawn = group.example.kind == FindingKind::peer_down && fault != nullptr &&
+                              fault->blame() == Blame::local_device && fault->host == group.host;
+    if (!is_withdrawn) kept.push_back(std::move(group));
   }
   report.findings = std::move(kept);
 }
