@@ -14,6 +14,12 @@ namespace {
 
 constexpr Nanos kHour = 3600 * kSecond;
 
+void apply_listen(const ConfigReader& file, const std::string& key, const std::string& listen, Config& config) try {
+  set_listen(config, listen);
+} catch (const UsageError& error) {
+  file.refuse(key, error.what());
+}
+
 void read_prober_keys(ConfigReader& file, ProberConfig& prober) {
   file.read("prober.listen", prober.listen);
   file.read("prober.port", prober.port, 0, 65535);
@@ -27,12 +33,8 @@ void read_prober_keys(ConfigReader& file, ProberConfig& prober) {
     if (!network) file.refuse("prober.allow", "expected a network like 10.0.0.0/8, found \"" + printable(text) + "\"");
     prober.allow.push_back(*network);
   }
-  try {
-    Config scratch;
-    set_listen(scratch, prober.listen);
-  } catch (const UsageError& error) {
-    file.refuse("prober.listen", error.what());
-  }
+  Config scratch;
+  apply_listen(file, "prober.listen", prober.listen, scratch);
 }
 
 void read_keys(ConfigReader& file, Config& config) {
@@ -89,11 +91,7 @@ Config load_config(const std::optional<std::string>& path) {
   if (config.http.tls_certificate.empty() != config.http.tls_key.empty())
     file.refuse("tls", "give both certificate and key");
   if (!config.kernel_socket.starts_with('/')) file.refuse("kernel.socket", "expected an absolute path");
-  try {
-    set_listen(config, std::string(config.listen));
-  } catch (const UsageError& error) {
-    file.refuse("listen", error.what());
-  }
+  apply_listen(file, "listen", std::string(config.listen), config);
   return config;
 }
 

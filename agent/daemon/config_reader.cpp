@@ -1,9 +1,7 @@
 #include "agent/daemon/config_reader.h"
 
 #include <algorithm>
-#include <nlohmann/json.hpp>
 #include <numeric>
-#include <set>
 
 #include "agent/sources/saved/line_reader.h"
 #include "probes/common/result.h"
@@ -78,45 +76,41 @@ json parse(const std::string& path, const std::string& text) {
   }
 }
 
-}  // namespace
-
-struct ConfigReader::Document {
-  std::string path;
-  std::string text;
-  json root;
-  std::set<std::string> known;
-  std::set<std::string> sections;
-
-  const json* find(const std::string& key, const ConfigReader& reader) {
-    known.insert(key);
-    const json* parent = &root;
-    if (const auto dot = key.find('.'); dot != std::string::npos) {
-      const std::string section = key.substr(0, dot);
-      sections.insert(section);
-      parent = find(section, reader);
-      if (parent == nullptr) return nullptr;
-      if (!parent->is_object()) reader.refuse(section, "expected an object, found " + parent->dump());
-    }
-    const auto value = parent->find(std::string(last_part(key)));
-    return value == parent->end() || value->is_null() ? nullptr : &*value;
-  }
-};
-
-ConfigReader::ConfigReader(const std::string& path) : document_(std::make_unique<Document>()) {
-  document_->path = path;
-  document_->text = read_text(path);
-  document_->root = parse(path, document_->text);
-  if (!document_->root.is_object()) throw UsageError(path + ": expected a JSON object, in braces");
+bool holds_only_text(const json& value) {
+  return std::all_of(value.begin(), value.end(), std::mem_fn(&json::is_string));
 }
 
-ConfigReader::~ConfigReader() = default;
+}  // namespace
+
+ConfigReader::ConfigReader(const std::string& path) : path_(path), text_(read_text(path)), root_(parse(path, text_)) {
+  if (!root_.is_object()) throw UsageError(path + ": expected a JSON object, in braces");
+}
+
+const json* ConfigReader::find(const std::string& key) {
+  known_.insert(key);
+  const json* parent = &root_;
+  if (const auto dot = key.find('.'); dot != std::string::npos) {
+    sections_.insert(key.substr(0, dot));
+    parent = find(key.substr(0, dot), &json::is_object, "an object");
+    if (parent == nullptr) return nullptr;
+  }
+  const auto value = parent->find(std::string(last_part(key)));
+  return value == parent->end() || value->is_null() ? nullptr : &*value;
+}
+
+const json* ConfigReader::find(const std::string& key, const std::function<bool(const json&)>& fits,
+                               const std::string& expected) {
+  const json* found = find(key);
+  if (found != nullptr && !fits(*found)) refuse(key, "expected " + expected + ", found " + found->dump());
+  return found;
+}
 
 void ConfigReader::refuse(const std::string& key, const std::string& problem) const {
   // The parser keeps no positions, so look for the key itself, outside line comments.
   std::string_view parts = key;
   std::string wanted = json(take_until(parts, '.')).dump();
-  std::string place = document_->path;
-  std::string_view text = document_->text;
+  std::string place = path_;
+  std::string_view text = text_;
   for (int number = 1; !text.empty() && !wanted.empty(); ++number) {
     const std::string_view line = trim(take_until(text, '\n'));
     while (!wanted.empty() && !line.starts_with("//") && trim(after(line, wanted)).starts_with(':')) {
@@ -128,16 +122,12 @@ void ConfigReader::refuse(const std::string& key, const std::string& problem) co
 }
 
 void ConfigReader::read(const std::string& key, bool& value) {
-  const json* found = document_->find(key, *this);
-  if (found == nullptr) return;
-  if (!found->is_boolean()) refuse(key, "expected true or false, found " + found->dump());
-  value = *found;
+  if (const json* found = find(key, &json::is_boolean, "true or false")) value = *found;
 }
 
 void ConfigReader::read(const std::string& key, std::string& value, const std::vector<std::string>& choices) {
-  const json* found = document_->find(key, *this);
+  const json* found = find(key, &json::is_string, "text in quotes");
   if (found == nullptr) return;
-  if (!found->is_string()) refuse(key, "expected text in quotes, found " + found->dump());
   value = *found;
   if (contains(value, std::string_view("\0", 1))) refuse(key, "holds a NUL character");
   if (!choices.empty() && std::find(choices.begin(), choices.end(), value) == choices.end()) {
@@ -146,36 +136,28 @@ void ConfigReader::read(const std::string& key, std::string& value, const std::v
 }
 
 void ConfigReader::read(const std::string& key, std::size_t& value, std::size_t least, std::size_t most) {
-  const json* found = document_->find(key, *this);
-  if (found == nullptr) return;
-  const double number = found->is_number() ? found->get<double>() : -1;
-  if (number < static_cast<double>(least) || number > static_cast<double>(most) || number != std::floor(number)) {
-    refuse(key, "expected a whole number from " + std::to_string(least) + " to " + std::to_string(most) + ", found " +
-                    found->dump());
-  }
-  value = static_cast<std::size_t>(number);
+  const auto fits = [&](const json& given) {
+    const double number = given.is_number() ? given.get<double>() : -1;
+    return number >= static_cast<double>(least) && number <= static_cast<double>(most) && number == std::floor(number);
+  };
+  const std::string expected = "a whole number from " + std::to_string(least) + " to " + std::to_string(most);
+  if (const json* found = find(key, fits, expected)) value = static_cast<std::size_t>(found->get<double>());
 }
 
 void ConfigReader::read(const std::string& key, std::vector<std::string>& value, const std::string& example) {
-  const json* found = document_->find(key, *this);
-  if (found == nullptr) return;
-  if (!found->is_array() || !std::all_of(found->begin(), found->end(), std::mem_fn(&json::is_string))) {
-    refuse(key, "expected a list like " + example + ", found " + found->dump());
-  }
-  found->get_to(value);
+  const auto fits = [](const json& given) { return given.is_array() && holds_only_text(given); };
+  if (const json* found = find(key, fits, "a list like " + example)) found->get_to(value);
 }
 
 void ConfigReader::read(const std::string& key, std::map<std::string, std::string>& value) {
-  const json* found = document_->find(key, *this);
+  const json* found = find(key);
   if (found == nullptr) return;
-  if (!found->is_object() || !std::all_of(found->begin(), found->end(), std::mem_fn(&json::is_string))) {
-    refuse(key, R"(expected an object like {"name": "text"})");
-  }
+  if (!found->is_object() || !holds_only_text(*found)) refuse(key, R"(expected an object like {"name": "text"})");
   found->get_to(value);
 }
 
 void ConfigReader::read_duration(const std::string& key, Nanos& value, Nanos least, Nanos most) {
-  const json* found = document_->find(key, *this);
+  const json* found = find(key);
   if (found == nullptr) return;
   const auto duration = parse_duration(found->is_string() ? found->get<std::string>() : found->dump());
   if (!duration || *duration < least || *duration > most) {
@@ -187,12 +169,12 @@ void ConfigReader::read_duration(const std::string& key, Nanos& value, Nanos lea
 
 void ConfigReader::refuse_unknown_keys() const {
   const auto check = [&](const std::string& key) {
-    if (!document_->known.contains(key)) refuse(key, "unknown key" + suggest(key, document_->known));
+    if (!known_.contains(key)) refuse(key, "unknown key" + suggest(key, known_));
   };
-  for (const auto& [key, value] : document_->root.items()) {
+  for (const auto& [key, value] : root_.items()) {
     if (contains(key, ".")) refuse(key, R"(unknown key; write a section as an object, like "log": {"burst": 10})");
     check(key);
-    if (!document_->sections.contains(key) || value.is_null()) continue;
+    if (!sections_.contains(key) || value.is_null()) continue;
     for (const auto& inner : value.items()) check(key + "." + inner.key());
   }
 }

@@ -1,8 +1,10 @@
 // A JSON configuration file, read key by key. Each complaint is a UsageError that names the key and its line.
 #pragma once
 
+#include <functional>
 #include <map>
-#include <memory>
+#include <nlohmann/json.hpp>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -13,7 +15,6 @@ namespace cmwatch {
 class ConfigReader {
  public:
   explicit ConfigReader(const std::string& path);
-  ~ConfigReader();
 
   // Keys are written "log.burst". One that is absent or null leaves `value` as it is.
   void read(const std::string& key, bool& value);
@@ -27,8 +28,16 @@ class ConfigReader {
   [[noreturn]] void refuse(const std::string& key, const std::string& problem) const;
 
  private:
-  struct Document;
-  std::unique_ptr<Document> document_;
+  const nlohmann::json* find(const std::string& key);
+  // Refuses a value that does not fit.
+  const nlohmann::json* find(const std::string& key, const std::function<bool(const nlohmann::json&)>& fits,
+                             const std::string& expected);
+
+  std::string path_;
+  std::string text_;
+  nlohmann::json root_;
+  std::set<std::string> known_;
+  std::set<std::string> sections_;
 };
 
 }  // namespace cmwatch
