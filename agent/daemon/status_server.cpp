@@ -4,7 +4,7 @@
 #include <sys/socket.h>
 
 #include <algorithm>
-#include <deque>
+#include <list>
 #include <utility>
 #include <vector>
 
@@ -16,6 +16,8 @@ namespace cmwatch {
 namespace {
 
 constexpr Nanos kTimePerByte = 200;
+constexpr std::size_t kMaxForOneUser = 16;
+constexpr std::size_t kMaxForAllUsers = 512;
 
 // To all at once, so that those who do not read cost one timeout together.
 void send_within(const std::vector<UniqueFd>& clients, std::string_view page, Nanos timeout) {
@@ -38,45 +40,28 @@ void send_within(const std::vector<UniqueFd>& clients, std::string_view page, Na
   }
 }
 
-// Keeps the listener's backlog empty, so that one user's connects cannot fill it.
-class LastOrders {
- public:
-  explicit LastOrders(int listener) : listener_(listener) {}
-
-  void admit() {
-    for (int i = 0; i < SOMAXCONN; ++i) {
-      UniqueFd client = accept_connection(listener_);
-      if (!client) return;
-      const uid_t uid = peer_uid(client.get());
-      const auto ahead = std::ranges::count(waiting_, uid, &Client::uid);
-      if (ahead < kMaxForOneUser && waiting_.size() < kMaxWaiting) waiting_.push_back({uid, std::move(client)});
-    }
-  }
-
-  bool empty() const { return waiting_.empty(); }
-  // All that one user has waiting, since one page answers them all.
-  std::pair<uid_t, std::vector<UniqueFd>> next() {
-    const uid_t uid = waiting_.front().uid;
-    std::vector<UniqueFd> sockets;
-    for (Client& client : waiting_) {
-      if (client.uid == uid) sockets.push_back(std::move(client.socket));
-    }
-    std::erase_if(waiting_, [&](const Client& client) { return client.uid == uid; });
-    return {uid, std::move(sockets)};
-  }
-
- private:
-  struct Client {
-    uid_t uid;
-    UniqueFd socket;
-  };
-
-  static constexpr std::ptrdiff_t kMaxForOneUser = 16;
-  static constexpr std::size_t kMaxWaiting = 512;
-
-  int listener_;
-  std::deque<Client> waiting_;
+// All that one user has waiting, since one page answers them all.
+struct Turn {
+  uid_t uid;
+  std::vector<UniqueFd> clients{};
 };
+
+// Keeps the listener's backlog empty, so that one user's connects cannot fill it.
+void admit(int listener, std::list<Turn>& turns) {
+  std::size_t waiting = 0;
+  for (const Turn& turn : turns) waiting += turn.clients.size();
+  for (int i = 0; i < SOMAXCONN; ++i) {
+    UniqueFd client = accept_connection(listener);
+    if (!client) return;
+    if (waiting >= kMaxForAllUsers) continue;
+    const uid_t uid = peer_uid(client.get());
+    const auto known = std::ranges::find(turns, uid, &Turn::uid);
+    Turn& turn = known != turns.end() ? *known : turns.emplace_back(Turn{uid});
+    if (turn.clients.size() >= kMaxForOneUser) continue;
+    turn.clients.push_back(std::move(client));
+    ++waiting;
+  }
+}
 
 }  // namespace
 
@@ -91,19 +76,20 @@ StatusServer::~StatusServer() {
 }
 
 void StatusServer::run(const std::stop_token& stop) const {
-  LastOrders turns(listener_.get());
+  std::list<Turn> turns;
   Nanos rest_until = 0;
   while (!stop.stop_requested()) {
     const Nanos rest = std::max<Nanos>(rest_until - monotonic_now(), 0);
     pollfd waiting{listener_.get(), POLLIN, 0};
     poll(&waiting, 1, turns.empty() ? -1 : static_cast<int>(rest / kMillisecond));
-    turns.admit();
+    admit(listener_.get(), turns);
     if (turns.empty() || monotonic_now() < rest_until) {
       poll(nullptr, 0, 5);  // a loop of connects must not keep this thread busy
       continue;
     }
     const Nanos began = read_clock(CLOCK_THREAD_CPUTIME_ID);
-    const auto [uid, clients] = turns.next();
+    const auto [uid, clients] = std::move(turns.front());
+    turns.pop_front();
     const std::string page = page_(uid);
     send_within(clients, page, 2 * kSecond + kTimePerByte * std::ssize(page));
     // Any user may ask, and must not keep the counting from its lock.

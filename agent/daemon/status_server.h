@@ -13,8 +13,6 @@ class StatusServer {
   using Page = std::function<std::string(uid_t asker)>;
 
   StatusServer(UniqueFd listener, Page page);
-  StatusServer(const StatusServer&) = delete;
-  StatusServer& operator=(const StatusServer&) = delete;
   ~StatusServer();
 
  private:
