@@ -44,6 +44,7 @@ cli_dependencies = [
   runtime,
   saved_input,
   sources,
+  systemd,
   dependency('CLI11'),
   dependency('libarchive'),
 ]

@@ -1,9 +1,13 @@
+#include <sys/prctl.h>
+#include <systemd/sd-daemon.h>
+
 #include <cstdio>
 
 #include "agent/cli/commands.h"
 #include "agent/daemon/privileges.h"
-#include "agent/prober/prober.h"
+#include "agent/prober/pages.h"
 #include "exporters/http/basic_auth.h"
+#include "probes/common/clock.h"
 #include "probes/common/files.h"
 #include "probes/common/signals.h"
 #include "probes/runtime/tracer.h"
@@ -21,6 +25,27 @@ void fit_answers(ProberConfig& prober, std::uint64_t locked_memory) {
                "the limit on locked memory, %ju KiB, has room for %zu of prober.max_answers; raise it (`ulimit -l`)\n",
                static_cast<std::uintmax_t>(locked_memory >> 10), room);
   prober.max_answers = room;
+}
+
+// Until `stop` is readable. `http` is bound and not started; without it, the prober only answers.
+void serve_probes(const ProberConfig& config, std::optional<HttpServer> http, int stop) {
+  const auto note = [](const std::string& text) { std::fprintf(stderr, "%s\n", text.c_str()); };
+  prctl(PR_SET_NAME, kProberName.data());
+  prober::Service service({static_cast<std::uint16_t>(config.port), config.max_answers, note});
+  std::optional<HttpServer> server = std::move(http);
+  // The server waits for its requests, so however this ends, their probes must end first.
+  const auto close = [](prober::Service* running) { running->close(); };
+  const std::unique_ptr<prober::Service, decltype(close)> closer(&service, close);
+  if (server) server->start(prober::routes(config, service));
+
+  sd_notify(0, "READY=1");
+  note(server ? "probing on request; metrics on " + server->url() : "making no probes");
+  for (Nanos notified = 0; service.turn(stop);) {
+    if (monotonic_now() - notified < kSecond) continue;
+    notified = monotonic_now();
+    sd_notify(0, "WATCHDOG=1");
+  }
+  sd_notify(0, "STOPPING=1");
 }
 
 }  // namespace
@@ -42,8 +67,7 @@ int run_prober(const ProberArguments& arguments) {
     runtime::pin_provider();
     become(service_account(config));
   }
-  prober::serve(config.prober, std::move(http), stop_signal.get(),
-                [](const std::string& note) { std::fprintf(stderr, "%s\n", note.c_str()); });
+  serve_probes(config.prober, std::move(http), stop_signal.get());
   return kExitDone;
 }
 

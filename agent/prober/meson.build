@@ -4,7 +4,7 @@ probe_failures = declare_dependency(
   dependencies: probe_failures_dependencies,
   link_with: static_library('probe-failures', 'failures.cpp', dependencies: probe_failures_dependencies))
 
-prober_dependencies = [common, engine, events, fmt, http_server, probe_failures, prometheus, systemd]
+prober_dependencies = [common, engine, events, fmt, http_server, probe_failures, prometheus]
 prober = declare_dependency(
   dependencies: prober_dependencies,
   link_with: static_library('prober',
@@ -13,7 +13,6 @@ prober = declare_dependency(
     'pages.cpp',
     'probe_query.cpp',
     'probe_runner.cpp',
-    'prober.cpp',
     'service.cpp',
     'tally.cpp',
     dependencies: prober_dependencies))

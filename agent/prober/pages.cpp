@@ -4,6 +4,11 @@
 #include <prometheus/metric_family.h>
 #include <prometheus/text_serializer.h>
 
+#include <atomic>
+
+#include "agent/prober/failures.h"
+#include "agent/prober/probe_query.h"
+#include "probes/common/clock.h"
 #include "probes/events/address.h"
 #include "probes/events/text.h"
 
@@ -11,6 +16,8 @@ namespace cmwatch::prober {
 namespace {
 
 using prometheus::MetricType;
+
+constexpr Nanos kLoopStall = 30 * kSecond;
 
 class Page {
  public:
@@ -37,8 +44,6 @@ class Page {
 
 double seconds(Nanos time) { return static_cast<double>(time) / kSecond; }
 
-}  // namespace
-
 std::string probe_metrics(const ProbeResult& result, Nanos duration) {
   Page page;
   page.family("probe_success", MetricType::Gauge, "Whether the probe succeeded.").add(result.failure ? 0 : 1);
@@ -59,6 +64,7 @@ std::string probe_metrics(const ProbeResult& result, Nanos duration) {
   return page.render();
 }
 
+// The same probe in words, for debug=true.
 std::string probe_story(const Probe& probe, const ProbeResult& result, Nanos duration) {
   const engine::ConnectionInfo& info = result.info;
   std::string text = fmt::format("Probing {}, for at most {}\n", join_host_port(probe.host, std::to_string(probe.port)),
@@ -98,6 +104,68 @@ std::string own_metrics(const ServiceState& state, std::uint64_t refused_probes)
   page.family("cmwatch_prober_destroys_pending", MetricType::Gauge, "Ids that the kernel has not yet let go of.")
       .add(state.destroys_pending);
   return page.render();
+}
+
+class ProbeRequests {
+ public:
+  ProbeRequests(const ProberConfig& config, Service& service) : config_(config), service_(service) {}
+
+  HttpReply answer(const HttpRequest& request) try {
+    const ProbeQuery query = parse_query(request);
+    const std::size_t others = running_++;
+    const auto leave = [](std::atomic<std::size_t>* running) { --*running; };
+    const std::unique_ptr<std::atomic<std::size_t>, decltype(leave)> place(&running_, leave);
+    if (others >= config_.max_probes) return refuse("too many probes at once; see prober.max_probes");
+    if (service_.state().jammed) return refuse("too many destroys are stuck; run `cmwatch status`");
+    return run(query);
+  } catch (const UsageError& error) {
+    return {400, std::string(error.what()) + "\n"};
+  }
+
+  std::uint64_t refused() const { return refused_; }
+
+ private:
+  // No metrics: a probe that was not made says nothing about its path.
+  HttpReply refuse(const std::string& why) {
+    ++refused_;
+    return {503, why + "\n"};
+  }
+
+  HttpReply run(const ProbeQuery& query) {
+    const Nanos began = monotonic_now();
+    std::optional<ProbeResult> result;
+    if (const auto address = choose_address(query.probe, config_.allow)) {
+      Probe probe = query.probe;
+      probe.host = *address;
+      probe.timeout = probe.timeout.value_or(0) - (monotonic_now() - began);
+      // With next to no time, a healthy peer would look silent.
+      const bool time_left = *probe.timeout > query.probe.timeout.value_or(0) / 2;
+      result = time_left ? service_.probe(probe) : ProbeResult{.failure = slow_look_up()};
+    } else {
+      result = ProbeResult{.failure = unknown_name(address.error().message)};
+    }
+    if (!result) return refuse("the prober is stopping");
+    const Nanos duration = monotonic_now() - began;
+    if (query.debug) return {200, probe_story(query.probe, *result, duration)};
+    return metrics_reply(probe_metrics(*result, duration));
+  }
+
+  const ProberConfig& config_;
+  Service& service_;
+  std::atomic<std::size_t> running_ = 0;
+  std::atomic<std::uint64_t> refused_ = 0;
+};
+
+}  // namespace
+
+std::vector<HttpRoute> routes(const ProberConfig& config, Service& service) {
+  const auto requests = std::make_shared<ProbeRequests>(config, service);
+  const auto healthy = [&service] { return monotonic_now() - service.state().last_turn < kLoopStall; };
+  const auto ready = [&service] { return service.state().has_engine && !service.state().jammed; };
+  return {{"/probe", true, [requests](const HttpRequest& request) { return requests->answer(request); }},
+          metrics_route([requests, &service] { return own_metrics(service.state(), requests->refused()); }),
+          check_route("/healthz", healthy, "not healthy"),
+          check_route("/readyz", ready, "not ready")};
 }
 
 }  // namespace cmwatch::prober

@@ -1,14 +1,12 @@
-// The prober's pages.
+// The prober's pages: the engine behind blackbox_exporter's multi-target pattern. See docs/prober.md.
 #pragma once
 
-#include "agent/prober/probe.h"
+#include "agent/daemon/config.h"
 #include "agent/prober/service.h"
 
 namespace cmwatch::prober {
 
-std::string probe_metrics(const ProbeResult& result, Nanos duration);
-// The same probe in words, for debug=true.
-std::string probe_story(const Probe& probe, const ProbeResult& result, Nanos duration);
-std::string own_metrics(const ServiceState& state, std::uint64_t refused_probes);
+// Both must outlive the server that gets these.
+std::vector<HttpRoute> routes(const ProberConfig& config, Service& service);
 
 }  // namespace cmwatch::prober
