@@ -1,7 +1,6 @@
 #include <fcntl.h>
 #include <fmt/core.h>
 
-#include <algorithm>
 #include <set>
 
 #include "agent/cli/agent_socket.h"
@@ -30,11 +29,10 @@ int run_accept(const AcceptArguments& arguments) {
   const std::string device(until_any(arguments.port, "/"));
   const std::string only(after(arguments.port, "/"));
   if (device.empty() || device.starts_with('.')) throw UsageError("expected DEVICE or DEVICE/PORT, such as mlx5_3/1");
-  const auto places = likely_state_dirs(arguments.state_dir);
-  const auto place = std::ranges::find_if(places, [](const auto& each) { return path_exists(each + "/run/ports"); });
-  if (place == places.end())
-    throw std::runtime_error("no agent has kept a history of ports in " + places.front() + "; run this as root");
-  const std::string history = *place + "/run/ports";
+  const std::string place = state_dir_with(arguments.state_dir, "/run/ports");
+  const std::string history = place + "/run/ports";
+  if (!path_exists(history))
+    throw std::runtime_error("no agent has kept a history of ports in " + place + "; run this as root");
   std::set<std::string> ports = ports_of(device, history);
   if (!only.empty()) std::erase_if(ports, [&](const std::string& port) { return port != device + "." + only; });
   if (ports.empty()) throw UsageError("this host has no port " + arguments.port + ", and has had none");

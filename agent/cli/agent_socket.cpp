@@ -5,17 +5,16 @@
 #include <array>
 
 #include "probes/common/clock.h"
+#include "probes/common/files.h"
 #include "probes/common/unix_socket.h"
 
 namespace cmwatch {
 namespace {
 
-std::string configured_state_dir() {
-  try {
-    return load_config(std::nullopt).state_dir;
-  } catch (const UsageError&) {  // an ordinary user may not be allowed to read it
-    return {};
-  }
+std::string configured_state_dir() try {
+  return load_config(std::nullopt).state_dir;
+} catch (const UsageError&) {  // an ordinary user may not be allowed to read it
+  return {};
 }
 
 // Empty if the agent is silent, or turns us away.
@@ -51,6 +50,14 @@ std::vector<std::string> likely_state_dirs(const std::optional<std::string>& giv
   std::vector<std::string> places{configured_state_dir(), default_state_dir(), kSystemStateDirectory};
   std::erase(places, "");
   return places;
+}
+
+std::string state_dir_with(const std::optional<std::string>& given, const std::string& part) {
+  const auto places = likely_state_dirs(given);
+  for (const std::string& place : places) {
+    if (path_exists(place + part)) return place;
+  }
+  return places.front();
 }
 
 Result<std::string> ask_agent(const std::vector<std::string>& state_dirs, AgentPage page, Nanos patience) {

@@ -79,14 +79,6 @@ std::size_t add_recording(ArchiveWriter& archive, const UniqueFd& traces, std::v
   return added;
 }
 
-std::string choose_state_dir(const std::optional<std::string>& given) {
-  const auto places = likely_state_dirs(given);
-  for (const std::string& place : places) {
-    if (path_exists(socket_path(place, AgentPage::status))) return place;
-  }
-  return places.front();
-}
-
 json describe_host(const std::string& state_dir, std::vector<std::string>& missing) {
   const auto reply = ask_agent({state_dir}, AgentPage::evidence);
   json incident = reply ? json::parse(*reply, nullptr, false) : json();
@@ -110,7 +102,7 @@ std::string dump(const json& value) { return value.dump(2, ' ', false, json::err
 }  // namespace
 
 int run_bundle(const BundleArguments& arguments) {
-  const std::string state_dir = choose_state_dir(arguments.state_dir);
+  const std::string state_dir = state_dir_with(arguments.state_dir, socket_path("", AgentPage::status));
   const std::string recording = state_dir + "/traces";
   struct stat info {};
   const UniqueFd traces = open_inside(AT_FDCWD, recording, info);

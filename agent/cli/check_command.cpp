@@ -1,13 +1,11 @@
 #include <fmt/core.h>
 
-#include <algorithm>
 #include <nlohmann/json.hpp>
 
 #include "agent/cli/agent_socket.h"
 #include "agent/cli/commands.h"
 #include "agent/health/schedulers.h"
 #include "probes/common/clock.h"
-#include "probes/common/files.h"
 #include "probes/events/text.h"
 
 namespace cmwatch {
@@ -32,12 +30,6 @@ Lifter lifter_in(const std::optional<std::string>& config) try {
   return Lifter::person;
 }
 
-std::string nhc_mark(const CheckArguments& arguments) {
-  const auto places = likely_state_dirs(arguments.state_dir);
-  const auto used = std::ranges::find_if(places, [](const std::string& place) { return path_exists(place + "/run"); });
-  return (used != places.end() ? *used : places.front()) + "/run/failed-for-nhc";
-}
-
 }  // namespace
 
 int run_check(const CheckArguments& arguments) {
@@ -45,8 +37,10 @@ int run_check(const CheckArguments& arguments) {
   const Caller caller = is_nhc ? Caller::prolog : from_name<Caller>(arguments.caller).value_or(Caller::nagios);
   const Lifter lifter = caller == Caller::slurm ? lifter_in(arguments.config) : Lifter::person;
   NodeHealth node = ask_health(arguments);
-  if (is_nhc || (lifter == Lifter::nhc && node.health == Health::failed))
-    node = as_nhc_must_see(std::move(node), nhc_mark(arguments), arguments.dry_run);
+  if (is_nhc || (lifter == Lifter::nhc && node.health == Health::failed)) {
+    const std::string mark = state_dir_with(arguments.state_dir, "/run") + "/run/failed-for-nhc";
+    node = as_nhc_must_see(std::move(node), mark, arguments.dry_run);
+  }
   Result<std::string> done;
   if (caller == Caller::slurm) done = tell_slurm(node, lifter, arguments.dry_run);
   if (caller == Caller::kubernetes) done = tell_kubernetes(node, arguments.dry_run);
