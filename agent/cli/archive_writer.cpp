@@ -1,6 +1,5 @@
 #include "agent/cli/archive_writer.h"
 
-#include <archive.h>
 #include <archive_entry.h>
 #include <fcntl.h>
 #include <sys/stat.h>
@@ -11,8 +10,6 @@
 #include "probes/common/result.h"
 
 namespace cmwatch {
-
-void ArchiveWriter::release(archive* writer) { archive_write_free(writer); }
 
 ArchiveWriter::ArchiveWriter(std::string path, std::string top)
     : path_(std::move(path)), top_(std::move(top)), archive_(archive_write_new()) {

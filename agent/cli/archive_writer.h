@@ -1,6 +1,8 @@
 // Writes a new .tar.gz. Each member throws std::runtime_error, and a file that was not finished is removed.
 #pragma once
 
+#include <archive.h>
+
 #include <cstdint>
 #include <ctime>
 #include <string>
@@ -8,16 +10,12 @@
 
 #include "probes/common/handle.h"
 
-struct archive;
-
 namespace cmwatch {
 
 class ArchiveWriter {
  public:
   // Everything goes under the directory `top`. Throws UsageError if `path` exists or cannot be made.
   ArchiveWriter(std::string path, std::string top);
-  ArchiveWriter(const ArchiveWriter&) = delete;
-  ArchiveWriter& operator=(const ArchiveWriter&) = delete;
   ~ArchiveWriter();
 
   void add_text(const std::string& name, std::string_view content);
@@ -25,7 +23,6 @@ class ArchiveWriter {
   void finish();
 
  private:
-  static void release(archive* writer);
   void begin_entry(const std::string& name, std::int64_t size, std::time_t modified);
   void write(std::string_view bytes);
   void check(bool done) const;
@@ -33,7 +30,7 @@ class ArchiveWriter {
   std::string path_;
   std::string top_;
   UniqueFd file_;
-  Handle<archive, release> archive_;
+  Handle<archive, archive_write_free> archive_;
   bool finished_ = false;
 };
 

@@ -14,9 +14,6 @@ namespace cmwatch {
 
 class EngineLoop {
  public:
-  EngineLoop() = default;
-  EngineLoop(const EngineLoop&) = delete;
-  EngineLoop& operator=(const EngineLoop&) = delete;
   ~EngineLoop() { std::fflush(stdout); }  // the engine may now wait long for its destroys
 
   engine::Engine& engine() { return engine_; }

@@ -8,12 +8,15 @@
 
 #include "probes/common/files.h"
 #include "probes/common/signals.h"
+#include "probes/events/event.h"
 #include "probes/events/text.h"
 
 namespace cmwatch {
 namespace {
 
 using nlohmann::json;
+
+constexpr Nanos kSysfsPatience = 10 * kSecond;
 
 json texts_in(const std::string& directory, std::initializer_list<const char*> files) {
   json texts = json::object();
@@ -31,7 +34,7 @@ json numbers_in(const std::string& directory) {
   return numbers;
 }
 
-json gids_of(const std::string& port, const std::string& sysfs) {
+json gids_of(const std::string& port) {
   json gids = json::object();
   for (const std::string& index : list_directory(port + "gids")) {
     const std::string gid = read_line(port + "gids/" + index);
@@ -40,13 +43,13 @@ json gids_of(const std::string& port, const std::string& sysfs) {
     const std::string netdev = read_line(port + "gid_attrs/ndevs/" + index);
     if (netdev.empty()) continue;
     entry["netdev"] = netdev;
-    entry.update(texts_in(sysfs + "/class/net/" + netdev + "/", {"mtu", "operstate"}));
+    entry.update(texts_in("/sys/class/net/" + netdev + "/", {"mtu", "operstate"}));
   }
   return gids;
 }
 
-json device_facts(const std::string& sysfs, const std::string& name) {
-  const std::string device = sysfs + "/class/infiniband/" + name + "/";
+json device_facts(const std::string& name) {
+  const std::string device = "/sys/class/infiniband/" + name + "/";
   json facts = texts_in(device, {"fw_ver", "board_id", "hca_type", "hw_rev", "node_type", "node_guid"});
   std::error_code error;
   const auto driver = std::filesystem::read_symlink(device + "device/driver", error);
@@ -56,7 +59,7 @@ json device_facts(const std::string& sysfs, const std::string& name) {
     const std::string port = device + "ports/" + port_number + "/";
     json& entry = facts["ports"][port_number] =
         texts_in(port, {"state", "phys_state", "link_layer", "rate", "lid", "sm_lid"});
-    entry["gids"] = gids_of(port, sysfs);
+    entry["gids"] = gids_of(port);
     for (const std::string& group : list_directory(port)) {
       if (group.ends_with("counters") || group.starts_with("cm_")) entry[group] = numbers_in(port + group + "/");
     }
@@ -65,29 +68,30 @@ json device_facts(const std::string& sysfs, const std::string& name) {
 }
 
 // ib_core, and every module that uses it.
-json module_versions(const std::string& sysfs) {
+json module_versions() {
   json modules = json::object();
-  std::vector<std::string> names = list_directory(sysfs + "/module/ib_core/holders");
-  if (path_exists(sysfs + "/module/ib_core")) names.emplace_back("ib_core");
+  std::vector<std::string> names = list_directory("/sys/module/ib_core/holders");
+  if (path_exists("/sys/module/ib_core")) names.emplace_back("ib_core");
   for (const std::string& name : names)
-    modules[name] = texts_in(sysfs + "/module/" + name + "/", {"version", "srcversion", "taint"});
+    modules[name] = texts_in("/sys/module/" + name + "/", {"version", "srcversion", "taint"});
   return modules;
 }
 
 }  // namespace
 
-json host_facts(const std::string& sysfs, Nanos patience) {
+json host_facts() {
   std::map<std::string, std::future<json>> answers;
-  for (const std::string& name : list_directory(sysfs + "/class/infiniband")) {
-    std::packaged_task<json()> task([sysfs, name] { return device_facts(sysfs, name); });
+  for (const std::string& name : list_directory("/sys/class/infiniband")) {
+    std::packaged_task<json()> task([name] { return device_facts(name); });
     answers[name] = task.get_future();
     if (!start_background_thread("cmwatch-facts", std::move(task))) throw std::runtime_error("cannot start a thread");
   }
   json devices = json::object();
-  const auto deadline = std::chrono::steady_clock::now() + std::chrono::nanoseconds(patience);
+  const auto deadline = std::chrono::steady_clock::now() + std::chrono::nanoseconds(kSysfsPatience);
   for (auto& [name, answer] : answers) {
     const bool answered = answer.wait_until(deadline) == std::future_status::ready;
-    devices[name] = answered ? answer.get() : json{{"error", "no answer from sysfs in " + format_duration(patience)}};
+    devices[name] =
+        answered ? answer.get() : json{{"error", "no answer from sysfs in " + format_duration(kSysfsPatience)}};
   }
   utsname system{};
   uname(&system);
@@ -98,7 +102,7 @@ json host_facts(const std::string& sysfs, Nanos patience) {
             {"kernel", system.release},
             {"kernel_build", system.version},
             {"machine", system.machine},
-            {"modules", module_versions(sysfs)}}},
+            {"modules", module_versions()}}},
           {"devices", std::move(devices)}};
 }
 

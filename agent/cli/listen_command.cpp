@@ -12,7 +12,9 @@ void listen(prober::EchoServer& server, const ListenArguments& arguments) {
   std::fflush(stdout);
 }
 
-void serve(const ListenArguments& arguments) {
+}  // namespace
+
+int run_listen(const ListenArguments& arguments) try {
   EngineLoop loop;
   prober::EchoServer server(loop.engine(), {});
   listen(server, arguments);
@@ -27,17 +29,9 @@ void serve(const ListenArguments& arguments) {
   }
   fmt::print("accepted {}, echoed {}\n", counted(server.counts().accepted, "connection"),
              counted(server.counts().echoed, "message"));
-}
-
-}  // namespace
-
-int run_listen(const ListenArguments& arguments) {
-  try {
-    serve(arguments);
-  } catch (const std::invalid_argument& error) {
-    throw UsageError(error.what());
-  }
   return kExitDone;
+} catch (const std::invalid_argument& error) {
+  throw UsageError(error.what());
 }
 
 }  // namespace cmwatch

@@ -7,7 +7,6 @@
 #include "agent/cli/progress_line.h"
 #include "agent/facts/stored_facts.h"
 #include "agent/sources/saved/inputs.h"
-#include "exporters/report/render.h"
 #include "probes/common/files.h"
 
 namespace cmwatch {
@@ -33,16 +32,14 @@ void OfflineAnalysis::read(const std::vector<std::string>& paths) {
   log_.on_progress = {};
 }
 
-void OfflineAnalysis::add_fact(std::string_view line, const std::string& file) {
-  try {
-    StoredLine stored = decode_fact(line);
-    if (stored.fact) builder_.add(std::move(*stored.fact));
-    // So that a host whose page is cut short counts as blind.
-    for (Fact& fact : stored.header ? facts_of(*stored.header) : std::vector<Fact>()) builder_.add(std::move(fact));
-    if (stored.is_of_unknown_kind) log_.warnings.add(file + ": skipped facts of a kind that a later cmwatch added");
-  } catch (const std::invalid_argument& error) {
-    log_.warnings.add(file + ": skipped facts, because " + error.what());
-  }
+void OfflineAnalysis::add_fact(std::string_view line, const std::string& file) try {
+  StoredLine stored = decode_fact(line);
+  if (stored.fact) builder_.add(std::move(*stored.fact));
+  // So that a host whose page is cut short counts as blind.
+  for (Fact& fact : stored.header ? facts_of(*stored.header) : std::vector<Fact>()) builder_.add(std::move(fact));
+  if (stored.is_of_unknown_kind) log_.warnings.add(file + ": skipped facts of a kind that a later cmwatch added");
+} catch (const std::invalid_argument& error) {
+  log_.warnings.add(file + ": skipped facts, because " + error.what());
 }
 
 Report OfflineAnalysis::finish(Inquiry inquiry) {
@@ -58,12 +55,6 @@ Report OfflineAnalysis::finish(Inquiry inquiry) {
   std::ranges::move(log_.warnings.list(), std::back_inserter(report.warnings));
   std::ranges::move(log_.notes.list(), std::back_inserter(report.notes));
   return report;
-}
-
-std::string summarize_recording(const std::string& path) {
-  OfflineAnalysis analysis({});
-  analysis.read({path});
-  return render_text(analysis.finish());
 }
 
 }  // namespace cmwatch

@@ -23,7 +23,4 @@ class OfflineAnalysis {
   ReportBuilder builder_;
 };
 
-// The text report.
-std::string summarize_recording(const std::string& path);
-
 }  // namespace cmwatch

@@ -18,24 +18,21 @@
 namespace cmwatch {
 namespace {
 
-class Filter {
- public:
+struct Filter {
   explicit Filter(const AnalyzeArguments& arguments)
-      : since_(parse_limit("--since", arguments.since)),
-        until_(parse_limit("--until", arguments.until)),
-        implied_since_(since_ ? 0 : arguments.implied_since),
-        implied_until_(until_ ? kLatestTime : arguments.implied_until),
-        subjects_(arguments.peer, arguments.device, arguments.pid, arguments.job, arguments.job_names) {
-    if (since_ && until_ && *since_ > *until_) throw UsageError("--since is later than --until");
+      : given_since(parse_limit("--since", arguments.since)),
+        given_until(parse_limit("--until", arguments.until)),
+        since(given_since.value_or(arguments.implied_since)),
+        until(given_until.value_or(arguments.implied_until)),
+        subjects(arguments.peer, arguments.device, arguments.pid, arguments.job, arguments.job_names) {
+    if (given_since && given_until && since > until) throw UsageError("--since is later than --until");
   }
 
-  bool is_set() const { return since_ || until_ || implied_since_ != 0 || subjects_.is_set(); }
-  Nanos since() const { return since_.value_or(implied_since_); }
-  Nanos until() const { return until_.value_or(implied_until_); }
+  bool is_set() const { return given_since || given_until || since != 0 || subjects.is_set(); }
 
   bool operator()(const Subject& subject, Nanos time) const {
     // A period that nobody gave does not apply to a log without dates.
-    return time >= (is_calendar_time(time) ? since() : since_.value_or(0)) && time <= until() && subjects_(subject);
+    return time >= (is_calendar_time(time) ? since : given_since.value_or(0)) && time <= until && subjects(subject);
   }
 
   // A date cannot be compared with a time since boot, and an empty report would look like good news.
@@ -43,19 +40,18 @@ class Filter {
     for (const auto& host : report.hosts) {
       const bool dated = is_calendar_time(host.end);
       const auto differs = [&](std::optional<Nanos> limit) { return limit && is_calendar_time(*limit) != dated; };
-      if (!differs(since_) && !differs(until_)) continue;
+      if (!differs(given_since) && !differs(given_until)) continue;
       throw UsageError(fmt::format("{} has {}; give --since and --until in that form",
                                    host.name.empty() ? "the input" : host.name,
                                    dated ? "dates" : "only seconds since boot"));
     }
   }
 
- private:
-  std::optional<Nanos> since_;
-  std::optional<Nanos> until_;
-  Nanos implied_since_;
-  Nanos implied_until_;
-  SubjectFilter subjects_;
+  std::optional<Nanos> given_since;
+  std::optional<Nanos> given_until;
+  Nanos since;
+  Nanos until;
+  SubjectFilter subjects;
 };
 
 // One host's page is the agent's own; several need a label to tell them apart.
@@ -103,8 +99,8 @@ AnalysisOptions options_from(const AnalyzeArguments& arguments) {
   const Filter filter(arguments);
   AnalysisOptions options{.timeline = arguments.timeline, .keeps_metrics = arguments.format == "prometheus"};
   if (filter.is_set()) options.filter = filter;
-  options.since = filter.since();
-  options.until = filter.until();
+  options.since = filter.since;
+  options.until = filter.until;
   return options;
 }
 
@@ -114,9 +110,9 @@ void print_report(Report report, const AnalyzeArguments& arguments) {
   report.job = printable(arguments.job);
   // An agent's facts reach back to its host's boot, and the report is only of the period.
   for (HostReport& host : report.hosts) {
-    if (!is_calendar_time(host.end) || host.end < filter.since() || host.begin > filter.until()) continue;
-    host.begin = std::max(host.begin, filter.since());
-    host.end = std::min(host.end, filter.until());
+    if (!is_calendar_time(host.end) || host.end < filter.since || host.begin > filter.until) continue;
+    host.begin = std::max(host.begin, filter.since);
+    host.end = std::min(host.end, filter.until);
   }
   if (filter.is_set() && has_counts(report))
     report.notes.emplace_back("Only what matches the filter is counted; what is unknown does not match.");

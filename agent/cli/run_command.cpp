@@ -9,6 +9,7 @@
 #include "agent/cli/commands.h"
 #include "agent/cli/offline_analysis.h"
 #include "agent/sources/lttng/own_recording.h"
+#include "exporters/report/render.h"
 #include "probes/common/child_process.h"
 #include "probes/common/files.h"
 #include "probes/common/unix_socket.h"
@@ -74,13 +75,13 @@ int relay_signals_until_exit(ChildProcess& child, const sigset_t& signals) {
   }
 }
 
-void print_summary(const OwnRecording& recording) {
-  try {
-    if (recording.empty()) return fmt::print(stderr, "cmwatch: the command made no CM call that could be traced\n");
-    fmt::print(stderr, "\n{}", summarize_recording(recording.path()));
-  } catch (const std::exception& error) {  // the command's status still stands
-    fmt::print(stderr, "cmwatch: no summary: {}\n", printable(error.what(), 4096));
-  }
+void print_summary(const OwnRecording& recording) try {
+  if (recording.empty()) return fmt::print(stderr, "cmwatch: the command made no CM call that could be traced\n");
+  OfflineAnalysis analysis({});
+  analysis.read({recording.path()});
+  fmt::print(stderr, "\n{}", render_text(analysis.finish()));
+} catch (const std::exception& error) {  // the command's status still stands
+  fmt::print(stderr, "cmwatch: no summary: {}\n", printable(error.what(), 4096));
 }
 
 Result<int> record(const RunArguments& arguments) {

@@ -142,9 +142,10 @@ void IncidentRecorder::save(const Waiting& waiting, const std::stop_token& stop)
   while (!lttng_.flushed(flush) && !stop.stop_requested() && monotonic_now() < deadline) usleep(50'000);
 
   const std::string stamp = file_stamp(wall_now());
-  const auto written = write_bundle(state_.incidents() + "/" + stamp, dump(incident));
+  const std::string bundle = state_.incidents() + "/" + stamp;
+  const auto written = write_bundle(bundle, dump(incident));
+  incident["bundle"] = nullptr;
   if (written) {
-    incident["bundle"] = state_.incidents() + "/" + stamp;
     // One incident keeps one bundle, and the later has all that the earlier had.
     const auto [earlier_fault, earlier] =
         std::exchange(last_saved_, {runs_hook(waiting.incident) ? 0 : waiting.incident.fault, stamp});
@@ -152,15 +153,14 @@ void IncidentRecorder::save(const Waiting& waiting, const std::stop_token& stop)
     if (replaces) remove_tree(state_.incidents() + "/" + earlier);
     fold_outages(waiting.incident, stamp);
     prune_bundles(state_.incidents(), config_.max_incidents, config_.recording_max_age);
-    if (path_exists(state_.incidents() + "/" + stamp)) {
+    if (path_exists(bundle)) {
+      incident["bundle"] = bundle;
       log_.note(Severity::info, "saved the evidence in " + state_.name() + "/incidents/" + stamp +
                                     (replaces ? ", in place of " + earlier : ""));
     } else {
-      incident["bundle"] = nullptr;
       log_.note(Severity::info, "kept no evidence: each bundle that incidents.keep allows is of a worse incident");
     }
   } else {
-    incident["bundle"] = nullptr;
     log_.note(Severity::error, "could not save the evidence: " + written.error().message);
   }
   if (runs_hook(waiting.incident)) hook_.start(waiting.incident.gravity(), dump(incident));

@@ -18,8 +18,6 @@ class IncidentRecorder {
  public:
   IncidentRecorder(const Config& config, const StateDirectory& state, Monitor& monitor, LttngSource& lttng,
                    const Recording& recording, LogWriter& log);
-  IncidentRecorder(const IncidentRecorder&) = delete;
-  IncidentRecorder& operator=(const IncidentRecorder&) = delete;
   // Saves what is still waiting.
   ~IncidentRecorder();
 

@@ -20,8 +20,6 @@ class Supervisor {
  public:
   // Forks, so call it before any thread starts. Returns once both have had their first try.
   explicit Supervisor(const SupervisorOptions& options);
-  Supervisor(const Supervisor&) = delete;
-  Supervisor& operator=(const Supervisor&) = delete;
   ~Supervisor() { stop(); }
 
   // Why the session daemon did not start, if it did not.
