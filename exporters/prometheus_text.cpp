@@ -1,6 +1,5 @@
 #include "exporters/prometheus_text.h"
 
-#include <prometheus/collectable.h>
 #include <prometheus/metric_family.h>
 #include <prometheus/text_serializer.h>
 
@@ -28,39 +27,27 @@ prometheus::ClientMetric convert(const std::vector<std::string_view>& names, con
   return metric;
 }
 
-class HostsCollectable : public prometheus::Collectable {
- public:
-  explicit HostsCollectable(const std::vector<HostMetrics>& hosts) : hosts_(hosts) {}
-
-  std::vector<prometheus::MetricFamily> Collect() const override {
-    constexpr std::array kTypes{prometheus::MetricType::Counter, prometheus::MetricType::Gauge,
-                                prometheus::MetricType::Histogram};
-    std::vector<prometheus::MetricFamily> families;
-    for (std::size_t i = 0; i < kMetrics.size(); ++i) {
-      const MetricSpec& spec = kMetrics[i];
-      prometheus::MetricFamily family{
-          std::string(spec.name), std::string(spec.help), kTypes[static_cast<std::size_t>(spec.type)], {}};
-      const auto names = label_names(static_cast<Metric>(i));
-      std::size_t size = 0;
-      for (const auto& [host, metrics] : hosts_) size += metrics->family(static_cast<Metric>(i)).size();
-      family.metric.reserve(size);
-      for (const auto& [host, metrics] : hosts_) {
-        for (const auto& [values, series] : metrics->family(static_cast<Metric>(i)))
-          family.metric.push_back(convert(names, host, values, series));
-      }
-      if (!family.metric.empty()) families.push_back(std::move(family));
-    }
-    return families;
-  }
-
- private:
-  const std::vector<HostMetrics>& hosts_;
-};
-
 }  // namespace
 
 std::string render_prometheus(const std::vector<HostMetrics>& hosts) {
-  return prometheus::TextSerializer().Serialize(HostsCollectable(hosts).Collect());
+  constexpr std::array kTypes{prometheus::MetricType::Counter, prometheus::MetricType::Gauge,
+                              prometheus::MetricType::Histogram};
+  std::vector<prometheus::MetricFamily> families;
+  for (std::size_t i = 0; i < kMetrics.size(); ++i) {
+    const MetricSpec& spec = kMetrics[i];
+    prometheus::MetricFamily family{
+        std::string(spec.name), std::string(spec.help), kTypes[static_cast<std::size_t>(spec.type)], {}};
+    const auto names = label_names(static_cast<Metric>(i));
+    std::size_t size = 0;
+    for (const auto& [host, metrics] : hosts) size += metrics->family(static_cast<Metric>(i)).size();
+    family.metric.reserve(size);
+    for (const auto& [host, metrics] : hosts) {
+      for (const auto& [values, series] : metrics->family(static_cast<Metric>(i)))
+        family.metric.push_back(convert(names, host, values, series));
+    }
+    if (!family.metric.empty()) families.push_back(std::move(family));
+  }
+  return prometheus::TextSerializer().Serialize(families);
 }
 
 }  // namespace cmwatch
