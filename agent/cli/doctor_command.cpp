@@ -223,7 +223,8 @@ void check_qps(Checklist& report, const nlohmann::json& status) {
 void check_running_agent(Checklist& report, const Config& config) {
   const auto reply = ask_agent(
       likely_state_dirs(config.state_dir.empty() ? std::nullopt : std::optional(config.state_dir)), AgentPage::status);
-  if (!reply && reply.error().code != 0) return report.warn("agent", "none is within reach", "start `cmwatch agent`");
+  if (!reply && reply.error().code != ETIMEDOUT)
+    return report.warn("agent", "none is within reach", "start `cmwatch agent`");
   const auto status = nlohmann::json::parse(reply ? *reply : "", nullptr, false);
   if (!status.is_object())
     return report.fail("agent", "it runs, and does not answer",

@@ -96,6 +96,15 @@ def test_daemon_stopped(agent, start_emitter):
     assert agent.metrics()(CONNECTS, outcome="established") == 1
 
 
+def test_doctor_tells_a_stopped_agent_from_none(agent):
+    agent.process.send_signal(signal.SIGSTOP)
+    try:
+        said = cmwatch("doctor", "--state-dir", agent.state, status=1).stdout
+    finally:
+        agent.process.send_signal(signal.SIGCONT)
+    assert "it runs, and does not answer" in said and "none is within reach" not in said
+
+
 def test_session_destroyed_by_a_user(agent, start_emitter):
     start_emitter().connect()
     subprocess.run(["lttng", "destroy", "--all"], check=True)
