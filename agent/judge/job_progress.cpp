@@ -15,7 +15,8 @@ struct End {
 
 // A QP that is older than its agent has no address, and is paired only if its numbers are unique.
 std::vector<JobProgress::WaitingData> find_waiting(const Placed& placed, const Samples& samples) {
-  using Key = std::tuple<std::uint32_t, std::uint32_t, const Host*, const Host*>;
+  using Key = std::tuple<std::uint32_t, std::uint32_t, std::size_t, std::size_t>;  // then the hosts' indices
+  constexpr std::size_t kAnyHost = SIZE_MAX;
   std::vector<std::pair<Key, End>> ends;
   for (const PlacedFact* at : samples) {
     const ProgressSample& sample = sample_of(at);
@@ -24,8 +25,9 @@ std::vector<JobProgress::WaitingData> find_waiting(const Placed& placed, const S
     for (std::size_t i = 0; i < std::min({qps.size(), sample.send_psns.size(), sample.receive_psns.size()}); ++i) {
       const QpRef& qp = qps[i];
       const End end{at, &qp, placed.find(qp.peer, *at->fact, &qp), sample.send_psns[i], sample.receive_psns[i]};
-      if (end.peer != nullptr) ends.emplace_back(Key{qp.number, qp.remote, at->host, end.peer->host}, end);
-      if (qp.peer.empty()) ends.emplace_back(Key{qp.number, qp.remote, nullptr, nullptr}, end);
+      if (end.peer != nullptr)
+        ends.emplace_back(Key{qp.number, qp.remote, at->host->index, end.peer->host->index}, end);
+      if (qp.peer.empty()) ends.emplace_back(Key{qp.number, qp.remote, kAnyHost, kAnyHost}, end);
     }
   }
   const auto key_of = &std::pair<Key, End>::first;

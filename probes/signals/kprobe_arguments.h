@@ -12,7 +12,7 @@ std::string argument(int number);
 // "+OFFSET(POINTER)"
 std::string at(std::size_t offset, const std::string& pointer);
 
-// A sockaddr_in6, or a shorter one, as the four fields NAME0 to NAME3.
+// A sockaddr_in6, or a shorter one, as the three fields NAME0 to NAME2.
 std::string fetch_address(std::string_view name, std::size_t offset, const std::string& pointer);
 SocketAddress read_address(const Fields& fields, std::string_view name);
 
