@@ -139,9 +139,9 @@ def test_the_two_hangs_are_told_apart_and_count_once(agent, spawn, plug, port, n
     wait_for(lambda: len(rig.cm_ids("CONNECT")) == 80 and plug.held() > 64, describe=plug.held)
     in_kernel = spawn(*RUN, CM_USER, "abandon", DEAD_PEER, port, stdin=subprocess.PIPE)
     in_kernel.wait_for_output("connecting")
-    in_kernel.stdin.close()
     unacked = spawn(*RUN, CM_USER, "unacked", ADDRESS, port, stdin=subprocess.PIPE)
     unacked.wait_for_output("fetched by")
+    in_kernel.stdin.close()  # both hangs begin together, so that neither lasts into its second timeout
     agent.expect(STUCK, "cause", {"kernel": 1, "unacked_events": 1})
     plug.release()
     unacked.stdin.close()

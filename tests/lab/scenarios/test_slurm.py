@@ -1,4 +1,5 @@
 """Why a job died, and which node drains, under real Slurm and Open MPI. The scenarios share one cluster, in order."""
+import signal
 import time
 
 import pytest
@@ -110,12 +111,14 @@ def test_the_node_returns_by_itself(cluster):
 
 
 def test_a_host_that_loses_power(cluster, job):
+    job.srun.send_signal(signal.SIGSTOP)  # of a job that is ending, Slurm lists only the hosts that have not ended it
     cluster.peer.power_off()
     assert_none_drains(cluster)
     wait_for(lambda: cluster.nodes()[B][0].endswith("*"), 120, cluster.nodes)  # a silent agent alone is no proof
     conclusion = job.explained("rdma_fault")["conclusion"]
     assert conclusion["blind"] == [B] and "the scheduler lost it too" in conclusion["summary"]
     assert conclusion["drain"] == []  # Slurm knows only its management address, so the failed one is a guess
+    job.srun.send_signal(signal.SIGCONT)
     for state in "DOWN", "RESUME":  # or the job stays on it, completing
         rig.run("scontrol", "update", f"NodeName={B}", f"State={state}", "Reason=no power")
     cluster.start_b()
