@@ -40,6 +40,7 @@ def test_loss_is_one_fault_with_its_job(agent, spawn, peer, port, faults, loss):
 
 
 @pytest.mark.matrix_only
+@pytest.mark.only_on("6.1", "6.12", "newest")  # throttled, 5.10's Soft-RoCE counts next to no timeouts for 10 s on end
 def test_a_throttled_link_is_lossy(agent, spawn, peer, port, faults):
     watching(agent)
     job = start_at_full_load(spawn, peer, port)
