@@ -163,6 +163,11 @@ TEST(Timeouts, AreLossOnlyIfTheyOutlastTheRetriesOfAPeerThatLives) {
   EXPECT_EQ(first_loss(kRxe, {{"completer_retry_err", 4}}), 0) << "a black hole";
   EXPECT_EQ(first_loss(kRxe, {{"completer_retry_err", 4}, {"rcvd_pkts", 4}, {"duplicate_request", 4}}), 0)
       << "the peer behind a black hole repeats itself";
+  EXPECT_EQ(first_loss(kRxe, {{"completer_retry_err", 6}, {"rcvd_pkts", 481}, {"sent_pkts", 1851}}), 0)
+      << "as on a healthy Linux 6.1";
+  EXPECT_THAT(first_loss(kRxe, {{"completer_retry_err", 5}, {"rcvd_pkts", 296}, {"duplicate_request", 147}}),
+              after_the_retries)
+      << "as in a ring with a throttled link";
 }
 
 TEST(Mlx5, InSwitchdevModeTheDevicesOwnCountersCountAndNoPortsDo) {

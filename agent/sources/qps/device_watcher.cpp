@@ -18,6 +18,15 @@ std::uint32_t confirmed(std::uint32_t before, std::uint32_t first, std::uint32_t
   return before + static_cast<std::uint32_t>(std::clamp(0, std::min(one, two), std::max(one, two)));
 }
 
+// Soft-RoCE, whose counters have every packet, does not stop a QP's timer at an acknowledgement. It then fires on a
+// healthy path too. There many packets arrive for each timeout, and next to none of them arrive twice.
+bool has_spurious_timeouts(const ErrorLevels& before, const ErrorLevels& now) {
+  constexpr std::int64_t kMany = 8;
+  const std::int64_t repeated = rise(before.gaps, now.gaps);
+  const std::int64_t fresh = rise(before.traffic, now.traffic) - repeated;
+  return now.sent && fresh > kMany * (rise(before.ack_timeouts, now.ack_timeouts) + repeated);
+}
+
 }  // namespace
 
 void DeviceWatcher::kprobes_changed(std::int64_t abilities) {
@@ -40,8 +49,10 @@ Result<> DeviceWatcher::try_look() {
   }
   if (info_->iwarp) return {};
   const Nanos timed_out = activity_.timed_out;
+  const std::optional<ErrorLevels> before = levels_;
   auto rose = count_errors();
-  if (rose && !*rose) flows_.look(activity_.timed_out != timed_out);
+  if (rose && !*rose)
+    flows_.look(activity_.timed_out != timed_out && !(before && levels_ && has_spurious_timeouts(*before, *levels_)));
   qps_.set_device(info_->ports, levels_.has_value());
   qps_.check_kprobes();
   if (!(rose && *rose) && !listing_due_ && !qps_.inventory_is_due()) return rose ? Result<>() : rose.error();
@@ -170,7 +181,7 @@ Nanos DeviceWatcher::lasting_timeouts(const ErrorLevels& before, const ErrorLeve
   if (now.retry_exceeded != before.retry_exceeded || now.other != before.other) timeouts_seen_ = -kLatestTime;
   if (now.traffic - before.traffic > now.gaps - before.gaps || !now.sent) peers_heard_ = levels_read_;
   const Nanos lately = levels_read_ - 4 * std::max(timeout, kPeriod);
-  if (count <= 0 || peers_heard_ < lately) return 0;
+  if (count <= 0 || peers_heard_ < lately || has_spurious_timeouts(before, now)) return 0;
   if (std::exchange(timeouts_seen_, levels_read_) < lately) timeouts_began_ = levels_read_;
   return levels_read_ - timeouts_began_ >= 2 * (kUsualRetries + 1) * timeout
              ? std::min<std::int64_t>(count, UINT16_MAX) * timeout
