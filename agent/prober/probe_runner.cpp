@@ -114,8 +114,8 @@ void ProbeRunner::Running::send(std::string next, Nanos now) {
 void ProbeRunner::Running::on_message(const std::string& data, Nanos now) {
   if (stage != Stage::waiting) return;
   if (large_bytes == 0) result.reply_time = now - sent;
-  const engine::ConnectionInfo info = connection.info();
   if (probe.module == Module::greet) {
+    const engine::ConnectionInfo info = connection.info();
     // A large message would break the QP of a server that has not said that it takes one.
     if (data != message || std::min(info.inline_send, info.inline_receive) < kFullSize) return say_goodbye(now);
     probe.module = Module::echo;
@@ -133,6 +133,7 @@ void ProbeRunner::Running::on_message(const std::string& data, Nanos now) {
     result.time(Phase::echo) = now - established;
     return next_round(now);
   }
+  const engine::ConnectionInfo info = connection.info();
   const auto size = std::min<std::size_t>({probe.size - large_bytes, info.inline_send, info.inline_receive});
   large_bytes += size;
   send(noise(size, now), now);
