@@ -49,7 +49,7 @@ std::string describe_culprits(const std::vector<Culprit>& culprits) {
   return comma_list(culprits, describe_culprit, kShown);
 }
 
-nlohmann::ordered_json or_null(const std::string& text) { return text.empty() ? Json() : Json(text); }
+nlohmann::ordered_json or_null(std::string_view text) { return text.empty() ? Json() : Json(text); }
 
 nlohmann::ordered_json culprits_json(const std::vector<Culprit>& culprits) {
   Json list = Json::array();

@@ -28,7 +28,7 @@ std::string describe_effects(const std::map<FindingKind, std::uint64_t>& effects
 // "gpu-017 mlx5_3, 192.0.2.9"; empty if there are none.
 std::string describe_culprits(const std::vector<Culprit>& culprits);
 // JSON has null for a text that is unknown.
-nlohmann::ordered_json or_null(const std::string& text);
+nlohmann::ordered_json or_null(std::string_view text);
 nlohmann::ordered_json culprits_json(const std::vector<Culprit>& culprits);
 // `clock_offset` is added to its times.
 nlohmann::ordered_json fault_json(const Fault& fault, Nanos clock_offset = 0);

@@ -5,6 +5,7 @@
 #include "agent/cli/agent_socket.h"
 #include "agent/cli/commands.h"
 #include "agent/health/schedulers.h"
+#include "exporters/fault_text.h"
 #include "probes/common/clock.h"
 #include "probes/events/text.h"
 
@@ -46,7 +47,6 @@ int run_check(const CheckArguments& arguments) {
   if (caller == Caller::kubernetes) done = tell_kubernetes(node, arguments.dry_run);
   const std::string action = done ? *done : "changed nothing, because " + done.error().message;
   if (arguments.format == "json") {
-    const auto or_null = [](const std::string& text) { return text.empty() ? nlohmann::json() : nlohmann::json(text); };
     const nlohmann::json answer{{"health", name(node.health)},
                                 {"summary", node.summary},
                                 {"cause", or_null(node.cause)},

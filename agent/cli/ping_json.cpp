@@ -3,6 +3,7 @@
 #include <nlohmann/json.hpp>
 
 #include "agent/cli/ping_report.h"
+#include "exporters/fault_text.h"
 #include "probes/events/address.h"
 
 namespace cmwatch {
@@ -12,9 +13,6 @@ using Json = nlohmann::ordered_json;
 
 constexpr int kVersion = 1;
 
-double seconds(Nanos time) { return static_cast<double>(time) / kSecond; }
-Json or_null(std::string_view text) { return text.empty() ? Json() : Json(text); }
-
 Json times_of(const prober::Tally& tally) {
   Json times = Json::object();
   for (std::size_t row = 0; row < prober::kTimeNames.size(); ++row) {
@@ -22,7 +20,7 @@ Json times_of(const prober::Tally& tally) {
     if (!quantiles) continue;
     Json& entry = times[std::string(prober::kTimeNames[row])];
     for (std::size_t i = 0; i < quantiles->size(); ++i) {
-      entry[std::string(prober::kQuantileNames[i])] = seconds((*quantiles)[i]);
+      entry[std::string(prober::kQuantileNames[i])] = to_seconds((*quantiles)[i]);
     }
   }
   return times;
@@ -65,7 +63,7 @@ void print_ping_json(const PingArguments& arguments, const PingPlan& plan, const
   Json untested = Json::array();
   for (const auto& [host, why] : plan.untested) untested.push_back({{"host", host}, {"reason", why}});
   const Json document{{"version", kVersion},
-                      {"seconds", seconds(took)},
+                      {"seconds", to_seconds(took)},
                       {"interrupted", interrupted},
                       {"hosts", hosts},
                       {"untested", untested}};

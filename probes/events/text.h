@@ -25,6 +25,9 @@ std::string_view trim(std::string_view text);
 
 inline bool contains(std::string_view text, std::string_view part) { return text.find(part) != std::string_view::npos; }
 
+inline constexpr std::string_view kDigits = "0123456789";
+inline bool is_digits(std::string_view text) { return !text.empty() && text.find_first_not_of(kDigits) == text.npos; }
+
 // What follows the first `marker`; empty if there is none.
 inline std::string_view after(std::string_view text, std::string_view marker) {
   const auto at = text.find(marker);

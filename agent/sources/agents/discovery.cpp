@@ -59,10 +59,6 @@ nlohmann::json ask_prometheus(const std::string& url, const std::string& ca_file
 
 }  // namespace
 
-bool is_digits(std::string_view text) {
-  return !text.empty() && text.find_first_not_of("0123456789") == std::string_view::npos;
-}
-
 std::vector<std::string> expand_host_list(std::string_view list) {
   std::vector<std::string> hosts;
   while (!list.empty()) {

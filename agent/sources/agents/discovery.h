@@ -19,7 +19,6 @@ struct AgentTarget {
   std::vector<std::pair<std::string, std::string>> addresses{};  // of RDMA, with their devices
 };
 
-bool is_digits(std::string_view text);
 // "gpu[001-004,007],store1:9100"
 std::vector<std::string> expand_host_list(std::string_view list);
 AgentTarget agent_at(std::string_view host, const AgentDefaults& defaults);

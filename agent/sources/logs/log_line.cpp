@@ -9,12 +9,7 @@
 namespace cmwatch {
 namespace {
 
-constexpr std::string_view kDigits = "0123456789";
 constexpr std::size_t kLongestPrefix = 400;
-
-bool is_number(std::string_view text) {
-  return !text.empty() && text.find_first_not_of(kDigits) == std::string_view::npos;
-}
 
 std::string_view take_word(std::string_view& text) {
   const auto word = take_until(text, ' ');
@@ -36,7 +31,7 @@ void set_priority(LogLine& line, std::string_view priority) {
 // "<3>", RFC 5424's "<3>1 ", or "kern  :err   : ".
 bool take_level(LogLine& line) {
   const auto text = line.message;
-  if (text.starts_with('<') && is_number(until_any(text.substr(1, 4), ">"))) {
+  if (text.starts_with('<') && is_digits(until_any(text.substr(1, 4), ">"))) {
     set_priority(line, text.substr(1));
     line.message = after(text, ">");
     if (line.message.starts_with("1 ")) line.message.remove_prefix(2);
@@ -57,12 +52,12 @@ bool take_level(LogLine& line) {
 // "3,405,35834548,-;"
 bool take_kmsg_header(LogLine& line) {
   auto rest = line.message;
-  if (rest.empty() || !is_number(rest.substr(0, 1))) return false;
+  if (rest.empty() || !is_digits(rest.substr(0, 1))) return false;
   auto header = take_until(rest, ';');
   if (header.size() == line.message.size()) return false;
   const auto priority = take_until(header, ',');
   const auto sequence = take_until(header, ',');
-  if (!is_number(priority) || !is_number(sequence)) return false;
+  if (!is_digits(priority) || !is_digits(sequence)) return false;
   const auto microseconds = leading_number<Nanos>(header).value_or(-1);
   if (microseconds < 0 || microseconds > kLatestTime / 1000) return false;
   set_stamp(line, {microseconds * 1000, Clock::boot});
@@ -80,13 +75,13 @@ bool is_kernel_tag(std::string_view word) {
 bool starts_with_process(std::string_view text) {
   const bool in_brackets = text.starts_with('[');
   const auto host = take_until(text, ':');
-  if (host.empty() || is_number(host) || contains(host, " ") || !is_number(trim(take_until(text, ':')))) return false;
-  return in_brackets ? contains(text.substr(0, 16), "]") : is_number(until_any(text, " :")) && contains(text, " ");
+  if (host.empty() || is_digits(host) || contains(host, " ") || !is_digits(trim(take_until(text, ':')))) return false;
+  return in_brackets ? contains(text.substr(0, 16), "]") : is_digits(until_any(text, " :")) && contains(text, " ");
 }
 
 // PyTorch's "[E102 03:10:01.123456 FILE:LINE] ", whose month and day cannot be told apart.
 bool starts_with_level(std::string_view text) {
-  return text.size() > 8 && text[0] == '[' && contains("EWI", text.substr(1, 1)) && is_number(text.substr(2, 3));
+  return text.size() > 8 && text[0] == '[' && contains("EWI", text.substr(1, 1)) && is_digits(text.substr(2, 3));
 }
 
 bool is_source_file(std::string_view name) {
@@ -100,7 +95,7 @@ bool could_be_host(std::string_view word) {
          word.find_first_not_of("abcdefghijklmnopqrstuvwxyz0123456789.-") == word.npos;
 }
 
-bool is_rank(std::string_view text) { return text.size() <= 6 && is_number(text); }
+bool is_rank(std::string_view text) { return text.size() <= 6 && is_digits(text); }
 
 bool strip_wrapper(LogLine& line, std::size_t length, std::string_view rank, bool is_global = true) {
   line.message.remove_prefix(length);
@@ -168,7 +163,7 @@ bool LogLineParser::take_sender(LogLine& line) {
     const auto word = take_word(rest);
     // RFC 5424 goes on with the pid and two more fields, each "-" if it is unknown.
     const auto second_space = rest.substr(0, 12).find(" - ");
-    const bool has_fields = second_space != rest.npos && (rest[0] == '-' || is_number(rest.substr(0, second_space)));
+    const bool has_fields = second_space != rest.npos && (rest[0] == '-' || is_digits(rest.substr(0, second_space)));
     const bool is_rfc5424 =
         word == "kernel" ? rest.starts_with("- ") : words == 1 && has_fields && line.stamp.clock == Clock::utc;
     if (!is_rfc5424 && !word.ends_with(':')) {
@@ -201,7 +196,7 @@ LogLine LogLineParser::parse(std::string_view line) {
     if (end == std::string_view::npos) break;
     const auto label = rest.substr(0, end);
     const bool is_word = rest[end] == ' ';
-    if (rest.substr(end).starts_with(": ") && !is_number(label)) host = label;
+    if (rest.substr(end).starts_with(": ") && !is_digits(label)) host = label;
     rest = trim(rest.substr(end + 1));
     LogLine inner = parse_prefixes(rest);
     if (inner.host.empty()) inner.host = host;
@@ -270,9 +265,9 @@ bool LogLineParser::take_bracket(LogLine& line) {
     if (!seconds || !(inside.empty() || trim(inside).starts_with('<'))) return false;
     set_stamp(line, stamp_from_count(*seconds));
   } else if (contains(inside, " ") && inside.rfind(':') == inside.find(':') + 3 &&
-             is_number(after(inside, ":").substr(0, 2)) && is_number(inside.substr(inside.rfind(':') + 1, 2))) {
+             is_digits(after(inside, ":").substr(0, 2)) && is_digits(inside.substr(inside.rfind(':') + 1, 2))) {
     line.has_prefix = true;  // dmesg -T in another language: the line counts, without a time
-  } else if (!(inside.starts_with('T') || inside.starts_with('C')) || !is_number(inside.substr(1))) {
+  } else if (!(inside.starts_with('T') || inside.starts_with('C')) || !is_digits(inside.substr(1))) {
     return false;  // nor is it the kernel's caller id, "T182"
   }
   line.message.remove_prefix(end + 1);
