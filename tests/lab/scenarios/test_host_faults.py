@@ -65,6 +65,7 @@ def test_timeouts_count_while_the_disk_hangs(tmp_path, spawn, port, plug, kernel
                 rig.run("fsfreeze", "--unfreeze", disk)
             wait_for(lambda: Metrics((disk / "cmwatch.prom").read_text())("rdma_cm_destroy_timeouts_total") ==
                      kernel_timeouts() > 0)
+            agent.wait_until(lambda metrics: metrics("cmwatch_source_up", source="lttng") == 1)
     finally:
         rig.run("umount", "--lazy", disk)
 
