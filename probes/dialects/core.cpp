@@ -7,7 +7,7 @@ namespace {
 
 // Spaces are ignored, so that a line reads the same wherever a terminal or a mail program broke it.
 Parsed parse(std::string_view message) {
-  std::array<char, 128> buffer;
+  std::array<char, 128> buffer{};
   auto text = after(message, "cm_destroy_id_wait_timeout:").substr(0, buffer.size());
   std::size_t size = 0;
   for (const char c : text) {

@@ -21,9 +21,9 @@ class SysfsSourceTest : public testing::Test {
   static std::string describe(const Event& e) {
     if (const auto* coverage = e.as<Coverage>()) return coverage->up ? "up" : "down";
     if (const auto* seen = e.as<DeviceSeen>())
-      return fmt::format("{}{} {}", seen->present ? "+" : "-", e.device, seen->firmware);
+      return fmt::format("{}{} {}", seen->present ? "+" : "-", e.device.text(), seen->firmware.text());
     const CmCounter& counter = *e.as<CmCounter>();
-    return fmt::format("{}/{} {}/{}={}", e.device, counter.port, name(counter.group), name(counter.message),
+    return fmt::format("{}/{} {}/{}={}", e.device.text(), counter.port, name(counter.group), name(counter.message),
                        counter.total);
   }
 
