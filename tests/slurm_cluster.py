@@ -11,7 +11,7 @@ from support import wait_for
 NODES = [f"gpu-{host:03}" for host in range(4)]
 SLURM = """ClusterName=test SlurmctldHost=localhost SlurmUser=root AuthType=auth/none CredType=cred/none
 MailProg=/bin/true StateSaveLocation={0}/controller SlurmdSpoolDir={0}/%n SlurmdPidFile={0}/%n.pid
-ProctrackType=proctrack/pgid TaskPlugin=task/none MpiDefault=none SelectType=select/cons_res
+ProctrackType=proctrack/pgid TaskPlugin=task/none MpiDefault=none SelectType=select/cons_tres
 SelectTypeParameters=CR_CPU SlurmdParameters=config_overrides FirstJobId=4711 KillWait=1 ReturnToService=2
 SchedulerParameters=batch_sched_delay=0,sched_interval=1,bf_interval=1 RebootProgram=/bin/true
 AccountingStorageType=accounting_storage/slurmdbd AccountingStorageHost=localhost MessageTimeout=60"""
