@@ -36,7 +36,7 @@ def main(results: Path, outcomes: list[str]) -> int:
     for outcome in outcomes:
         stage, status, seconds = outcome.split(":")
         passed, failed = count(results, stage, status == "0")
-        print(f"{stage:<15}{'FAILED' if failed else 'ok':<8}{passed:>4} of {passed + len(failed):<4}{seconds:>5} s")
+        print(f"{stage:<18}{'FAILED' if failed else 'ok':<8}{passed:>4} of {passed + len(failed):<4}{seconds:>5} s")
         total += passed
         failures += failed
     for failure in failures:
