@@ -172,6 +172,18 @@ TEST(Identity, ADisconnectCountsThoughTheDumpAfterAGapOvertakesIt) {
   EXPECT_EQ(run.sum(Metric::connections), 0);
 }
 
+TEST(Identity, AnIdThatADumpLeftUnclearIsEstablishedByItsLastStep) {
+  for (const Payload& step : {Payload(MessageSent{Message::rtu}), Payload(CmEventRaised{CmEvent::established})}) {
+    RecordedAnalysis run;
+    run.up(Source::tracefs);
+    run.feed(loss_event(seconds(2), Source::tracefs, 0, "test"));
+    dump(run, 3, {from_kernel(0, 1, IdListed{IdState::connecting, true})});
+    run.feed(from_kernel(20, 1, step));
+    EXPECT_EQ(run.sum(Metric::connections, {"hca", IdState::established}), 1);
+    EXPECT_EQ(run.sum(Metric::connects), 1);
+  }
+}
+
 TEST(Identity, TwinsOnTwoDevicesAreBothKeptAndCalledAmbiguous) {
   RecordedAnalysis run;
   run.up(Source::tracefs);

@@ -162,6 +162,12 @@ KernelId* KernelTracker::on_birth(const Event& event, Side side) {
   return &id;
 }
 
+// A dump leaves an id idle if it cannot tell its state.
+void KernelTracker::confirm_attempt(KernelId& id) {
+  ids_.confirm(id);
+  if (id.state == IdState::idle) lifecycle_.set_state(id, IdState::connecting);
+}
+
 KernelId* KernelTracker::on_outcome(const Event& event, Outcome outcome, int status) {
   // Of an id seen in mid-life: a client's RTU comes before its ESTABLISHED, and a server has a listener.
   const bool passive = outcome != Outcome::addr_error &&
@@ -178,8 +184,7 @@ KernelId* KernelTracker::on_outcome(const Event& event, Outcome outcome, int sta
       !ids_.is_doubted(*id) && !id->from_dump) {
     connects_unseen_ = true;
   }
-  ids_.confirm(*id);
-  if (id->state == IdState::idle) lifecycle_.set_state(*id, IdState::connecting);
+  confirm_attempt(*id);
   if (refusals_.failed_locally(event, *id)) return id;
   if (is_connected(*id) && outcome == Outcome::unreachable) {
     lifecycle_.neighbour_changed(*id);
@@ -255,7 +260,7 @@ KernelId* KernelTracker::on_send(const Event& event, const MessageSent& sent) {
     threads_.of(event).refusal_step.reset();
     lifecycle_.end_attempt(*id, Outcome::rejected, number(RejectReason::consumer_defined));
   } else if (message != Message::rep) {  // neither a user-space client nor a UD server gets ESTABLISHED
-    ids_.confirm(*id);
+    confirm_attempt(*id);
     lifecycle_.end_attempt(*id, Outcome::established, 0);
   }
   return id;

@@ -25,6 +25,7 @@ class KernelTracker {
   KernelId& born(const Event& event, Side side);
   KernelId* on_cm_event(const Event& event, const CmEventRaised& raised);
   KernelId* on_birth(const Event& event, Side side);
+  void confirm_attempt(KernelId& id);
   KernelId* on_outcome(const Event& event, Outcome outcome, int status);
   KernelId* on_disconnected(const Event& event, int status);
   KernelId* on_event_done(const Event& event, const CmEventHandled& handled);
