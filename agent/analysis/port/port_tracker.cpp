@@ -1,5 +1,7 @@
 #include "agent/analysis/port/port_tracker.h"
 
+#include <algorithm>
+
 #include "probes/events/text.h"
 
 namespace cmwatch {

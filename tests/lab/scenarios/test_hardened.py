@@ -20,7 +20,8 @@ def sees(agent, **levels):
 
 
 @pytest.mark.parametrize("switch", [
-    "/proc/sys/kernel/ftrace_enabled",
+    # Linux 7.3 refuses to switch ftrace off.
+    pytest.param("/proc/sys/kernel/ftrace_enabled", marks=pytest.mark.only_on("5.10", "6.1", "6.12")),
     pytest.param("/sys/kernel/debug/kprobes/enabled", marks=pytest.mark.matrix_only)])
 def test_kprobes_that_do_not_fire_cover_nothing(agent, faults, switch):
     if "debug" in switch:
