@@ -66,12 +66,13 @@ using Tasks = std::map<std::string, std::vector<Run>>;
 
 void add_accounted(Tasks& tasks, const std::string& job) {
   // FailedNode came with 23.02, and the SLUID that names a cgroup with 26.05. sacct refuses a field that it lacks.
-  const std::string known = output_of({"sacct", "--helpformat"}, kSlurmPatience).value_or({});
+  const auto known = output_of({"sacct", "--helpformat"}, kSlurmPatience);
+  if (!known) return;  // even this needs accounting, so the next call would only fail as slowly
   const std::string listed =
       output_of({"sacct", "--noheader", "--allocations", "--duplicates", "--parsable2", "--jobs=" + job,
                  fmt::format("--format=JobID,JobIDRaw,NodeList,Start,End,State,{}{}",
-                             contains(known, "OriginalSLUID") ? "OriginalSLUID" : "JobIDRaw",
-                             contains(known, "FailedNode") ? ",FailedNode" : "")},
+                             contains(*known, "OriginalSLUID") ? "OriginalSLUID" : "JobIDRaw",
+                             contains(*known, "FailedNode") ? ",FailedNode" : "")},
                 kSlurmPatience)
           .value_or({});
   for (std::string_view lines = listed; !lines.empty();) {

@@ -34,10 +34,11 @@ class Scene:
         on_each([self.victim], f"kill -{name} {self.pid}")
 
     def explain(self):
-        began = time.monotonic()
-        report = json.loads(self._cluster.controller.run(
-            "sh", "-c", f"cmwatch explain --job {self.number} --format json 2>/dev/null"))
-        self._took = time.monotonic() - began
+        """Timed in the guest, because the lab's own way there and back takes seconds when every guest is busy."""
+        began, *lines, ended = self._cluster.controller.run("bash", "-c", f"""echo $EPOCHREALTIME
+            cmwatch explain --job {self.number} --format json 2>/dev/null && echo $EPOCHREALTIME""").splitlines()
+        report = json.loads("\n".join(lines))
+        self._took = float(ended) - float(began)
         print(f"answered in {self._took:.1f} s: {report['conclusion']['summary']}")
         return report
 
