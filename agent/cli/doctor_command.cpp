@@ -15,6 +15,7 @@
 #include "agent/sources/devices/netlink_source.h"
 #include "agent/sources/devices/sysfs_source.h"
 #include "agent/sources/kernel/probe_client.h"
+#include "exporters/fault_text.h"
 #include "probes/common/clock.h"
 #include "probes/common/files.h"
 #include "probes/common/unix_socket.h"
@@ -252,7 +253,7 @@ void print_checklist(const Checklist& report, bool as_json) {
     checks.push_back({{"result", lower_case(result)},
                       {"subject", subject},
                       {"detail", printable(detail, 1024)},
-                      {"fix", remedy.empty() ? nlohmann::ordered_json() : nlohmann::ordered_json(remedy)}});
+                      {"fix", or_null(remedy)}});
     if (as_json) continue;
     fmt::print("{:<5} {:<17} {}\n", result, subject, printable(detail, 1024));
     if (!remedy.empty()) fmt::print("{:<23} fix: {}\n", "", remedy);

@@ -42,15 +42,13 @@ class Page {
   std::vector<prometheus::MetricFamily> families_;
 };
 
-double seconds(Nanos time) { return static_cast<double>(time) / kSecond; }
-
 std::string probe_metrics(const ProbeResult& result, Nanos duration) {
   Page page;
   page.family("probe_success", MetricType::Gauge, "Whether the probe succeeded.").add(result.failure ? 0 : 1);
-  page.family("probe_duration_seconds", MetricType::Gauge, "How long the whole probe took.").add(seconds(duration));
+  page.family("probe_duration_seconds", MetricType::Gauge, "How long the whole probe took.").add(to_seconds(duration));
   page.family("probe_rdma_duration_seconds", MetricType::Gauge, "How long each phase took that got its answer.");
   for (std::size_t phase = 0; phase < kPhaseNames.size(); ++phase) {
-    if (const auto time = result.times[phase]) page.add(seconds(*time), {{"phase", kPhaseNames[phase]}});
+    if (const auto time = result.times[phase]) page.add(to_seconds(*time), {{"phase", kPhaseNames[phase]}});
   }
   if (result.rounds > 0) {
     page.family("probe_rdma_echoes", MetricType::Gauge, "Small messages that came back.").add(result.rounds);
